@@ -1,0 +1,3 @@
+# To stack: TrivialAugment.
+train:
+  trivialaugment: {_target_: torchvision.transforms.v2.TrivialAugmentWide}

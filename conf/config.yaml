@@ -1,0 +1,62 @@
+# Later entries win: the command line, then the experiment, then the dataset's choice of aug and model.
+defaults:
+  - _self_
+  - task: classification
+  - aug: none
+  - model: convnet
+  - norm: auto
+  - split: auto
+  - loader: auto
+  - optimizer: sgd
+  - schedule: onecycle
+  - trainer: default
+  - dataset: fashion_mini
+  - experiment: null
+  - launcher: null
+  - search: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+name: null  # the run or sweep goes to outputs/NAME; without one, to a new folder named by time
+data_dir: ${oc.env:VISION_DATA,${visionrig.default_data_dir:}}
+init_from: null  # an earlier run's folder, whose weights this run starts from
+
+# auto: what the pretrained weights expect, or else what suits the data.
+image_size: auto  # a side, or [height, width]
+channels: auto  # 1 or 3
+interpolation: auto  # nearest, bilinear, bicubic, lanczos or hamming
+crop_fraction: auto  # of the resized image, that evaluation keeps
+
+dataset:
+  download: true
+  classes: null  # keep only these, numbered in this order
+  max_per_class: null  # training images
+  max_images: null
+
+aug:
+  size: null  # the option's own image_size, if it has one
+  train: {}
+  eval: {}
+  after_norm: {}  # training steps that follow the conversion to float and the normalisation
+
+hydra:
+  output_subdir: null
+  job:
+    name: train
+    chdir: false
+  run:
+    dir: outputs/${visionrig.folder_name:${name}}
+  sweep:
+    dir: outputs/${visionrig.folder_name:${name}}
+    subdir: .  # each job names its own folder, after its config
+  help:
+    app_name: visionrig train
+    template: |
+      Train one run, or with -m a sweep: visionrig train [-m] [GROUP=OPTION] [KEY=VALUE]...
+      `visionrig list` describes the options, and --hydra-help lists Hydra's own flags.
+
+      $APP_CONFIG_GROUPS
+      The settings, as the given overrides leave them:
+
+      $CONFIG

@@ -1,0 +1,6 @@
+# CUB-200 birds, in train and test class folders.
+defaults:
+  - folder
+  - _self_
+  - override /aug: resize_crop
+root: ${data_dir}/cub200

@@ -1,0 +1,7 @@
+# One domain of Office or Office-Caltech, in class folders.
+defaults:
+  - override /aug: resize_crop
+_target_: visionrig.data.readers.office
+root: ${data_dir}/office_caltech
+domain: amazon  # or webcam, dslr, caltech
+skip_unreadable: false

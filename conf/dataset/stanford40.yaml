@@ -1,0 +1,6 @@
+# Stanford 40 Actions, in train and test class folders.
+defaults:
+  - folder
+  - _self_
+  - override /aug: resize_crop
+root: ${data_dir}/stanford40

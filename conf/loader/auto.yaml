@@ -1,0 +1,10 @@
+# Batched wherever the steps allow, and per image in workers elsewhere.
+_target_: visionrig.data.Loading
+batch_size: 128  # of all ranks together
+eval_batch_size: ${.batch_size}
+workers: auto
+pin_memory: true
+drop_last: false  # in training only
+cache: null  # keep photos decoded at this short side, such as 256
+balanced: false
+reference: false

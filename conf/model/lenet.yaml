@@ -1,0 +1,2 @@
+# LeNet: two convolutions and two linear layers.
+_target_: visionrig.models.LeNet

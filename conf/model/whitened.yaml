@@ -1,0 +1,5 @@
+# A network on whitened patches that learns in few epochs; see experiment=cifar100_fast.
+_target_: visionrig.models.WhitenedNet
+widths: [32, 64, 160]
+stride: 2  # of the whitening layer
+logit_scale: 1.0

@@ -1,0 +1,4 @@
+# Half a cosine down.
+_target_: visionrig.training.schedules.cosine
+warmup: 0  # whole epochs, or a fraction of the run
+final: 0.0  # as a fraction of optimizer.lr

@@ -1,0 +1,19 @@
+# The loop's settings, on the best device there is.
+_target_: visionrig.training.Trainer
+epochs: auto  # 10, unless max_steps sets the length
+max_steps: null  # with epochs too, whichever ends first
+accumulate: 1  # batches in a step
+clip_norm: null
+ema: null  # a decay such as 0.999; the average is then what is scored and kept
+patience: null  # stop after this many validations without a better score
+validate_every: 1  # epochs
+log_every: 50  # steps
+checkpoint_every: null  # steps, beside the checkpoints at each epoch and every few minutes
+checkpoint_minutes: 5
+device: auto  # cpu, cuda, cuda:N or mps
+devices: 1  # ranks on this machine
+threads: auto  # for each rank
+precision: auto  # fp32, bf16 or fp16; auto is bf16 where the hardware has it
+channels_last: true
+compile: false
+deterministic: true

@@ -1,0 +1,97 @@
+"""The model and the task of a resolved config."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from visionrig.config import targets
+from visionrig.config.tree import Config
+from visionrig.console import log
+from visionrig.errors import UserError, some
+from visionrig.models.head import head_name
+from visionrig.randomness import Draws, borrowed_globals, seed_globals
+from visionrig.runs.checkpoints import Weights, load_best, load_file
+from visionrig.runs.folder import RunFolder
+from visionrig.tasks import Task
+
+Shape = Sequence[int]  # (C, H, W)
+
+
+def build_task(config: Config, classes: Sequence[str], shape: Shape, *, fresh: bool) -> Task:
+    """A task that is not `fresh` will get its weights from a checkpoint, so it fetches none."""
+    earlier = config["init_from"] if fresh else None
+    with borrowed_globals():
+        seed_globals(Draws.of(config["seed"], "weights").keys[0])
+        model = targets.build(
+            config["model"],
+            "model",
+            in_channels=shape[0],
+            image_size=tuple(shape[1:]),
+            num_classes=len(classes),
+            load_weights=fresh and earlier is None,
+        )
+        if not isinstance(model, nn.Module):
+            raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
+        task = targets.build(config["task"], "task", model=model, classes=list(classes))
+    if not isinstance(task, Task):
+        raise UserError(f"task._target_ must build a visionrig.tasks.Task, not a {type(task).__name__}.")
+    if earlier is not None:
+        _start_from(task, Path(earlier), classes)
+    return task
+
+
+def try_model(task: Task, config: Config, shapes: Sequence[Shape]) -> None:
+    """Refuse a stock model that cannot take images of these shapes."""
+    if targets.is_stock(config["model"]):
+        for shape in dict.fromkeys(map(tuple, shapes)):
+            try:
+                with torch.no_grad():
+                    task.model.eval()(torch.zeros(1, *shape))
+            except (RuntimeError, AssertionError, ValueError) as error:
+                size = " × ".join(map(str, shape))
+                raise UserError(f"The model cannot take images of {size}: {error}") from None
+
+
+def placed(task: Task, device: torch.device, channels_last: bool) -> Task:
+    task.to(device)
+    if channels_last:
+        for parameter in task.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
+    else:
+        task.model.register_forward_pre_hook(_contiguous_images)
+    return task
+
+
+def _contiguous_images(model: nn.Module, inputs: tuple) -> tuple:
+    return inputs[0].clone(memory_format=torch.contiguous_format), *inputs[1:]
+
+
+def load_weights(task: Task, weights: Weights, source: object) -> None:
+    own = task.state_dict()
+    if unlike := [
+        name
+        for name in {**own, **weights}
+        if name not in own or name not in weights or own[name].shape != weights[name].shape
+    ]:
+        raise UserError(f"The weights in {source} are those of another model: {some(unlike, 3)} do not fit.")
+    task.load_state_dict(weights)
+
+
+def _start_from(task: Task, earlier: Path, classes: Sequence[str]) -> None:
+    """`earlier` is a run's folder, or one of its checkpoints."""
+    head = {
+        name: value
+        for name, value in task.state_dict().items()
+        if name.startswith(f"model.{head_name(task.model)}.")
+    }
+    if earlier.is_file():
+        weights = load_file(earlier)
+        new_head = any(name in weights and weights[name].shape != value.shape for name, value in head.items())
+    else:
+        folder = RunFolder.open(earlier)
+        weights, new_head = load_best(folder), folder.result()["classes"] != list(classes)
+    load_weights(task, weights | head if new_head else weights, earlier)
+    log.info(f"model: starting from {earlier}" + ", with a new head for the new classes" * new_head)

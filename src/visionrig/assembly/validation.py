@@ -1,0 +1,106 @@
+"""Checking a config's names, types and ranges, before any data is read."""
+
+import copy
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from visionrig.assembly.steps import SECTIONS, Interpolation, step_nodes
+from visionrig.config import targets
+from visionrig.config.tree import Config, interpolated, targeted
+from visionrig.data.subset import Subset
+from visionrig.errors import UserError, suggest
+
+Auto = Literal["auto"]
+Size = PositiveInt | Annotated[Sequence[PositiveInt], Field(min_length=2, max_length=2)]
+
+# For each group, the arguments that the launcher passes to a target that takes them.
+SUPPLIED = {
+    "dataset": ("classes", "download"),
+    "split": ("data",),
+    "norm": (),
+    "loader": (),
+    "model": ("in_channels", "image_size", "num_classes", "load_weights"),
+    "task": ("model", "classes"),
+    "optimizer": ("model", "params"),
+    "schedule": (),
+    "trainer": (),
+}
+_STAND_INS = {"image_size": 224, "channels": 3, "interpolation": "bilinear", "crop_fraction": 0.875}
+
+
+def _root(
+    seed: Annotated[int, Field(ge=0, lt=2**63)],
+    name: str | float | None,
+    data_dir: str | int,
+    image_size: Size | Auto,
+    channels: Literal[1, 3, "auto"],
+    interpolation: Interpolation | Auto,
+    crop_fraction: Annotated[float, Field(gt=0, le=2)] | Auto | None,
+    init_from: str | None,
+) -> None:
+    """The settings outside any group."""
+
+
+def _aug(size: Size | None, train: dict[str, Any], eval: dict[str, Any], after_norm: dict[str, Any]) -> None:
+    """The settings of the one group that has no `_target_` of its own."""
+
+
+def _dataset(download: bool) -> None:
+    """The setting that every dataset has beside those of `Subset`."""
+
+
+def _launcher(jobs: PositiveInt | Auto) -> None:
+    """The settings of a launcher that are not Hydra's."""
+
+
+def reader_node(dataset: Config) -> Config:
+    """The part of the dataset's settings that is its reader's alone."""
+    return {
+        key: value for key, value in dataset.items() if key not in (*targets.parameters(Subset), "download")
+    }
+
+
+def subset_settings(dataset: Config) -> Config:
+    return {key: dataset.get(key) for key in targets.parameters(Subset)}
+
+
+def validate(requested: Config) -> None:
+    _check_root(requested)
+    draft = copy.deepcopy(requested)
+    draft.update({key: value for key, value in _STAND_INS.items() if draft[key] == "auto"})
+    config = interpolated(draft)
+    config["norm"].update(
+        {key: 0.5 for key, value in config["norm"].items() if value in ("auto", "measured")}
+    )
+    targets.check_arguments(Subset, subset_settings(config["dataset"]), "dataset")
+    targets.check_arguments(_dataset, {"download": config["dataset"].get("download", True)}, "dataset")
+    targets.check_arguments(_launcher, config.get("launcher") or {}, "launcher")
+    targets.check_arguments(_aug, config["aug"], "aug")
+    nodes = {group: config[group] for group in SUPPLIED} | {"dataset": reader_node(config["dataset"])}
+    for section in SECTIONS:
+        nodes |= step_nodes(config["aug"], section)
+    for top, node in nodes.items():
+        for key, each in targeted(node, top):
+            targets.check(each, key, SUPPLIED.get(key, ()))
+
+
+def _check_root(requested: Config) -> None:
+    own = targets.parameters(_root)
+    known = [*own, *SUPPLIED, "aug", "launcher"]
+    for key in requested:
+        if key not in known and f"${{{key}" not in str(requested):
+            raise UserError(
+                f"There is no setting '{key}', and nothing refers to ${{{key}}}. {suggest(key, known)}"
+            )
+    for key in known[:-1]:
+        if key not in requested:
+            raise UserError(f"The config has no '{key}', which cannot be removed.")
+    for group in (*SUPPLIED, "aug"):
+        if not isinstance(requested[group], dict) or ("_target_" not in requested[group] and group != "aug"):
+            raise UserError(f"'{group}' needs an option with a _target_. See: visionrig list {group}")
+    values = {
+        key: interpolated(requested, key) if "${" in str(requested[key]) else requested[key] for key in own
+    }
+    targets.check_arguments(_root, values, "")

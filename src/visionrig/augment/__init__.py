@@ -1,0 +1,11 @@
+"""torchvision's transforms, run on whole batches with a separate draw for each image.
+
+Batched operations take and return [N, H, W, C] tensors, which is channels-last memory as it lies.
+They may change their input. No image's result depends on the others in its batch.
+"""
+
+from visionrig.augment.erase import Cutout
+from visionrig.augment.mix import RandomPatch
+from visionrig.augment.normalize import Normalize
+
+__all__ = ["Cutout", "Normalize", "RandomPatch"]

@@ -1,0 +1,68 @@
+"""Padding, cropping and mirroring: operations that move pixels without changing them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+from torchvision.transforms import v2
+
+from visionrig.augment.tensors import Fill, channels_first, channels_last, fill_color, take, where
+from visionrig.randomness import Draws
+
+
+def pad(images: Tensor, padding: int | Sequence[int], mode: str = "constant", fill: Fill = 0) -> Tensor:
+    """`padding` is one, two or four numbers, in torchvision's order: left, top, right, bottom."""
+    left, top, right, bottom = np.resize(padding, 4).tolist()
+    count, height, width, channels = images.shape
+    padded = images.new_zeros(count, top + height + bottom, left + width + right, channels)
+    if mode == "constant" and np.any(fill):
+        padded.view(count, padded.shape[1], -1)[:] = fill_color(fill, images).repeat(padded.shape[2])
+    padded[:, top : top + height, left : left + width] = images
+    if mode != "constant":
+        for axis, before, length, after in ((2, left, width, right), (1, top, height, bottom)):
+            sources = np.pad(np.arange(length) + before, (before, after), mode)  # type: ignore[call-overload]
+            for line in (*range(before), *range(before + length, len(sources))):
+                padded.select(axis, line).copy_(padded.select(axis, int(sources[line])))
+    return padded
+
+
+def crop(images: Tensor, top: np.ndarray, left: np.ndarray, size: Sequence[int]) -> Tensor:
+    windows = images.unfold(1, size[0], 1).unfold(2, size[1], 1).permute(0, 1, 2, 4, 5, 3)
+    return take(windows, np.arange(len(images)), top, left)
+
+
+def flip(images: Tensor, chosen: np.ndarray, axis: int) -> Tensor:
+    """Mirror the chosen images along `axis`: -1 is left to right, -2 is top to bottom."""
+    return where(chosen, images, lambda some, _: channels_last(channels_first(some).flip(axis)))
+
+
+def fixed_pad(step: v2.Pad, images: Tensor, draws: Draws) -> Tensor:
+    return pad(images, step.padding, step.padding_mode, step.fill)
+
+
+def random_crop(step: v2.RandomCrop, images: Tensor, draws: Draws) -> Tensor:
+    left, right, top, bottom = step.padding or (0, 0, 0, 0)
+    room = np.array(images.shape[1:3]) + np.array([top + bottom, left + right]) - step.size
+    if step.pad_if_needed:
+        tall, wide = np.maximum(-room, 0)
+        left, right, top, bottom, room = left + wide, right + wide, top + tall, bottom + tall, abs(room)
+    if room.min() < 0:
+        height, width = room + step.size
+        raise ValueError(
+            f"the crop {step.size[0]} × {step.size[1]} is larger than the image, {height} × {width}"
+        )
+    if any((left, top, right, bottom)):
+        images = pad(images, (left, top, right, bottom), step.padding_mode, step.fill)
+    return crop(images, draws.integers("top", room[0] + 1), draws.integers("left", room[1] + 1), step.size)
+
+
+def center_crop(step: v2.CenterCrop, images: Tensor, draws: Draws) -> Tensor:
+    return v2.functional.center_crop(channels_first(images), step.size).permute(0, 2, 3, 1).contiguous()
+
+
+def horizontal_flip(step: v2.RandomHorizontalFlip, images: Tensor, draws: Draws) -> Tensor:
+    return flip(images, draws.chance("flip", step.p), axis=-1)
+
+
+def vertical_flip(step: v2.RandomVerticalFlip, images: Tensor, draws: Draws) -> Tensor:
+    return flip(images, draws.chance("flip", step.p), axis=-2)

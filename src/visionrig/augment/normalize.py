@@ -1,0 +1,57 @@
+"""From bytes to the floats that a model takes, and back."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from visionrig.errors import UserError
+
+
+class Normalize:
+    """`(pixel / 255 * scale - mean) / std`, after reversing the channels if `bgr`.
+
+    A single mean or std serves for all channels.
+    """
+
+    def __init__(
+        self,
+        mean: float | Sequence[float],
+        std: PositiveFloat | Sequence[PositiveFloat],
+        scale: PositiveFloat = 1.0,
+        bgr: bool = False,
+    ) -> None:
+        self.mean, self.std = tuple(np.atleast_1d(mean).tolist()), tuple(np.atleast_1d(std).tolist())
+        self.scale, self.bgr = scale, bgr
+
+    def check(self, channels: int) -> None:
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if len(values) not in (1, channels):
+                raise UserError(
+                    f"norm.{name} has {len(values)} values, but the images have {channels} "
+                    f"channel{'s' * (channels > 1)}. Choose another norm, or set channels=1 or channels=3."
+                )
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """uint8 [N, H, W, C] to float32 [N, H, W, C], with the bits that torchvision gives."""
+        if self.bgr:
+            images = images.flip(-1)
+        # Whole lines of pixels vectorise, where broadcasting over three channels would not.
+        lines = images.flatten(2).float().mul_(self.scale / 255)
+        mean, std = (_repeated(values, lines.shape[2], images.device) for values in (self.mean, self.std))
+        return lines.sub_(mean).div_(std).view(images.shape)
+
+    def inverse(self, images: Tensor) -> Tensor:
+        """Normalised [..., C, H, W] (an image, a batch or a clip) back to RGB from 0 to 1."""
+        mean, std = (images.new_tensor(values)[:, None, None] for values in (self.mean, self.std))
+        restored = ((images * std + mean) / self.scale).clamp(0, 1)
+        return restored.flip(-3) if self.bgr else restored
+
+
+@lru_cache(maxsize=32)
+def _repeated(values: tuple[float, ...], length: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=torch.float32, device=device).repeat(length // len(values))

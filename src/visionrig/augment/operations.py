@@ -1,0 +1,71 @@
+"""Which steps have a batched form: known by their exact class, and by their arguments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torchvision.transforms import InterpolationMode, v2
+
+from visionrig.augment import color, erase, geometry, mix, policies, resize, warp
+from visionrig.randomness import Draws
+
+Operation = Callable[[Any, Tensor, Draws], Tensor]
+
+# These work on normalised floats as they do on bytes.
+_ANY_VALUES: dict[type, Operation] = {
+    v2.CenterCrop: geometry.center_crop,
+    v2.RandomErasing: erase.random_erasing,
+    v2.RandomHorizontalFlip: geometry.horizontal_flip,
+    v2.RandomVerticalFlip: geometry.vertical_flip,
+    erase.Cutout: erase.cutout,
+    mix.RandomPatch: mix.random_patch,
+}
+_BYTES: dict[type, Operation] = {
+    v2.AutoAugment: policies.apply_policy,
+    v2.ColorJitter: color.color_jitter,
+    v2.Grayscale: color.grayscale,
+    v2.Pad: geometry.fixed_pad,
+    v2.RandAugment: policies.apply_policy,
+    v2.RandomAffine: warp.random_affine,
+    v2.RandomCrop: geometry.random_crop,
+    v2.RandomGrayscale: color.random_grayscale,
+    v2.RandomResizedCrop: resize.random_resized_crop,
+    v2.RandomRotation: warp.random_rotation,
+    v2.Resize: resize.fixed_resize,
+    v2.TrivialAugmentWide: policies.apply_policy,
+}
+_INTERPOLATIONS = {
+    v2.Resize: ("nearest", "nearest-exact", "bilinear", "bicubic"),
+    v2.RandomResizedCrop: ("bilinear", "bicubic"),
+}
+
+
+def batched_form(step: object, *, normalized: bool = False) -> Operation | None:
+    operation = (_ANY_VALUES if normalized else _ANY_VALUES | _BYTES).get(type(step))
+    return operation if operation and _has_supported_arguments(step) else None
+
+
+def _has_supported_arguments(step: Any) -> bool:
+    if hasattr(step, "interpolation"):
+        mode = step.interpolation
+        name = mode.value if isinstance(mode, InterpolationMode) else mode
+        if name not in _INTERPOLATIONS.get(type(step), ("nearest", "bilinear")):
+            return False
+    return not (
+        isinstance(getattr(step, "fill", None), dict)
+        or getattr(step, "expand", False)
+        or getattr(step, "center", None) is not None
+        or np.min(getattr(step, "padding", None) or 0) < 0
+    )
+
+
+def rescales(step: object) -> bool:
+    return isinstance(step, v2.Resize | v2.RandomResizedCrop)
+
+
+def fixes_size(step: object) -> bool:
+    """Whether images of any size leave this step with one size."""
+    if isinstance(step, v2.Resize):
+        return len(step.size or ()) == 2
+    return isinstance(step, v2.RandomResizedCrop | v2.RandomCrop | v2.CenterCrop)

@@ -1,0 +1,174 @@
+"""The planner: which of a config's steps run on one image at a time, and which on batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from visionrig.augment import shrink
+from visionrig.augment.mix import LABEL_MIXERS, RandomPatch, mix_labels
+from visionrig.augment.normalize import Normalize
+from visionrig.augment.operations import batched_form, fixes_size
+from visionrig.augment.tensors import channels_first, channels_last
+from visionrig.errors import UserError
+from visionrig.randomness import Draws, borrowed_globals, seed_globals
+
+# By config key, such as `aug.train.crop`. Draws follow the key, so removing a step disturbs no other.
+Steps = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Images pass through `prepare` (one at a time), `augment` (many batches) and `finish` (one batch)."""
+
+    per_image: Steps
+    batched: Steps
+    normalize: Normalize
+    after_norm: Steps = field(default_factory=dict)
+    reason: str = ""  # why images are handled one at a time; empty if they are not
+    reference: bool = False
+
+    def describe(self) -> str:
+        def names(steps: Steps) -> list[str]:
+            return [key.rpartition(".")[2] for key in steps]
+
+        after = [
+            name if self._batches_after_norm(step) else f"{name} (per image)"
+            for name, step in zip(names(self.after_norm), self.after_norm.values(), strict=True)
+        ]
+        tail = ", ".join([*names(self.batched), "normalise", *after])
+        if not self.reason:
+            return f"batched path ({tail})"
+        head = ", ".join(names(self.per_image)) or "reading"
+        return f"per-image path ({head}), because {self.reason}; then batched ({tail})"
+
+    def prepare(self, openers: Sequence[shrink.Opener], sizes: np.ndarray, draws: Draws) -> list[Tensor]:
+        """Run the per-image steps. The result is one uint8 batch, or batches of one if sizes differ."""
+        steps = list(self.per_image.items())
+        if steps and not self.reference and shrink.can_shrink(steps[0][1]):
+            key, first = steps.pop(0)
+            with _blaming(key, first):
+                boxes = shrink.source_boxes(first, sizes, draws.at(key)).tolist()
+            photos = zip(openers, sizes.tolist(), boxes, strict=True)
+            images = (shrink.open_resized(first, *photo) for photo in photos)
+        else:
+            images = (opener(1) for opener in openers)
+        seeds = [draws.at(key).keys for key, _ in steps]
+        arrays = []
+        with borrowed_globals():
+            for row, image in enumerate(images):
+                for (key, step), seed in zip(steps, seeds, strict=True):
+                    seed_globals(seed[row])
+                    with _blaming(key, step):
+                        image = _as_picture(step(image), key)
+                arrays.append(np.atleast_3d(np.asarray(image)))
+        alike = len({array.shape for array in arrays}) == 1
+        return [torch.from_numpy(np.stack(group)) for group in ([arrays] if alike else zip(arrays))]
+
+    def augment(self, groups: Sequence[Tensor], draws: Draws) -> Tensor:
+        """Run the batched steps on what `prepare` gave, or on one batch straight from an array."""
+        if len(groups) > 1:
+            singles = [self.augment([image], draws[row : row + 1]) for row, image in enumerate(groups)]
+            if len(shapes := {" × ".join(map(str, image.shape[1:])) for image in singles}) > 1:
+                raise UserError(
+                    f"The aug steps give images of different shapes ({' and '.join(sorted(shapes)[:2])}), "
+                    "which cannot form a batch. End them with a crop, or resize to [height, width]."
+                )
+            return torch.cat(singles)
+        images = groups[0]
+        for key, step in self.batched.items():
+            operation = batched_form(step)
+            assert operation is not None
+            with _blaming(key, step):
+                images = operation(step, images, draws.at(key))
+        return images
+
+    def finish(self, images: Tensor, labels: Tensor, classes: int, draws: Draws) -> tuple[Tensor, Tensor]:
+        """Normalise one batch into channels-last [N, C, H, W], and run the steps that come after that."""
+        images = self.normalize(images)
+        mixers = [step for step in self.after_norm.values() if isinstance(step, LABEL_MIXERS)]
+        for key, step in self.after_norm.items():
+            with _blaming(key, step):
+                if isinstance(step, LABEL_MIXERS):
+                    if step is mixers[0]:
+                        images, labels = mix_labels(mixers, images, labels, classes, draws)
+                elif self._batches_after_norm(step) and (operation := batched_form(step, normalized=True)):
+                    images = operation(step, images, draws.at(key))
+                else:
+                    images = _one_by_one(step, images, draws.at(key))
+        return channels_first(images), labels
+
+    def _batches_after_norm(self, step: object) -> bool:
+        return _mixes(step) or (not self.reference and batched_form(step, normalized=True) is not None)
+
+
+def plan(
+    steps: Steps,
+    normalize: Normalize,
+    after_norm: Steps | None = None,
+    *,
+    in_memory: bool,
+    reference: bool = False,
+) -> Pipeline:
+    """Batch the longest tail of steps that have a batched form, once images are of one size."""
+    keys = list(steps)
+    cut, reason = 0, ""
+    if not in_memory:
+        cut = next((n + 1 for n, key in enumerate(keys) if fixes_size(steps[key])), 0)
+        reason = "photos are read one by one"
+    for position, (key, step) in enumerate(steps.items()):
+        if _mixes(step):
+            raise UserError(f"{key} mixes the images of a batch, so it belongs under aug.after_norm.")
+        if not callable(step):
+            raise UserError(f"{key} builds a {type(step).__name__}, which cannot be called on an image.")
+        if batched_form(step) is None and position >= cut:
+            cut, reason = position + 1, f"{key} ({type(step).__name__}) has no batched form as it is set"
+    if reference:
+        cut, reason = len(keys), "of loader=reference"
+    head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
+    return Pipeline(head, tail, normalize, after_norm or {}, reason, reference)
+
+
+def _mixes(step: object) -> bool:
+    return isinstance(step, (*LABEL_MIXERS, RandomPatch))
+
+
+def _one_by_one(step: Any, images: Tensor, draws: Draws) -> Tensor:
+    results = []
+    with borrowed_globals():
+        for image, seed in zip(channels_first(images).cpu(), draws.keys, strict=True):
+            seed_globals(seed)
+            results.append(step(image))
+    return channels_last(torch.stack(results)).to(images.device)
+
+
+def _as_picture(image: Any, key: str) -> Image.Image:
+    """Hand every step a PIL image: torchvision would skip a numpy array in silence."""
+    if isinstance(image, Tensor) and image.dtype == torch.uint8 and image.ndim == 3:
+        image = image.permute(1, 2, 0).numpy()
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8:
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    if isinstance(image, Image.Image) and image.mode in ("L", "RGB"):
+        return image
+    kind = getattr(image, "dtype", None) or getattr(image, "mode", None) or type(image).__name__
+    raise UserError(
+        f"{key} returned {kind}, not a grey or RGB image of bytes. visionrig converts to float and "
+        "normalises by itself; a step that needs floats belongs under aug.after_norm."
+    )
+
+
+@contextmanager
+def _blaming(key: str, step: object) -> Iterator[None]:
+    """A stock step fails only for its settings. A user's own step keeps its traceback."""
+    try:
+        yield
+    except (ValueError, TypeError, IndexError, RuntimeError) as error:
+        stock = type(step).__module__.startswith(("torchvision.", "visionrig."))
+        if stock and not isinstance(error, torch.OutOfMemoryError):
+            raise UserError(f"{key} cannot run on these images: {error}") from error
+        raise

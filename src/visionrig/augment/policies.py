@@ -1,0 +1,126 @@
+"""RandAugment, TrivialAugment and AutoAugment: images are grouped by the operation that they drew."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms import InterpolationMode, v2
+
+from visionrig.augment import color
+from visionrig.augment.tensors import Fill, on_device, per_image, where
+from visionrig.augment.warp import inverse_affine, warp
+from visionrig.randomness import Draws
+
+Policy = v2.RandAugment | v2.TrivialAugmentWide | v2.AutoAugment
+
+_BLENDS = {
+    "Brightness": color.brightness,
+    "Color": color.saturation,
+    "Contrast": color.contrast,
+    "Sharpness": color.sharpness,
+}
+
+
+@dataclass(frozen=True)
+class Round:
+    """One operation for each image, by torchvision's name for it, and its signed magnitude."""
+
+    names: np.ndarray
+    magnitudes: np.ndarray
+
+
+def apply_policy(step: Policy, images: Tensor, draws: Draws) -> Tensor:
+    for drawn in draw_rounds(step, images.shape[1], images.shape[2], draws):
+        for name in sorted(set(drawn.names.tolist()) - {"Identity"}):
+            images = where(
+                drawn.names == name, images, partial(_operate_on_rows, step, name, drawn.magnitudes)
+            )
+    return images
+
+
+def _operate_on_rows(
+    step: Policy, name: str, magnitudes: np.ndarray, images: Tensor, rows: np.ndarray
+) -> Tensor:
+    return operate(images, name, magnitudes[rows], InterpolationMode(step.interpolation), step.fill)
+
+
+def draw_rounds(step: Policy, height: int, width: int, draws: Draws) -> list[Round]:
+    space = step._AUGMENTATION_SPACE
+    names, signed = np.array(list(space)), np.array([signed for _, signed in space.values()])
+    bins = getattr(step, "num_magnitude_bins", 10)
+    scales = (scale(bins, height, width) for scale, _ in space.values())
+    table = np.array([np.zeros(bins) if scale is None else scale.numpy() for scale in scales])
+
+    def drawn(
+        turn: Draws, operation: np.ndarray, level: np.ndarray | int, chance: np.ndarray | int = 1
+    ) -> Round:
+        sign = np.where(signed[operation] & turn.chance("sign", 0.5), -1, 1)
+        chosen = np.where(turn.chance("applied", chance), names[operation], "Identity")
+        return Round(chosen, table[operation, level] * sign)
+
+    if isinstance(step, v2.RandAugment):
+        turns = [draws.at(number) for number in range(step.num_ops)]
+        return [drawn(turn, turn.integers("operation", len(names)), step.magnitude) for turn in turns]
+    if isinstance(step, v2.TrivialAugmentWide):
+        return [drawn(draws, draws.integers("operation", len(names)), draws.integers("level", bins))]
+    policies = np.array(
+        [[(list(space).index(name), level or 0, p) for name, p, level in policy] for policy in step._policies]
+    )
+    picked = policies[draws.integers("policy", len(policies))].transpose(1, 2, 0)
+    return [
+        drawn(draws.at(number), operation.astype(int), level.astype(int), chance)
+        for number, (operation, level, chance) in enumerate(picked)
+    ]
+
+
+def operate(images: Tensor, name: str, magnitude: np.ndarray, mode: InterpolationMode, fill: Fill) -> Tensor:
+    if name in _BLENDS:
+        return color.adjust(images, _BLENDS[name], 1 + magnitude)
+    match name:
+        case "Invert":
+            return images.bitwise_not_()
+        case "Posterize":
+            kept = (256 - 2 ** (8 - magnitude.astype(int))).astype(np.uint8)
+            return images.bitwise_and_(on_device(kept, images).view(-1, 1, 1, 1))
+        case "Solarize":
+            bright = images.float().sub_(per_image(np.ceil(255 * magnitude) - 1, images)).clamp_(0, 1)
+            return images.bitwise_xor_(bright.mul_(255).to(torch.uint8))
+        case "AutoContrast":
+            return color.from_planes(_autocontrast(color.to_planes(images)))
+        case "Equalize":
+            return color.from_planes(_equalize(color.to_planes(images)))
+    return warp(images, _matrices(name, magnitude, images.shape[1], images.shape[2]), mode, fill)
+
+
+def _matrices(name: str, magnitude: np.ndarray, height: int, width: int) -> np.ndarray:
+    slant, corner = np.degrees(np.arctan(magnitude)), (-width / 2, -height / 2)
+    arguments: dict[str, dict] = {
+        "ShearX": {"shear": (slant, 0), "center": corner},
+        "ShearY": {"shear": (0, slant), "center": corner},
+        "TranslateX": {"translate": (np.trunc(magnitude), 0)},
+        "TranslateY": {"translate": (0, np.trunc(magnitude))},
+        "Rotate": {"angle": -magnitude},
+    }
+    return inverse_affine(**arguments[name])
+
+
+def _autocontrast(planes: Tensor) -> Tensor:
+    low, high = planes.amin((2, 3), keepdim=True), planes.amax((2, 3), keepdim=True)
+    flat = low == high
+    scale = ((high - low) * (1 / 255)).masked_fill_(flat, 1)
+    return planes.sub_(low.masked_fill_(flat, 0)).div_(scale).clamp_(0, 255)
+
+
+def _equalize(planes: Tensor) -> Tensor:
+    """Pillow's histogram equalisation, through a look-up table for each plane."""
+    values = planes.flatten(2).long()
+    ones = values.new_ones(1, dtype=torch.int32).expand_as(values)
+    counts = ones.new_zeros(*values.shape[:2], 256).scatter_add_(2, values, ones)
+    brightest = counts.gather(2, planes.amax((2, 3)).long()[..., None])
+    step = ((values.shape[2] - brightest) // 255).float()
+    below = counts.cumsum(2, dtype=torch.int32).sub_(counts).float()
+    table = below.add_((step / 2).floor_()).div_(step.clamp(min=1)).floor_().clamp_(max=255)
+    table = torch.where(step > 0, table, torch.arange(256.0, device=planes.device))
+    return table.gather(2, values).view_as(planes)

@@ -1,0 +1,55 @@
+"""Moving between the layouts, and in and out of the rows, of a batch."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Fill = float | Sequence[float] | None
+
+
+def channels_first(images: Tensor) -> Tensor:
+    """[N, H, W, C] seen as [N, C, H, W]."""
+    return images.permute(0, 3, 1, 2)
+
+
+def channels_last(images: Tensor) -> Tensor:
+    """[N, C, H, W] as contiguous [N, H, W, C]."""
+    seen = images.permute(0, 2, 3, 1)
+    return seen if seen.is_contiguous() else torch.stack(images.unbind(1), dim=-1)
+
+
+def per_image(values: np.ndarray, like: Tensor) -> Tensor:
+    """One float for each image, shaped to broadcast over `like`."""
+    return on_device(values.astype(np.float32), like).view(-1, *[1] * (like.ndim - 1))
+
+
+def on_device(values: np.ndarray, like: Tensor) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(values)).to(like.device, non_blocking=like.is_cuda)
+
+
+def fill_color(fill: Fill, like: Tensor) -> Tensor:
+    """torchvision's `fill` argument as one value for each channel."""
+    return on_device(np.array(0 if fill is None else fill, np.float32, ndmin=1), like).expand(like.shape[-1])
+
+
+def take(images: Tensor, *index: np.ndarray) -> Tensor:
+    """`images[index]`. numpy copies whole runs of bytes, where torch on a CPU goes one at a time."""
+    if images.is_cpu:
+        return torch.from_numpy(np.ascontiguousarray(images.numpy()[index]))
+    return images[tuple(on_device(each, images) for each in index)].contiguous()
+
+
+def where(chosen: np.ndarray, images: Tensor, change: Callable[[Tensor, np.ndarray], Tensor]) -> Tensor:
+    """Replace the chosen images by `change(those images, their rows)`."""
+    rows = np.flatnonzero(chosen)
+    if len(rows) == len(images):
+        return change(images, rows)
+    if len(rows):
+        changed = change(take(images, rows), rows)
+        if images.is_cpu:
+            images.numpy()[rows] = changed.numpy()
+        else:
+            images[on_device(rows, images)] = changed
+    return images

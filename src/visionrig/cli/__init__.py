@@ -1,0 +1,49 @@
+"""The `visionrig` command. Each subcommand's module is imported only when it is the one asked for."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+
+from visionrig.errors import Interrupted, UserError, suggest
+
+COMMANDS = {
+    "train": "train one run, or with -m a sweep",
+    "list": "the options of each config group",
+    "preview": "a picture of what the model will see",
+    "stats": "counts, sizes, mean and std, bad files, and images that leak from training into scoring",
+    "resume": "go on with an unfinished run",
+    "rerun": "repeat a run from its folder, and say whether the weights match",
+    "eval": "score a run on its own data or on other data",
+    "predict": "label image files with a run's model",
+    "export": "write a run's model as ONNX or as a torch.export program",
+    "report": "tables and plots over run folders",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print("usage: visionrig COMMAND [--help] …\n")
+            print("\n".join(f"  {name:<9}{text}" for name, text in COMMANDS.items()))
+        elif command == "--version":
+            print(f"visionrig {metadata.version('visionrig')}")
+        elif command in COMMANDS:
+            parser = argparse.ArgumentParser(f"visionrig {command}", description=COMMANDS[command])
+            import_module(f"visionrig.cli.{command}").main(parser, arguments)
+        else:
+            raise UserError(f"There is no command '{command}'. {suggest(command, COMMANDS)}")
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        if not error.strerror:
+            raise
+        sys.exit(f"error: {error.strerror}" + f": {error.filename}" * bool(error.filename))
+    except KeyboardInterrupt as interruption:
+        sys.exit(128 + (interruption.signal if isinstance(interruption, Interrupted) else signal.SIGINT))

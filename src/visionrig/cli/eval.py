@@ -1,0 +1,22 @@
+import json
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
+
+from visionrig.cli.arguments import add_overrides, add_run, stored_run
+from visionrig.storage import write_text
+
+
+def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
+    add_run(parser)
+    add_overrides(parser, "task.tta=flip, or dataset=folder dataset.root=photos")
+    parser.add_argument("--out", type=Path, metavar="FILE.json", help="also write the metrics here")
+    args = parser.parse_intermixed_args(argv)
+
+    from visionrig.inference.scoring import evaluate
+
+    metrics = evaluate(stored_run(args), args.overrides)
+    width = max(map(len, metrics))
+    print("\n".join(f"{name:<{width}}  {value:.4f}" for name, value in metrics.items()))
+    if args.out:
+        write_text(args.out, json.dumps(metrics, indent=2) + "\n")

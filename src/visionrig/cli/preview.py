@@ -1,0 +1,23 @@
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
+
+from visionrig.cli.arguments import add_config_dir, add_overrides
+from visionrig.config.compose import compose
+
+
+def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
+    add_overrides(parser, "dataset=cifar100 aug=pad_crop")
+    add_config_dir(parser)
+    parser.add_argument(
+        "--out", type=Path, default="preview.png", metavar="FILE.png", help="default: %(default)s"
+    )
+    args = parser.parse_intermixed_args(argv)
+    request, _ = compose(args.overrides, args.config_dir)
+
+    from visionrig.assembly.setup import resolve
+    from visionrig.runs.pictures import save
+    from visionrig.tasks.views import preview
+
+    save(preview(resolve(request).feed), args.out)
+    print(f"Preview: {args.out.absolute()}")

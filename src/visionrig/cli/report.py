@@ -1,0 +1,25 @@
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
+
+from visionrig.errors import UserError, some
+from visionrig.reports.collect import collect
+from visionrig.reports.report import report
+
+
+def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
+    parser.add_argument(
+        "folders", nargs="+", type=Path, metavar="DIR", help="runs, sweeps, or folders of them"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="by default, DIR itself; for several, outputs/report"
+    )
+    parser.add_argument("--latex", action="store_true", help="also write report.tex")
+    args = parser.parse_intermixed_args(argv)
+    if not (runs := collect(args.folders)):
+        raise UserError(f"There are no runs in {some(args.folders)}.")
+    report(
+        runs,
+        args.out or (args.folders[0] if len(args.folders) == 1 else Path("outputs/report")),
+        latex=args.latex,
+    )

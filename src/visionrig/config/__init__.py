@@ -1,0 +1,1 @@
+"""Hydra and OmegaConf stay in here. What leaves is plain dictionaries, and the objects they describe."""

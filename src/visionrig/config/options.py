@@ -1,0 +1,38 @@
+"""The config groups on disk: ours, and any in the user's own folder."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from visionrig.errors import UserError
+
+_PACKAGE = Path(__file__).parents[1]
+# A checkout has conf/ at its top; a wheel carries the same files inside the package.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+
+
+def options(config_dirs: Iterable[str | Path] = ()) -> dict[str, dict[str, str]]:
+    """Each group's options, with the first comment line of each one's file."""
+    groups: dict[str, dict[str, str]] = {}
+    for folder in (CONF, *map(Path, config_dirs)):
+        for file in sorted(folder.glob("*/[!_]*.yaml")):
+            comments = (
+                line[1:].strip()
+                for line in file.read_text(encoding="utf-8").splitlines()
+                if line.startswith("#")
+            )
+            description = next((line for line in comments if not line.startswith("@package")), "")
+            groups.setdefault(file.parent.name, {})[file.stem] = description
+    return groups
+
+
+def admit(config_dirs: Iterable[str | Path]) -> None:
+    """Check the user's config folders, and let targets name modules in them or in the working folder."""
+    folders = [Path(folder).expanduser().absolute() for folder in config_dirs]
+    for folder in folders:
+        if not folder.is_dir():
+            raise UserError(f"--config-dir: there is no folder {folder}.")
+        for file in folder.glob("*/*.yaml"):
+            if (CONF / file.relative_to(folder)).exists():
+                raise UserError(f"{file} has the name of a built-in option, which would hide it. Rename it.")
+    sys.path.extend(path for path in map(str, (*folders, Path.cwd())) if path not in sys.path)

@@ -1,0 +1,65 @@
+"""What people read: the log, and progress bars where there is a terminal to draw them on."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+
+# Markup is off: class and file names are the user's, and must come out as they are.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+log = logging.getLogger("visionrig")
+
+
+class _ConsoleHandler(logging.Handler):
+    muted = False
+    prefix = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.muted:
+            return
+        warning = record.levelno >= logging.WARNING
+        text = f"{self.prefix}{'warning: ' if warning else ''}{record.getMessage()}"
+        console.print(text.encode(errors="backslashreplace").decode(), style="yellow" if warning else None)
+
+
+_handler = _ConsoleHandler(logging.INFO)
+log.addHandler(_handler)
+log.setLevel(logging.DEBUG)  # DEBUG reaches a run's log file only
+log.propagate = False
+
+
+@contextmanager
+def speaking(*, muted: bool = False, prefix: str = "") -> Iterator[None]:
+    """Mute the console's log lines, or mark them as one of several voices (which draw no bars)."""
+    before = _handler.muted, _handler.prefix
+    _handler.muted, _handler.prefix = muted or _handler.muted, prefix or _handler.prefix
+    try:
+        yield
+    finally:
+        _handler.muted, _handler.prefix = before
+
+
+@contextmanager
+def progress_bar(
+    title: str, total: float | None, done: float = 0, *, shown: bool = True
+) -> Iterator[Callable[..., None]]:
+    """Yield `advance(amount, note="")`. The bar disappears at the end, and never reaches a pipe."""
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+    )
+    if not (shown and console.is_terminal and console.file.isatty()) or _handler.prefix:
+        yield lambda amount, note="": None
+        return
+    with bar:
+        task = bar.add_task(title, total=total, completed=done, note="")
+        yield lambda amount, note="": bar.update(task, advance=amount, note=note)

@@ -1,0 +1,97 @@
+"""Where a set's pixels lie: in one array, in files, or packed one after another in a cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from visionrig.data.decode import UnreadableImage, decode, viewable
+from visionrig.errors import UserError
+
+
+class Images(Protocol):
+    @property
+    def sizes(self) -> np.ndarray:
+        """[N, 2] of (height, width)."""
+
+    @property
+    def channels(self) -> int:
+        """1 if every image is grey, else 3."""
+
+    def open(self, row: int, shrink: float = 1) -> Image.Image:
+        """One image, grey or RGB; up to `shrink` times smaller, where that saves work."""
+
+
+@dataclass(frozen=True)
+class ArrayImages:
+    array: np.ndarray  # uint8 [N, H, W, C], usually a mapped file that processes share
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.broadcast_to(self.array.shape[1:3], (len(self.array), 2))
+
+    @property
+    def channels(self) -> int:
+        return self.array.shape[3]
+
+    def open(self, row: int, shrink: float = 1) -> Image.Image:
+        return to_picture(self.array[row])
+
+
+@dataclass(frozen=True)
+class FileImages:
+    paths: Sequence[str]
+    sizes: np.ndarray
+    channels: int
+
+    def open(self, row: int, shrink: float = 1) -> Image.Image:
+        try:
+            return decode(self.paths[row], shrink)[0]
+        except UnreadableImage as error:
+            raise UserError(f"{self.paths[row]} has become unreadable: {error}") from None
+
+
+class PackedImages:
+    """Decoded images of different sizes, end to end in one array of bytes."""
+
+    def __init__(self, pixels: np.ndarray, sizes: np.ndarray, channels: int) -> None:
+        self.pixels, self.sizes, self.channels = pixels, sizes, channels
+        self.starts = np.concatenate([[0], np.cumsum(sizes.prod(axis=1) * channels)])
+
+    def open(self, row: int, shrink: float = 1) -> Image.Image:
+        return to_picture(self.pixels[self.starts[row] : self.starts[row + 1]].reshape(*self.sizes[row], -1))
+
+
+def to_picture(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def as_picture(image: Any) -> Image.Image:
+    """An image that a program hands over, as grey or RGB."""
+    if isinstance(image, Image.Image):
+        return viewable(image)
+    if isinstance(image, torch.Tensor) and image.ndim == 3:
+        image = image.permute(1, 2, 0)
+    pixels = np.atleast_3d(np.asarray(image))
+    if pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
+        pixels = np.rint(pixels * 255).astype(np.uint8)
+    if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)):
+        raise UserError(
+            f"Cannot use an image of {pixels.dtype} {pixels.shape}. Images must be PIL images, [H, W, C] arrays "
+            "or [C, H, W] tensors, of bytes or from 0 to 1, and not normalised."
+        )
+    return viewable(to_picture(pixels))
+
+
+def convert_channels(images: Tensor, channels: int) -> Tensor:
+    """uint8 [N, H, W, C] between grey and RGB, with the very bytes that Pillow gives."""
+    if images.shape[3] == channels:
+        return images
+    if channels == 3:
+        return torch.cat([images] * 3, dim=3)
+    red, green, blue = images.int().split(1, dim=3)
+    return ((red * 19595 + green * 38470 + blue * 7471 + 32768) >> 16).to(torch.uint8)

@@ -1,0 +1,107 @@
+"""A labelled set of images, as every reader returns it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from visionrig.data.images import ArrayImages, Images
+from visionrig.errors import UserError
+
+PARTS = ("train", "val", "test")
+UNLABELLED = -1
+PHOTO_SIZE = 224
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """All images lie in one store. A part, a split or a subset is an array of row numbers into it."""
+
+    images: Images
+    labels: np.ndarray
+    classes: Sequence[str]
+    parts: Mapping[str, np.ndarray]
+    digest: str  # of the pixels or the files' bytes: it survives a copy to another machine
+    names: Sequence[str] | None = None  # of files, relative to the set's root
+    skipped: Mapping[str, str] = field(default_factory=dict)  # unreadable files, and why
+    mirror_safe: bool = True  # false for digits and letters
+
+    def rows(self, part: str) -> np.ndarray:
+        return self.parts.get(part, np.empty(0, np.int64))
+
+    def name(self, row: int) -> str:
+        return str(row) if self.names is None else self.names[row]
+
+    def thumbnail(self, row: int) -> Image.Image:
+        """The image, cheaply, at no less than a few hundred pixels."""
+        return self.images.open(row, shrink=self.images.sizes[row].min() / PHOTO_SIZE)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {part: len(self.rows(part)) for part in PARTS}
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.images, ArrayImages)
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The (height, width) that all images share, if they do."""
+        sizes = self.images.sizes
+        return (int(sizes[0, 0]), int(sizes[0, 1])) if (sizes == sizes[0]).all() else None
+
+    @property
+    def natural_size(self) -> tuple[int, int]:
+        """The size to train at when nothing else says: the images' own, unless they are photos."""
+        size = self.size
+        return size if size and (self.in_memory or max(size) <= PHOTO_SIZE) else (PHOTO_SIZE, PHOTO_SIZE)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes if any image, label, class name or part does."""
+        parts = [self.rows(part).astype("<i8") for part in PARTS]
+        return digest_of(
+            repr((self.digest, list(self.classes), self.counts)), self.labels.astype("<i8"), *parts
+        )
+
+
+def digest_of(*items: str | np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(
+            item.encode(errors="replace") if isinstance(item, str) else np.ascontiguousarray(item).data
+        )
+    return digest.hexdigest()
+
+
+def consecutive(counts: Mapping[str, int]) -> dict[str, np.ndarray]:
+    """The rows of parts that follow one another."""
+    ends = np.cumsum(list(counts.values()))
+    return {
+        part: np.arange(end - count, end) for (part, count), end in zip(counts.items(), ends, strict=True)
+    }
+
+
+def from_arrays(
+    parts: Mapping[str, tuple[np.ndarray, np.ndarray]], classes: Sequence[str], source: object
+) -> ImageSet:
+    """Join each part's uint8 [N, H, W, C] images and [N] labels, after checking that they agree."""
+    for part, (images, labels) in parts.items():
+        if not len(images) or len(images) != len(labels):
+            raise UserError(
+                f"{source}: the {part} part has {len(images):,} images and {len(labels):,} labels."
+            )
+        if part != "unlabelled" and not 0 <= labels.min() <= labels.max() < len(classes):
+            raise UserError(
+                f"{source}: the {part} labels run from {labels.min()} to {labels.max()}, "
+                f"but there are {len(classes)} classes."
+            )
+    if len(shapes := {images.shape[1:] for images, _ in parts.values()}) > 1:
+        raise UserError(f"{source}: its parts hold images of different shapes, {sorted(shapes)}.")
+    labels = np.concatenate([labels for _, labels in parts.values()]).astype(np.int64)
+    array = np.empty((len(labels), *shapes.pop()), np.uint8)
+    np.concatenate([images for images, _ in parts.values()], out=array)
+    rows = consecutive({part: len(images) for part, (images, _) in parts.items()})
+    return ImageSet(ArrayImages(array), labels, list(classes), rows, digest_of(str(array.shape), array))

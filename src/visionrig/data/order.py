@@ -1,0 +1,51 @@
+"""Which images an epoch holds, in which order, and where its batches end."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from visionrig.data.subset import ranks_in_class
+from visionrig.randomness import Draws
+
+# From the samples' labels and an epoch's address, as many positions among the samples as there are samples.
+Order = Callable[[np.ndarray, Draws], np.ndarray]
+
+
+def fixed(labels: np.ndarray, draws: Draws) -> np.ndarray:
+    return np.arange(len(labels))
+
+
+def shuffled(labels: np.ndarray, draws: Draws) -> np.ndarray:
+    return draws.permutation(len(labels))
+
+
+def balanced(labels: np.ndarray, draws: Draws) -> np.ndarray:
+    """Every class equally often. No image comes again before the rest of its class has come."""
+    ranks, _ = ranks_in_class(labels, draws.at("members"))
+    members = np.lexsort((ranks, labels))
+    _, starts, sizes = np.unique(labels[members], return_index=True, return_counts=True)
+    turn, seat = np.divmod(np.arange(len(labels)), len(sizes))
+    seat = draws.at("classes").permutation(len(sizes))[seat]
+    return members[starts[seat] + turn % sizes[seat]][draws.permutation(len(labels))]
+
+
+def repeats(rows: np.ndarray) -> np.ndarray:
+    """How often each row has come before, so that an image that comes again gets new draws."""
+    if np.bincount(rows).max() == 1:
+        return np.zeros_like(rows)
+    order = np.argsort(rows, kind="stable")
+    counts = np.empty_like(rows)
+    counts[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+    return counts
+
+
+def batch_spans(count: int, size: int, *, drop_last: bool = False, least: int = 1) -> list[tuple[int, int]]:
+    """Each batch's (start, end). A leftover of fewer than `least` samples joins the batch before it."""
+    edges = [*range(0, count, size), count]
+    if len(edges) > 2 and count % size:
+        if drop_last:
+            del edges[-1]
+        elif count % size < least:
+            del edges[-2]
+    return list(pairwise(edges))

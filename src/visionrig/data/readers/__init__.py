@@ -1,0 +1,27 @@
+"""One function for each layout that data comes in. Each returns an `ImageSet`."""
+
+from visionrig.data.readers.arrays import arrays
+from visionrig.data.readers.cifar import cifar10, cifar100
+from visionrig.data.readers.datasets import dataset
+from visionrig.data.readers.domains import imageclef, office
+from visionrig.data.readers.folder import folder
+from visionrig.data.readers.idx import fashion_mini, fashion_mnist, mnist
+from visionrig.data.readers.lists import lists
+from visionrig.data.readers.published import stl10, svhn, usps
+
+__all__ = [
+    "arrays",
+    "cifar10",
+    "cifar100",
+    "dataset",
+    "fashion_mini",
+    "fashion_mnist",
+    "folder",
+    "imageclef",
+    "lists",
+    "mnist",
+    "office",
+    "stl10",
+    "svhn",
+    "usps",
+]

@@ -1,0 +1,123 @@
+"""numpy arrays as Keras gives them: `x_train`, `y_train`, `x_test`, … in one .npz, or as .npy files."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from visionrig.data.cache import cached_set
+from visionrig.data.imageset import PARTS, ImageSet, from_arrays
+from visionrig.data.labels import class_names, label_text
+from visionrig.data.readers.folder import PART_NAMES
+from visionrig.data.readers.parsing import parsing
+from visionrig.data.readers.tree import existing_folder
+from visionrig.errors import UserError, some
+
+Layout = Literal["auto", "channels_first", "channels_last"]
+
+_KINDS = {
+    **dict.fromkeys(("x", "images", "image", "imgs", "data"), "images"),
+    **dict.fromkeys(("y", "labels", "label", "targets"), "labels"),
+}
+
+
+def arrays(root: str, layout: Layout = "auto", classes: Sequence[str | int] | None = None) -> ImageSet:
+    path = Path(root).expanduser()
+    if path.suffix == ".npy":
+        path = path.parent
+    files = [path] if path.is_file() else sorted(existing_folder(path).glob("[!.]*.np[yz]"))
+    return cached_set((layout, classes), files, lambda: _read(path, files, layout, classes))
+
+
+def _read(source: Path, files: list[Path], layout: Layout, classes: Sequence[object] | None) -> ImageSet:
+    found = _named_arrays(files)
+    images, labels = {}, {}
+    for part in PARTS:
+        if part == "train" or (part, "images") in found or (part, "labels") in found:
+            for kind, letter in (("images", "x"), ("labels", "y")):
+                if (part, kind) not in found:
+                    raise UserError(f"{source} has no array of {part} {kind}. Name it {letter}_{part}.")
+            images[part] = _channels_last(found[part, "images"](), layout, f"{source}: the {part} images")
+            labels[part] = _labels(found[part, "labels"](), f"{source}: the {part} labels")
+    unwanted = set() if classes is None else {*np.concatenate(list(labels.values()))} - {*map(str, classes)}
+    known = class_names({part: [*each, *unwanted] for part, each in labels.items()}, source)
+    number = {name: index for index, name in enumerate(known)}
+    pixels = _as_bytes(images, source)
+    parts = {part: (pixels[part], np.array([number[name] for name in labels[part]])) for part in images}
+    return from_arrays(parts, known, source)
+
+
+def _named_arrays(files: list[Path]) -> dict[tuple[str, str], Callable[[], np.ndarray]]:
+    """A loader for each (part, kind) that a file's name and an array's name spell out together."""
+    found, seen = {}, []
+    for file in files:
+        with parsing(file, "a numpy file"):
+            content = np.load(file, mmap_mode="r")
+        for key in [None] if isinstance(content, np.ndarray) else content.files:
+            seen.append(key or file.name)
+            own, outer = (re.split(r"[\W_]+", name.lower()) for name in (key or file.stem, file.stem))
+            kind = next((_KINDS[word] for word in reversed(own) if word in _KINDS), None)
+            part = next((PART_NAMES[word] for word in own + outer if word in PART_NAMES), "train")
+            if (part, kind) in found:
+                raise UserError(
+                    f"{file.parent} has two arrays of {part} {kind}. Point dataset.root at one file."
+                )
+            if kind:
+                found[part, kind] = partial(_load, file, content, key)
+    if seen and not found:
+        raise UserError(f"Cannot tell images from labels among {some(seen)}. Name them x_train and y_train.")
+    return found
+
+
+def _load(file: Path, content: np.ndarray, key: str | None) -> np.ndarray:
+    with parsing(file, "a numpy file of numbers or strings"):
+        return content if key is None else content[key]
+
+
+def _channels_last(images: np.ndarray, layout: Layout, what: str) -> np.ndarray:
+    if images.ndim == 3:
+        return images[..., None]
+    if images.ndim == 4 and images.size:
+        first = images.shape[1] in (1, 3) and layout != "channels_last"
+        last = images.shape[3] in (1, 3) and layout != "channels_first"
+        if first and last:
+            raise UserError(f"{what} are {images.shape}. Set dataset.layout=channels_first or channels_last.")
+        if first or last:
+            return images if last else images.transpose(0, 2, 3, 1)
+    raise UserError(f"{what} are {images.shape}, not [N, H, W], [N, H, W, C] or [N, C, H, W] with C 1 or 3.")
+
+
+def _as_bytes(parts: dict[str, np.ndarray], source: Path) -> dict[str, np.ndarray]:
+    """One scale for all parts: floats from 0 to 1, 16-bit values, or anything from 0 to 255."""
+    sample = parts["train"]
+    if any(images.dtype.kind not in "buif" or images.dtype != sample.dtype for images in parts.values()):
+        kinds = some(f"{part} {images.dtype}" for part, images in parts.items())
+        raise UserError(f"{source}: the images must be numbers of one type, but they are {kinds}.")
+    if sample.dtype == np.uint8 or not all(images.size for images in parts.values()):
+        return parts
+    low, high = (
+        np.min([each.min() for each in parts.values()]),
+        np.max([each.max() for each in parts.values()]),
+    )
+    white = 1 if sample.dtype.kind in "bf" and high <= 1 else 255
+    white = 65535 if sample.dtype == np.uint16 and high > 255 else white
+    whole = white != 255 or high > 16 or sample.dtype.kind != "f"
+    if not (0 <= low <= high <= white and whole):
+        raise UserError(
+            f"{source}: the pixels run from {low} to {high}. Store them from 0 to 1 or from 0 to 255, "
+            "without normalising them."
+        )
+    return {part: np.rint(each * np.float32(255 / white)).astype(np.uint8) for part, each in parts.items()}
+
+
+def _labels(labels: np.ndarray, what: str) -> list[str]:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1 or (labels.dtype.kind == "f" and not (labels % 1 == 0).all()):
+        raise UserError(f"{what} must be one whole number, name or one-hot row for each image.")
+    return [label_text(label.decode() if isinstance(label, bytes) else label) for label in labels.tolist()]

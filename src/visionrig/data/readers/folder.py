@@ -1,0 +1,77 @@
+"""Class folders, with or without `train`, `val` and `test` above them."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from visionrig.console import log
+from visionrig.data.imageset import PARTS, ImageSet
+from visionrig.data.photos import Entry, from_files
+from visionrig.data.readers.tree import existing_folder, image_files, listing
+from visionrig.errors import UserError, some
+
+PART_NAMES = {
+    **dict.fromkeys(("train", "training", "ilsvrc2012_img_train"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "ilsvrc2012_img_val"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def folder(
+    root: str,
+    classes: Sequence[str | int] | None = None,
+    skip_unreadable: bool = False,
+    mirror_safe: bool = True,
+) -> ImageSet:
+    top = _unwrapped(existing_folder(root))
+    parts = {}
+    for part, path in _part_folders(top).items():
+        if entries := _labelled_files(_unwrapped(path) if part == "train" else path):
+            parts[part] = entries
+        elif part == "test":
+            log.warning(f"{path} has no class folders with images, so there is no test part")
+        else:
+            raise UserError(
+                f"{path} has no class folders with images. The layout is FOLDER/CLASS/image.jpg; "
+                "for labels that are in a file, use dataset=list."
+            )
+    return replace(from_files(parts, top, classes, skip_unreadable), mirror_safe=mirror_safe)
+
+
+def _unwrapped(path: Path) -> Path:
+    """Step into the lone folders that unzipping leaves around the real ones."""
+    subfolders, _ = listing(path)
+    if len(subfolders) == 1 and subfolders[0].name.lower() not in PART_NAMES:
+        inner, files = listing(subfolders[0])
+        if inner and not files and subfolders[0].resolve() != path.resolve():
+            return _unwrapped(subfolders[0])
+    return path
+
+
+def _part_folders(top: Path) -> dict[str, Path]:
+    subfolders, _ = listing(top)
+    found: dict[str, Path] = {}
+    for path in subfolders:
+        if (part := PART_NAMES.get(path.name.lower())) in found:
+            raise UserError(f"{top} has both {found[part].name} and {path.name}. Keep one of them.")
+        if part:
+            found[part] = path
+    if not any(listing(path)[0] for path in found.values()):  # `train` may be a class, beside `bus`
+        return {"train": top}
+    if "train" not in found:
+        raise UserError(f"{top} has {some(path.name for path in found.values())}, but no train folder.")
+    if others := [path.name for path in subfolders if path not in found.values()]:
+        log.warning(f"Not using these folders in {top}, which are not train, val or test: {some(others)}")
+    return {part: found[part] for part in PARTS if part in found}
+
+
+def _labelled_files(path: Path) -> list[Entry]:
+    subfolders, loose = listing(path)
+    files = {each: list(image_files(each, frozenset([path.resolve()]))) for each in subfolders}
+    entries = [(file, unicodedata.normalize("NFC", each.name)) for each in files for file in files[each]]
+    if entries and loose:
+        log.warning(f"Not using {len(loose):,} images that lie in {path} itself, outside any class folder")
+    if entries and (empty := [each.name for each in files if not files[each]]):
+        log.warning(f"Not using these folders in {path}, which hold no images: {some(empty)}")
+    return entries

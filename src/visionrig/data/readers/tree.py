@@ -1,0 +1,46 @@
+"""Walking folders as people have them: with links, and with what operating systems leave behind."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from natsort import natsort_keygen
+
+from visionrig.data.decode import SUFFIXES
+from visionrig.errors import UserError, suggest
+
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_natural = natsort_keygen()
+
+
+def existing_folder(path: str | Path, key: str = "dataset.root") -> Path:
+    folder = Path(path).expanduser().absolute()
+    if folder.is_file():
+        raise UserError(f"{key} must be a folder, but {folder} is a file.")
+    if not folder.is_dir():
+        siblings = [each.name for each in listing(folder.parent)[0]] if folder.parent.is_dir() else []
+        hint = suggest(folder.name, siblings)
+        raise UserError(f"{key}: there is no folder {folder}. {hint if hint.endswith('?') else ''}".strip())
+    return folder
+
+
+def listing(folder: str | Path) -> tuple[list[Path], list[str]]:
+    """A folder's subfolders and image files, in natural order."""
+    try:
+        with os.scandir(folder) as scan:
+            entries = [e for e in scan if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror}.") from None
+    entries.sort(key=lambda entry: (_natural(entry.name), entry.name))
+    files = [entry.path for entry in entries if entry.name.lower().endswith(SUFFIXES) and not entry.is_dir()]
+    return [Path(entry.path) for entry in entries if entry.is_dir()], files
+
+
+def image_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
+    """The images at any depth. A link back to a folder that is being walked is not followed."""
+    real = folder.resolve()
+    if real not in above:
+        subfolders, files = listing(folder)
+        yield from files
+        for subfolder in subfolders:
+            yield from image_files(subfolder, above | {real})

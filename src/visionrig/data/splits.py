@@ -1,0 +1,148 @@
+"""Where validation images come from. A split has its own seed, so runs of any seed share it."""
+
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from visionrig.console import log
+from visionrig.data.imageset import ImageSet
+from visionrig.data.subset import ranks_in_class
+from visionrig.data.text import read_text
+from visionrig.errors import UserError, some
+from visionrig.randomness import Draws
+
+Amount = PositiveInt | Annotated[float, Field(gt=0, lt=1)]  # a count, or a fraction
+
+_DEFAULT_SIZE = 0.1
+
+
+def auto(
+    data: ImageSet, size: Amount | None = None, test_size: Amount | None = None, seed: NonNegativeInt = 0
+) -> ImageSet:
+    """The set's own validation part, or else a holdout."""
+    if not len(data.rows("val")):
+        return holdout(data, size or _DEFAULT_SIZE, test_size, seed)
+    if size is not None:
+        raise UserError("split.size has no effect: the set has its own validation part. Use split=holdout.")
+    return _with_test(data, test_size, seed)
+
+
+def holdout(
+    data: ImageSet, size: Amount = _DEFAULT_SIZE, test_size: Amount | None = None, seed: NonNegativeInt = 0
+) -> ImageSet:
+    data = _pooled(data)
+    count = _count(size, data, "split.size")
+    data = _with_test(data, test_size, seed)
+    return _moved(data, "val", _stratified(data, count, Draws.of(seed, "val")))
+
+
+def tail(data: ImageSet, size: Amount = _DEFAULT_SIZE) -> ImageSet:
+    data = _pooled(data)
+    return _moved(data, "val", data.rows("train")[-_count(size, data, "split.size") :])
+
+
+def kfold(
+    data: ImageSet, folds: Annotated[int, Field(ge=2)] = 5, fold: NonNegativeInt = 0, seed: NonNegativeInt = 0
+) -> ImageSet:
+    if fold >= folds:
+        raise UserError(f"split.fold={fold} is not among the {folds} folds, 0 to {folds - 1}.")
+    data = _pooled(data)
+    rows = data.rows("train")
+    ranks, _ = ranks_in_class(data.labels[rows], Draws.of(seed, "folds"))
+    return _moved(data, "val", rows[np.lexsort((ranks, data.labels[rows]))][fold::folds])
+
+
+def ids(
+    data: ImageSet,
+    val: str | list[str | int],
+    train: str | list[str | int] | None = None,
+    test: str | list[str | int] | None = None,
+) -> ImageSet:
+    """Parts named image by image, in a list or in a file of lines."""
+    data = _pooled(data)
+    known: dict[str, set[int]] = {}
+    for row in np.concatenate([data.rows("train"), data.rows("test")]).tolist():
+        path = PurePosixPath(data.name(row))
+        for start in range(len(path.parts)):
+            ending = PurePosixPath(*path.parts[start:])
+            for spelling in (ending, ending.with_suffix("")):
+                known.setdefault(str(spelling), set()).add(row)
+    given = {"train": train, "val": val, "test": test}
+    named = {part: _named_rows(part, names, known) for part, names in given.items() if names is not None}
+    taken = np.concatenate(list(named.values()))
+    values, counts = np.unique(taken, return_counts=True)
+    if len(twice := values[counts > 1]):
+        raise UserError(f"split names these images for two parts: {some(map(data.name, twice))}.")
+    rest = {part: np.setdiff1d(data.rows(part), taken) for part in ("train", "test")}
+    return _checked(data, {**rest, **named})
+
+
+def none(data: ImageSet) -> ImageSet:
+    return _pooled(data)
+
+
+def _named_rows(part: str, names: str | list[str | int], known: dict[str, set[int]]) -> np.ndarray:
+    lines = read_text(names).splitlines() if isinstance(names, str) else map(str, names)
+    wanted = [line.strip().replace("\\", "/") for line in lines if line.strip()]
+    if unknown := [name for name in wanted if name not in known]:
+        raise UserError(f"split.{part} names images that the set lacks: {some(unknown)}.")
+    if unclear := [name for name in wanted if len(known[name]) > 1]:
+        raise UserError(
+            f"split.{part} has names that fit several images: {some(unclear)}. Add their folders."
+        )
+    return np.unique([row for name in wanted for row in known[name]]).astype(np.int64)
+
+
+def _pooled(data: ImageSet) -> ImageSet:
+    """Make room for another validation part than the set's own."""
+    if not len(own := data.rows("val")):
+        return data
+    part = "train" if len(data.rows("test")) else "test"
+    log.info(f"split: the set's own {len(own):,} validation images join the {part} part")
+    return replace(data, parts={**data.parts, part: np.concatenate([data.rows(part), own]), "val": own[:0]})
+
+
+def _with_test(data: ImageSet, size: float | None, seed: int) -> ImageSet:
+    if size is None:
+        return data
+    if len(data.rows("test")):
+        raise UserError("split.test_size has no effect: the set has its own test part.")
+    count = _count(size, data, "split.test_size")
+    return _moved(data, "test", _stratified(data, count, Draws.of(seed, "test")))
+
+
+def _count(amount: float, data: ImageSet, key: str) -> int:
+    total = len(data.rows("train"))
+    count = amount if isinstance(amount, int) else round(amount * total)
+    if not 0 < count < total:
+        raise UserError(
+            f"{key}={amount} takes {count:,} of the {total:,} training images, which leaves a part empty. "
+            "Choose another size, or split=none."
+        )
+    return count
+
+
+def _stratified(data: ImageSet, count: int, draws: Draws) -> np.ndarray:
+    """`count` training rows, from each class in proportion. A class's last image is the last to go."""
+    rows = data.rows("train")
+    rank, size = ranks_in_class(data.labels[rows], draws)
+    share = np.where(rank == size - 1, np.inf, (rank + 0.5) / size)
+    return rows[np.lexsort((draws.at("ties", data.labels[rows]).keys, share))[:count]]
+
+
+def _moved(data: ImageSet, part: str, rows: np.ndarray) -> ImageSet:
+    return _checked(data, {part: np.sort(rows), "train": np.setdiff1d(data.rows("train"), rows)})
+
+
+def _checked(data: ImageSet, parts: dict[str, np.ndarray]) -> ImageSet:
+    if len(lost := np.setdiff1d(data.labels[data.rows("train")], data.labels[parts["train"]])):
+        raise UserError(
+            f"The split leaves no training image of: {some(data.classes[label] for label in lost)}. "
+            "Use split=holdout, which draws from every class, or a smaller size."
+        )
+    if "val" in parts and not len(parts["val"]):
+        raise UserError("The split leaves no validation image. To train without any, use split=none.")
+    return replace(data, parts={**data.parts, **parts})

@@ -1,0 +1,42 @@
+"""The mean and standard deviation of a set's pixels."""
+
+import numpy as np
+from PIL import Image
+
+from visionrig.data.cache import cached_value
+from visionrig.data.decode import with_channels
+from visionrig.data.images import ArrayImages, Images, to_picture
+from visionrig.data.imageset import ImageSet, digest_of
+from visionrig.data.photos import in_threads
+from visionrig.randomness import Draws
+
+PHOTO_SAMPLE = 2000
+_BLOCK = 256
+
+
+def measure(data: ImageSet, channels: int, *, sample: bool = False) -> tuple[list[float], list[float]]:
+    """Each channel's mean and std over the training images, from 0 to 1. Photos can be sampled."""
+    rows = data.rows("train")
+    if sample and not data.in_memory:
+        rows = np.sort(rows[Draws.of("statistics").permutation(len(rows))[:PHOTO_SAMPLE]])
+    identity = ("histogram", data.digest, digest_of(rows), channels)
+    counts = np.array(cached_value(identity, lambda: _histogram(data.images, rows, channels).tolist()))
+    shares, values = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
+    mean = shares @ values
+    std = np.sqrt((shares * (values - mean[:, None]) ** 2).sum(axis=1))
+    return mean.round(6).tolist(), std.round(6).tolist()
+
+
+def _histogram(images: Images, rows: np.ndarray, channels: int) -> np.ndarray:
+    """[C, 256] counts. Whole numbers make the result exact, in any order and on any machine."""
+    block = _BLOCK if isinstance(images, ArrayImages) else 1
+
+    def picture(index: int) -> Image.Image:
+        if isinstance(images, ArrayImages):
+            return to_picture(np.concatenate(images.array[rows[index * block : (index + 1) * block]]))
+        return images.open(rows[index])
+
+    def count(index: int) -> np.ndarray:
+        return np.reshape(with_channels(picture(index), channels).histogram(), (channels, 256))
+
+    return sum(in_threads("Measuring pixels", count, -(-len(rows) // block)), np.zeros((channels, 256), int))

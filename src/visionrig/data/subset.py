@@ -1,0 +1,64 @@
+"""Cutting a set down: to some of its classes, or to fewer training images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pydantic import PositiveInt
+
+from visionrig.data.imageset import PARTS, UNLABELLED, ImageSet
+from visionrig.errors import UserError, suggest
+from visionrig.randomness import Draws
+
+
+@dataclass(frozen=True)
+class Subset:
+    """The settings that every dataset has, whatever its reader."""
+
+    classes: Sequence[str | int] | None = None
+    max_per_class: PositiveInt | None = None
+    max_images: PositiveInt | None = None
+
+    def __call__(self, data: ImageSet) -> ImageSet:
+        if self.classes is not None:
+            data = relabel(data, [_class_name(each, data.classes) for each in self.classes])
+        if self.max_per_class is None and self.max_images is None:
+            return data
+        rows, draws = data.rows("train"), Draws.of("subset")
+        if self.max_per_class:
+            rows = rows[ranks_in_class(data.labels[rows], draws)[0] < self.max_per_class]
+        if self.max_images:
+            present = len(np.unique(data.labels[rows]))
+            if self.max_images < present:
+                raise UserError(f"dataset.max_images={self.max_images} is too few for {present} classes.")
+            rank, size = ranks_in_class(data.labels[rows], draws)
+            share = np.where(rank == 0, 0, (rank + 0.5) / size)  # one of each class, then in proportion
+            rows = np.sort(rows[np.argsort(share, kind="stable")[: self.max_images]])
+        return replace(data, parts={**data.parts, "train": rows})
+
+
+def _class_name(wanted: str | int, known: Sequence[str]) -> str:
+    if str(wanted) in known:
+        return str(wanted)
+    if isinstance(wanted, int) and 0 <= wanted < len(known) and not any(map(str.isdigit, known)):
+        return known[wanted]
+    raise UserError(f"dataset.classes names '{wanted}', which the set lacks. {suggest(wanted, known)}")
+
+
+def relabel(data: ImageSet, classes: Sequence[str]) -> ImageSet:
+    """Number the classes as they stand in `classes`, and drop the images of all others."""
+    number = {name: index for index, name in enumerate(classes)}
+    if len(number) < len(classes):
+        raise UserError("dataset.classes names a class twice.")
+    labels = np.array([*(number.get(name, UNLABELLED) for name in data.classes), UNLABELLED])[data.labels]
+    kept = {part: rows[labels[rows] != UNLABELLED] for part, rows in data.parts.items() if part in PARTS}
+    return replace(data, labels=labels, classes=list(classes), parts={**data.parts, **kept})
+
+
+def ranks_in_class(labels: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's place in a random order of its class, and the size of that class."""
+    order = np.lexsort((draws.at(np.arange(len(labels))).keys, labels))
+    sizes = np.bincount(labels)
+    ranks = np.empty(len(labels), np.int64)
+    ranks[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]
+    return ranks, sizes[labels]

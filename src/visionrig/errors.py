@@ -1,0 +1,49 @@
+"""The ways in which a command ends early, and phrases that their messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+
+class UserError(Exception):
+    """A fault in the input. Its message names the cause and the way out, and needs no traceback."""
+
+
+class Diverged(UserError):
+    """The loss or the weights stopped being finite."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal asked the run to stop."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """A sentence that names the nearest of the `known` words, or else lists them."""
+    known = list(known)
+    if nearest := get_close_matches(str(word), known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {some(known, 30)}." if known else ""
+
+
+def some(items: Iterable[object], most: int = 10, separator: str = ", ") -> str:
+    """The first few items, and how many more there are."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"and {len(words) - most:,} more"]
+    return separator.join(words)
+
+
+def indented(items: Iterable[object], most: int = 20) -> str:
+    """The first few items, each on a line of its own below the sentence that they follow."""
+    return "\n  " + some(items, most, "\n  ")
+
+
+def require_extra(module: str, extra: str, feature: str) -> None:
+    if find_spec(module) is None:
+        raise UserError(
+            f"{feature} needs the '{extra}' extra. In visionrig's checkout, run: pip install '.[{extra}]'"
+        )

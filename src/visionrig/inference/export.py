@@ -1,0 +1,98 @@
+"""A run's model as a file that needs no visionrig: ONNX, or a `torch.export` program."""
+
+import io
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from visionrig.assembly.steps import step_nodes
+from visionrig.augment import Normalize
+from visionrig.config import targets
+from visionrig.errors import UserError, require_extra
+from visionrig.inference.stored import StoredRun
+from visionrig.runs.folder import FORMAT
+from visionrig.storage import replacing, write_text
+
+_NOTES = "visionrig.json"
+
+
+class _Normalizing(nn.Module):
+    """Takes RGB or grey floats from 0 to 1."""
+
+    def __init__(self, model: nn.Module, normalize: Normalize) -> None:
+        super().__init__()
+        self.model, self.scale, self.bgr = model, normalize.scale, normalize.bgr
+        self.mean = nn.Buffer(torch.tensor(normalize.mean, dtype=torch.float32)[:, None, None])
+        self.std = nn.Buffer(torch.tensor(normalize.std, dtype=torch.float32)[:, None, None])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(((images.flip(1) if self.bgr else images) * self.scale - self.mean) / self.std)
+
+
+def export(run: StoredRun, kind: str, out: Path) -> Path:
+    """Write the model to `out`, and return the JSON file beside it that says how to feed it."""
+    if kind == "onnx":
+        require_extra("onnxscript", "onnx", "Exporting to ONNX")
+    task = run.task(torch.device("cpu"))
+    for parameter in task.parameters():
+        parameter.data = parameter.data.contiguous()
+    model = _Normalizing(task.model, targets.build(run.config["norm"], "norm")).eval()
+    example = (torch.zeros(2, *run.result["input"]["eval"]),)  # a batch of 1 would fix the size at 1
+    notes = json.dumps(_notes(run), indent=2)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            program = torch.export.export(model, example, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+            content = _as_onnx(program, notes) if kind == "onnx" else _as_pt2(program, notes)
+        except Exception as error:  # the tracer has many kinds, and pages of advice for torch's developers
+            raise UserError(f"torch cannot export this model: {str(error).strip().splitlines()[0]}") from None
+    with replacing(out) as file:
+        file.write(content)
+    write_text(sidecar := out.with_name(f"{out.name}.json"), notes + "\n")
+    return sidecar
+
+
+def _as_onnx(program: torch.export.ExportedProgram, notes: str) -> bytes:
+    names: dict[str, Any] = {
+        "input_names": ["images"],
+        "output_names": ["logits"],
+        "dynamic_shapes": ({0: "batch"},),
+    }
+    exported = torch.onnx.export(program, dynamo=True, verbose=False, **names)
+    assert exported is not None
+    exported.model.metadata_props[_NOTES] = notes
+    return exported.model_proto.SerializeToString()
+
+
+def _as_pt2(program: torch.export.ExportedProgram, notes: str) -> bytes:
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer, extra_files={_NOTES: notes})
+    return buffer.getvalue()
+
+
+def _notes(run: StoredRun) -> dict[str, Any]:
+    known = run.result["input"]
+    steps = [
+        {"step": node["_target_"], **targets.arguments(node)}
+        for node in step_nodes(run.config["aug"], "eval").values()
+    ]
+    if "aug.eval.source" in run.eval_pipeline(None, in_memory=False).per_image:
+        resize = {"size": known["source_size"], "interpolation": run.config["interpolation"]}
+        steps.insert(0, {"step": "torchvision.transforms.v2.Resize", **resize})
+    return {
+        "format": FORMAT,
+        "classes": run.result["classes"],
+        "input": {
+            "shape": ["batch", *known["eval"]],
+            "dtype": "float32",
+            "range": [0, 1],
+            "channels": "RGB" if known["eval"][0] == 3 else "grey",
+        },
+        "resize": steps,
+        "output": "logits",
+    }

@@ -1,0 +1,24 @@
+"""Architectures. Each takes whichever of `in_channels`, `image_size` and `num_classes` it needs."""
+
+from visionrig.models.convnet import ConvNet
+from visionrig.models.lenet import LeNet
+from visionrig.models.mlp import MLP
+from visionrig.models.ms_resnet import MSResNet
+from visionrig.models.pretrained import TimmModel, TorchvisionModel
+from visionrig.models.pyramidnet import PyramidNet
+from visionrig.models.resnet import ResNet
+from visionrig.models.whitened import WhitenedNet
+from visionrig.models.wide_resnet import WideResNet
+
+__all__ = [
+    "MLP",
+    "ConvNet",
+    "LeNet",
+    "MSResNet",
+    "PyramidNet",
+    "ResNet",
+    "TimmModel",
+    "TorchvisionModel",
+    "WhitenedNet",
+    "WideResNet",
+]

@@ -1,0 +1,175 @@
+"""Any classifier from timm or torchvision, with its head fitted to the classes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torchvision
+from torch import Tensor, nn
+
+from visionrig.errors import UserError, suggest
+from visionrig.models.head import head_name, head_of
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How the images that a set of weights learnt from were prepared."""
+
+    source: str
+    image_size: int | Sequence[int]
+    channels: int
+    interpolation: str
+    crop_fraction: float | None
+    norm: dict[str, Any]
+
+
+class _Borrowed(nn.Module):
+    def __init__(self, net: nn.Module, pretrained: bool, freeze: bool) -> None:
+        super().__init__()
+        if freeze and not pretrained:
+            raise UserError("model.freeze=true would freeze random weights. Set model.pretrained=true.")
+        self.net, self.freeze = net, freeze
+        if freeze:
+            net.requires_grad_(False)
+            head_of(net).requires_grad_(True)
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen backbone keeps its batch-norm statistics too."""
+        super().train(mode and not self.freeze)
+        self.training = mode
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(images)
+
+
+class TimmModel(_Borrowed):
+    def __init__(
+        self,
+        in_channels: int,
+        image_size: tuple[int, int],
+        num_classes: int,
+        name: str = "resnet18.a1_in1k",
+        pretrained: bool = True,
+        freeze: bool = False,
+        options: dict[str, Any] | None = None,
+        load_weights: bool = True,
+    ) -> None:
+        import timm
+
+        known = _timm_config(name, pretrained)
+        sized = {"img_size": image_size} if known and known.fixed_input_size else {}
+        arguments = {"num_classes": num_classes, "in_chans": in_channels, **sized, **(options or {})}
+        with _building(name, fetches=pretrained and load_weights):
+            net = timm.create_model(name, pretrained=pretrained and load_weights, **arguments)
+        super().__init__(net, pretrained, freeze)
+
+    @staticmethod
+    def preprocessing(
+        name: str = "resnet18.a1_in1k", pretrained: bool = True, **_: Any
+    ) -> Preprocessing | None:
+        known = _timm_config(name, pretrained)
+        if not pretrained:
+            return None
+        channels, height, width = known.input_size
+        # A pair makes the eval resize set both sides, which is what timm calls "squash".
+        size = height if height == width and known.crop_mode != "squash" else [height, width]
+        norm = {"mean": list(known.mean), "std": list(known.std)}
+        return Preprocessing(
+            f"the weights of {name}", size, channels, known.interpolation, known.crop_pct, norm
+        )
+
+
+class TorchvisionModel(_Borrowed):
+    def __init__(
+        self,
+        num_classes: int,
+        name: str = "resnet18",
+        pretrained: bool | str = True,
+        freeze: bool = False,
+        options: dict[str, Any] | None = None,
+        load_weights: bool = True,
+    ) -> None:
+        weights = _torchvision_weights(name, pretrained)
+        fetches, arguments = bool(weights and load_weights), dict(options or {})
+        if name in ("googlenet", "inception_v3"):  # whose builders change the network when given weights
+            arguments |= {
+                "transform_input": bool(weights),
+                "init_weights": not fetches,
+                "aux_logits": fetches,
+            }
+        with _building(name, fetches):
+            net = torchvision.models.get_model(name, weights=weights if fetches else None, **arguments)
+        if getattr(net, "aux_logits", False):
+            net.aux_logits = False
+            for auxiliary in {"aux1", "aux2", "AuxLogits"} & dict(net.named_children()).keys():
+                setattr(net, auxiliary, None)
+        old = head_of(net)
+        inputs = old.get_parameter("weight").shape[1]
+        new = (
+            nn.Conv2d(inputs, num_classes, 1)
+            if isinstance(old, nn.Conv2d)
+            else nn.Linear(inputs, num_classes)
+        )
+        net.set_submodule(head_name(net), new)
+        super().__init__(net, bool(weights), freeze)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(images.expand(-1, 3, -1, -1))
+
+    @staticmethod
+    def preprocessing(
+        name: str = "resnet18", pretrained: bool | str = True, **_: Any
+    ) -> Preprocessing | None:
+        if not (weights := _torchvision_weights(name, pretrained)):
+            return None
+        preset = weights.transforms()
+        size, norm = preset.crop_size[0], {"mean": list(preset.mean), "std": list(preset.std)}
+        fraction = size / preset.resize_size[0]
+        return Preprocessing(f"the weights {weights}", size, 3, preset.interpolation.value, fraction, norm)
+
+
+def _timm_config(name: str, pretrained: bool) -> Any:
+    import timm
+
+    if not timm.is_model(name):
+        raise UserError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
+    try:
+        known = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        tagged = timm.list_pretrained(name.partition(".")[0] + ".*")
+        raise UserError(f"timm has no weights '{name}'. {suggest(name, tagged)}") from None
+    if pretrained and not (known and known.has_weights):
+        raise UserError(f"timm has no weights for '{name}'. Set model.pretrained=false.")
+    return known
+
+
+def _torchvision_weights(name: str, pretrained: bool | str) -> Any:
+    known = torchvision.models.list_models(torchvision.models)
+    if name not in known:
+        raise UserError(f"torchvision has no classifier '{name}'. {suggest(name, known)}")
+    if not pretrained:
+        return None
+    choices = torchvision.models.get_model_weights(name).__members__
+    key = "DEFAULT" if pretrained is True else pretrained
+    if key not in choices:
+        raise UserError(f"torchvision has no weights '{key}' for {name}. {suggest(key, choices)}")
+    return choices[key]
+
+
+@contextmanager
+def _building(name: str, fetches: bool) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, AssertionError) as error:
+        raise UserError(
+            f"Cannot build {name} with these model.options and this image_size: {error}"
+        ) from None
+    except Exception as error:  # hub clients raise their own kinds, and their HTTP library's
+        if not fetches:
+            raise
+        raise UserError(
+            f"Cannot fetch the pretrained weights of {name}: {str(error).strip().partition(chr(10))[0]}\n"
+            "Connect to the network once, so that they are cached, or set model.pretrained=false."
+        ) from None

@@ -1,0 +1,63 @@
+"""A network that learns small images in few epochs.
+
+The ideas are Keller Jordan's ("94% on CIFAR-10 in 3.29 Seconds on a Single GPU"): a frozen first layer
+that whitens patches, convolutions that start as the identity, norms without a scale, and small logits.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+_PATCH = 2
+
+
+class WhitenedNet(nn.Module):
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        widths: Sequence[PositiveInt] = (32, 64, 160),
+        stride: PositiveInt = 2,
+        logit_scale: PositiveFloat = 1.0,
+    ) -> None:
+        super().__init__()
+        sizes = [2 * in_channels * _PATCH**2, *widths]
+        self.whiten = nn.Conv2d(in_channels, sizes[0], _PATCH, stride, bias=False).requires_grad_(False)
+        self.body = nn.Sequential(nn.GELU())
+        for number, (inputs, outputs) in enumerate(pairwise(sizes)):
+            self.body.append(_identity_conv(inputs, outputs))
+            if number or stride == 1:
+                self.body.append(nn.MaxPool2d(2, ceil_mode=True))
+            self.body.extend(
+                [_norm(outputs), nn.GELU(), _identity_conv(outputs, outputs), _norm(outputs), nn.GELU()]
+            )
+        self.head = nn.Linear(sizes[-1], num_classes, bias=False)
+        nn.init.normal_(self.head.weight)
+        self.logit_scale = logit_scale / sizes[-1]
+
+    @torch.no_grad()
+    def initialize(self, images: Tensor) -> None:
+        """Set the first layer to the patches' principal directions, at unit variance and in both signs."""
+        patches = nn.functional.unfold(images.cpu().double(), _PATCH).transpose(0, 1).flatten(1)
+        variances, directions = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
+        filters = (directions / (variances + 5e-4).sqrt()).T
+        self.whiten.weight.copy_(torch.cat([filters, -filters]).view(self.whiten.weight.shape))
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.body(self.whiten(images))
+        return self.head(nn.functional.max_pool2d(features, features.shape[2:]).flatten(1)) * self.logit_scale
+
+
+def _identity_conv(inputs: int, outputs: int) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    nn.init.dirac_(layer.weight.data[:inputs])
+    return layer
+
+
+def _norm(channels: int) -> nn.BatchNorm2d:
+    norm = nn.BatchNorm2d(channels, momentum=0.4)
+    norm.weight.requires_grad_(False)
+    return norm

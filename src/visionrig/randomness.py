@@ -1,0 +1,90 @@
+"""Randomness that is addressed, not consumed.
+
+A draw is a hash of its address, such as (seed, epoch, image, step, parameter). Nothing that happens
+before it, beside it or in another process can change it, so there is no generator state to save.
+"""
+
+import random
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+Label = int | str | np.ndarray
+
+
+@dataclass(frozen=True)
+class Draws:
+    """An array of addresses, usually one for each image of a batch."""
+
+    keys: np.ndarray
+
+    @classmethod
+    def of(cls, *labels: Label) -> "Draws":
+        return cls(np.zeros(1, np.uint64)).at(*labels)
+
+    def at(self, *labels: Label) -> "Draws":
+        """The addresses below these ones. An array label broadcasts against them."""
+        keys = self.keys
+        for label in labels:
+            number = zlib.crc32(label.encode()) if isinstance(label, str) else label
+            keys = _mix(keys + _mix(np.atleast_1d(number).astype(np.uint64)))
+        return Draws(keys)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Draws":
+        return Draws(self.keys[rows])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def times(self, count: int) -> "Draws":
+        """`count` addresses below each one, along a new last axis."""
+        return Draws(self.keys[..., None]).at(np.arange(count))
+
+    def uniform(self, label: Label, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> np.ndarray:
+        unit = (self.at(label).keys >> np.uint64(11)) * 2.0**-53
+        return np.add(low, unit * np.subtract(high, low))
+
+    def integers(self, label: Label, count: ArrayLike) -> np.ndarray:
+        """Whole numbers from 0 up to, but not including, `count`."""
+        return self.uniform(label, 0, count).astype(np.int64)
+
+    def chance(self, label: Label, probability: ArrayLike) -> np.ndarray:
+        return np.less(self.uniform(label), probability)
+
+    def permutation(self, count: int) -> np.ndarray:
+        """The order that a single address gives to `count` things."""
+        return np.argsort(self.at(np.arange(count)).keys)
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    """One round of SplitMix64 (Steele, Lea and Flood): a bijection that looks random."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def seed_globals(key: int | np.integer) -> None:
+    """Point the global CPU generators at an address, for code that draws from torch, numpy or `random`."""
+    key = int(key)
+    torch.default_generator.manual_seed(key)
+    # The three share an algorithm, so equal seeds would give related draws.
+    np.random.seed(key >> 32)
+    random.seed(key)
+
+
+@contextmanager
+def borrowed_globals() -> Iterator[None]:
+    """Put the global CPU generators back as they were, whatever is seeded or drawn inside."""
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])

@@ -1,0 +1,1 @@
+"""Tables and plots from run folders. Nothing here imports torch."""

@@ -1,0 +1,130 @@
+"""Runs grouped over seeds and folds, ranked by validation, and named by the settings that vary."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from visionrig.reports.collect import Run
+from visionrig.reports.estimates import Estimate, estimate, paired_difference
+
+REPLICATES = ("seed", "split.fold", "split.seed")
+# Scores on different images cannot be ranked against each other.
+_DATA = (
+    "dataset._target_",
+    "dataset.root",
+    "dataset.domain",
+    "dataset.labels",
+    "dataset.classes",
+    "task._target_",
+)
+
+
+@dataclass(eq=False)
+class Group:
+    runs: list[Run]
+    label: dict[str, str] = field(default_factory=dict)
+    best: "Group | None" = None  # of those that it is ranked with; None if it has no validation score
+
+    @property
+    def completed(self) -> list[Run]:
+        return [run for run in self.runs if run.status == "completed"]
+
+    @property
+    def first(self) -> Run:
+        return (self.completed or self.runs)[0]
+
+    @property
+    def name(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.label.items()) or "all runs"
+
+    def values(self, metric: str) -> dict[Hashable, float]:
+        """By seed and fold. A run that was merely repeated counts once."""
+        scored = (run for run in self.completed if math.isfinite(run.metrics.get(metric, math.nan)))
+        return {_key(run.settings, REPLICATES): run.metrics[metric] for run in scored}
+
+    def score(self, part: str) -> Estimate | None:
+        return estimate(list(self.values(f"{part}/{self.first.monitor}").values()))
+
+    def difference(self, part: str) -> Estimate | None:
+        if self.best is None or self.best is self:
+            return None
+        metric = f"{part}/{self.first.monitor}"
+        return paired_difference(self.values(metric), self.best.values(metric))
+
+    @property
+    def n(self) -> int:
+        return len({_key(run.settings, REPLICATES) for run in self.completed})
+
+    @property
+    def verdict(self) -> str:
+        """What the validation scores say of this group against the best."""
+        if self.best is None or self.best is self:
+            return "best" if self.best else ""
+        difference = self.difference("val")
+        if difference is None or difference.interval is None:
+            return "cannot tell"
+        low, high = difference.interval
+        return "worse" if (high < 0 if self.first.higher_is_better else low > 0) else "within noise"
+
+
+def compare(runs: Sequence[Run]) -> list[Group]:
+    by_settings: dict[str, Group] = defaultdict(lambda: Group([]))
+    for run in runs:
+        if run.settings:
+            by_settings[_key(run.settings, sorted(set(run.settings) - {*REPLICATES}))].runs.append(run)
+    groups = list(by_settings.values())
+    columns = _varying([group.first for group in groups])
+    contests: dict[str, list[tuple[float, Group]]] = defaultdict(list)
+    for group in groups:
+        first = group.first
+        group.label = {column: _shown(_value(first, column)) for column in columns}
+        if score := group.score("val"):
+            rank = -score.mean if first.higher_is_better else score.mean
+            contests[_key(first.settings, _DATA) + first.monitor].append((rank, group))
+    ranked = []
+    for contest in contests.values():
+        contest.sort(key=lambda entry: entry[0])
+        for _, group in contest:
+            group.best = contest[0][1]
+            ranked.append(group)
+    return ranked + [group for group in groups if group.best is None]
+
+
+def _varying(runs: Sequence[Run]) -> list[str]:
+    """Few columns that tell the runs apart: what was overridden, then any difference left unexplained."""
+    keys = dict.fromkeys(key for run in runs for key in (*run.overridden, *run.choices, *run.settings))
+    overridden = {key for run in runs for key in run.overridden}
+    options = {group for run in runs for group in run.choices}
+    columns: list[str] = []
+    for key in sorted(keys, key=lambda key: key not in overridden):
+        # A group's option explains its own keys; an experiment or a dataset can explain other groups' too.
+        section = key.partition(".")[0]
+        causes = [
+            column
+            for column in columns
+            if column in (section, "experiment") or (key in options and column in options)
+        ]
+        seen: dict[str, set[str]] = defaultdict(set)
+        for run in runs:
+            cause = () if key in overridden else [_value(run, column) for column in causes]
+            seen[repr(cause)].add(repr(_value(run, key)))
+        if key not in REPLICATES and any(len(values) > 1 for values in seen.values()):
+            columns.append(key)
+    return columns
+
+
+def _value(run: Run, column: str) -> Any:
+    return run.choices.get(column, run.settings.get(column, "–"))
+
+
+def _key(settings: dict[str, Any], keys: Sequence[str]) -> str:
+    return json.dumps({key: settings.get(key) for key in keys})
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

@@ -1,0 +1,118 @@
+"""Checkpoints: tensors and plain types only, written whole or not at all, and checked when read.
+
+`last.pt` holds everything that a resume needs, the best weights included. `best.pt` holds those weights
+alone. While a run is unfinished, `previous.pt` is the `last.pt` before, in case that one gets damaged.
+"""
+
+import hashlib
+import io
+import pickle
+import warnings
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from visionrig.console import log
+from visionrig.errors import UserError
+from visionrig.runs.folder import FORMAT, RunFolder, check_format
+from visionrig.storage import replacing
+
+Weights = dict[str, Tensor]
+
+
+class _Damaged(UserError):
+    pass
+
+
+def save_last(folder: RunFolder, state: Mapping[str, Any]) -> None:
+    previous = folder.checkpoints / "previous.pt"
+    last = previous.with_name("last.pt")
+    if last.exists():
+        previous.unlink(missing_ok=True)
+        with suppress(OSError):  # not every file system has hard links
+            previous.hardlink_to(last)
+    _save(last, state)
+
+
+def save_best(folder: RunFolder, weights: Weights, step: int) -> None:
+    _save(folder.checkpoints / "best.pt", {"step": step, "weights": weights})
+
+
+def save_initial(folder: RunFolder, weights: Weights) -> None:
+    """Keep weights that came from elsewhere, so that the run can be repeated from its folder alone."""
+    _save(folder.checkpoints / "initial.pt", {"step": 0, "weights": weights})
+
+
+def load_file(path: Path) -> Weights:
+    return _load(path)["weights"]
+
+
+def drop_previous(folder: RunFolder) -> None:
+    (folder.checkpoints / "previous.pt").unlink(missing_ok=True)
+
+
+def load_last(folder: RunFolder) -> dict[str, Any] | None:
+    """The newest whole state, or None if the run has saved none. A damaged file is set aside."""
+    last, previous = folder.checkpoints / "last.pt", folder.checkpoints / "previous.pt"
+    if not last.exists():
+        return _load(previous) if previous.exists() else None
+    try:
+        return _load(last)
+    except _Damaged as error:
+        if not previous.exists():
+            raise UserError(
+                f"{error} Restore it from a copy, or delete it to train from the start."
+            ) from None
+        state = _load(previous)
+        log.warning(f"{error} Going on from previous.pt, which leads to the same result.")
+        last.replace(last.with_suffix(".damaged"))
+        return state
+
+
+def load_best(folder: RunFolder) -> Weights:
+    best, last = folder.checkpoints / "best.pt", folder.checkpoints / "last.pt"
+    try:
+        return _load(best)["weights"]
+    except _Damaged as error:
+        if not last.exists() or not (weights := _load(last)["best_weights"]):
+            unfinished = f"{folder.path} has no validated weights yet. Resume it first."
+            raise UserError(str(error) if best.exists() else unfinished) from None
+        log.warning(f"{error} Using the copy of its weights in last.pt.")
+        return weights
+
+
+def weights_sha256(weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(weights.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _save(path: Path, content: Mapping[str, Any]) -> None:
+    buffer = io.BytesIO()  # torch's own writer hides a full disk behind an error about file positions
+    torch.save({"format": FORMAT, **content}, buffer)
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch.load would not notice a flipped bit
+                raise ValueError("a checksum does not match")
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise UserError(f"{path} holds more than tensors and plain values, so it was not loaded.") from None
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise _Damaged(f"{path} is damaged ({reason}).") from None
+    check_format(content, path)
+    return content

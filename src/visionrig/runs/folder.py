@@ -1,0 +1,153 @@
+"""The files of a run's folder. Nothing in them names the folder, so it can be moved or copied."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from visionrig.errors import UserError, some
+from visionrig.storage import remove_partials, write_text
+
+FORMAT = 1
+
+_LOCK = ".lock"
+# What Hydra, a scheduler or an attempt that never got started may have put in a folder that is still free.
+_HARMLESS = {"train.log", "provenance.json", "config.yaml"}
+
+
+def check_format(content: object, path: Path) -> None:
+    version = content.get("format") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path} was not written by visionrig: it has no format version.")
+    if version > FORMAT:
+        raise UserError(
+            f"{path} has format {version}, and this visionrig reads up to format {FORMAT}. Upgrade visionrig."
+        )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    check_format(content, path)
+    return content
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **content}, indent=2) + "\n")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The lock goes with the process, however that ends."""
+    created = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(timeout=1)  # long enough to outlast a report's glance
+    except Timeout:
+        raise UserError(f"Another process is using {folder}. Wait for it, or choose another name.") from None
+    try:
+        yield
+    finally:
+        unused = {path.name for path in folder.glob("*")} <= {_LOCK}
+        lock.release()
+        if unused:
+            with suppress(OSError):
+                (folder / _LOCK).unlink(missing_ok=True)
+                if created:
+                    folder.rmdir()
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def open(cls, path: str | Path) -> "RunFolder":
+        """A run that exists, in a format that can be read."""
+        folder = cls(Path(path).expanduser().absolute())
+        if not folder.exists:
+            inside = sorted(file.parent.name for file in folder.path.glob("*/result.json"))
+            hint = f" It holds these runs: {some(inside, 5)}." if inside else ""
+            raise UserError(f"{path} is not a run's folder: it has no result.json.{hint}")
+        folder.result()
+        return folder
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "result.json").exists()
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether starting again would lose anything."""
+        saved = any((self.checkpoints / name).exists() for name in ("last.pt", "previous.pt", "best.pt"))
+        return self.exists and (self.result()["status"] == "completed" or saved)
+
+    @property
+    def in_use(self) -> bool:
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:
+            return False
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        if not self.exists and self.path.is_dir():
+            names = {path.name for path in self.path.glob("[!.]*")}
+            ours = "provenance.json" in names or "config.yaml" not in names
+            if (others := names - _HARMLESS if ours else names) and not self.exists:
+                raise UserError(
+                    f"{self.path} is not a run's folder, and holds {some(sorted(others), 3)}. Choose another name."
+                )
+        with locked(self.path):
+            remove_partials(self.path)
+            yield
+
+    def result(self) -> dict[str, Any]:
+        return read_json(self.path / "result.json")
+
+    def provenance(self) -> dict[str, Any]:
+        return read_json(self.path / "provenance.json")
+
+    def config(self) -> dict[str, Any]:
+        path = self.path / "config.yaml"
+        try:
+            config = yaml.safe_load(path.read_text(encoding="utf-8"))
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        if not isinstance(config, dict):
+            raise UserError(f"{path} does not hold a config.")
+        return config
+
+    def history(self) -> list[dict[str, Any]]:
+        """The rows of metrics.jsonl, up to any that is still being written."""
+        rows = []
+        with suppress(FileNotFoundError, ValueError):
+            for line in (self.path / "metrics.jsonl").read_text().splitlines():
+                rows.append(json.loads(line))
+        return rows
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_text(self.path / "config.yaml", f"# A visionrig run, format {FORMAT}.\n{text}")
+
+    def write_provenance(self, provenance: dict[str, Any]) -> None:
+        write_json(self.path / "provenance.json", provenance)
+
+    def update_result(self, **changes: Any) -> None:
+        blank = {"status": "running", "metrics": {}, "steps": 0, "weights_sha256": None, "error": None}
+        write_json(self.path / "result.json", {**(self.result() if self.exists else blank), **changes})

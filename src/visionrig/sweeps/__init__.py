@@ -1,0 +1,1 @@
+"""What Hydra's multirun lacks: jobs checked beforehand, named by their config, and reported on."""

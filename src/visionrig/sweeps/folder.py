@@ -1,0 +1,58 @@
+"""A sweep's folder: one run folder for each job, and the little that its jobs must share."""
+
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from visionrig.config.compose import Request, override_key
+from visionrig.config.settings import identity, settings
+from visionrig.errors import UserError
+from visionrig.runs.folder import RunFolder, locked, read_json, write_json
+
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        if RunFolder(self.path).exists:
+            raise UserError(f"{self.path} holds a single run, not a sweep. Choose another name.")
+        with locked(self.path):
+            if (self.path / "sweep.json").exists():
+                self.swept()  # refuses a newer format
+            yield
+
+    def begin(self, swept: Sequence[str]) -> None:
+        write_json(self.path / "sweep.json", {"swept": list(swept)})
+        (self.path / ".stop").unlink(missing_ok=True)
+
+    def swept(self) -> list[str]:
+        """The keys that the latest command varies."""
+        return read_json(self.path / "sweep.json")["swept"]
+
+    def job(self, request: Request) -> RunFolder:
+        """The folder with this config's mark, whatever it was named for when it was made."""
+        mark = identity(settings(request.config, request.swept))
+        if existing := sorted(self.path.glob(f"*_{mark}")):
+            return RunFolder(existing[0])
+        varied = (override for override in request.overrides if override_key(override) in request.swept)
+        words = (re.sub(r"(\.\d{6})\d+", r"\1", override.lstrip("+")) for override in varied)
+        name = "_".join(re.sub(r"[^\w.]+", "-", word, flags=re.ASCII).strip("-.") for word in words)
+        return RunFolder(self.path / f"{name[:_LONGEST_NAME] or 'job'}_{mark}")
+
+    def ask_to_stop(self) -> None:
+        """Through a file, as the jobs may be in other processes or on other machines."""
+        (self.path / ".stop").touch()
+
+    def stop_request(self) -> int:
+        return signal.SIGINT if (self.path / ".stop").exists() else 0
+
+    @property
+    def has_running_jobs(self) -> bool:
+        return any(RunFolder(lock.parent).in_use for lock in self.path.glob("*/.lock"))

@@ -1,0 +1,94 @@
+"""The jobs that a multirun's overrides stand for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig
+
+from visionrig.config.compose import explained, override_key
+from visionrig.config.options import options
+from visionrig.errors import UserError
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Each override, as the list of its single-valued forms."""
+
+    axes: list[list[str]]
+    swept: list[str]
+    continuous: bool  # whether some axis holds only the ends of an interval
+
+    @property
+    def fixed(self) -> list[str]:
+        return [axis[0] for axis in self.axes if override_key(axis[0]) not in self.swept]
+
+    @property
+    def first(self) -> list[str]:
+        return [axis[0] for axis in self.axes]
+
+    def every_job(self) -> list[list[str]]:
+        return [list(job) for job in product(*self.axes)]
+
+    def every_value(self) -> list[list[str]]:
+        """For a search, whose jobs are not known yet: each choice, and each end of a range, once."""
+        first = self.first
+        others = (
+            [*first[:n], value, *first[n + 1 :]] for n, axis in enumerate(self.axes) for value in axis[1:]
+        )
+        return [first, *others]
+
+
+def parse_grid(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> Grid:
+    with explained(overrides, config_dirs):
+        parsed = OverridesParser.create(_OptionLister(config_dirs)).parse_overrides(list(overrides))  # type: ignore[arg-type]
+    latest = {override.get_key_element(): override for override in parsed}  # as in Hydra, the last one wins
+    swept = [override.key_or_group for override in latest.values() if override.is_sweep_override()]
+    return Grid(
+        [_forms(override) for override in latest.values()],
+        swept,
+        any(override.is_interval_sweep() for override in latest.values()),
+    )
+
+
+def with_configured(
+    grid: Grid, overrides: Sequence[str], config: DictConfig, config_dirs: Sequence[str | Path]
+) -> Grid:
+    """Add what `hydra.sweeper.params` sweeps."""
+    params = config.hydra.sweeper.get("params") or {}
+    grid = (
+        parse_grid([*(f"{key}={value}" for key, value in params.items()), *overrides], config_dirs)
+        if params
+        else grid
+    )
+    if shared := [
+        key for key in grid.swept if key in ("name", "launcher", "search") or key.startswith("hydra")
+    ]:
+        raise UserError(f"{shared[0]} cannot be swept: all jobs of a sweep share it.")
+    return grid
+
+
+def _forms(override: Override) -> list[str]:
+    key = override.get_key_element()
+    if override.is_interval_sweep():
+        interval: Any = override.value()
+        return [f"{key}={interval.start}", f"{key}={interval.end}"]
+    if override.is_sweep_override():
+        if forms := [f"{key}={value}" for value in override.sweep_string_iterator()]:
+            return forms
+        raise UserError(f"{override.input_line} has no values to sweep.")
+    return [str(override.input_line)]
+
+
+@dataclass(frozen=True)
+class _OptionLister:
+    """All that Hydra's parser asks of a config loader, to expand `glob(*)`."""
+
+    config_dirs: Sequence[str | Path]
+
+    def get_group_options(self, group: str, **_: object) -> list[str]:
+        return sorted(options(self.config_dirs).get(group, ()))

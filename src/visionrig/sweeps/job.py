@@ -1,0 +1,73 @@
+"""One job of a multirun. All that makes a sweep durable happens here, so it holds under any launcher."""
+
+import gc
+import math
+import signal
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from visionrig import experiment
+from visionrig.assembly.claim import describe_request, record_failure
+from visionrig.config.compose import Request
+from visionrig.console import log, speaking
+from visionrig.errors import Interrupted, UserError
+from visionrig.processes import die_with_parent
+from visionrig.runs.folder import RunFolder
+from visionrig.runs.logfile import log_file
+from visionrig.sweeps.folder import SweepFolder
+from visionrig.sweeps.launching import Launching
+from visionrig.sweeps.slots import on_free_gpus
+
+
+class JobFailed(Exception):
+    """Tells a search that a trial has no score."""
+
+
+def run_job(request: Request, sweep: SweepFolder, launching: Launching) -> float:
+    """Returns the validation metric, for a search to optimise."""
+    request = replace(request, swept=sweep.swept())
+    folder = sweep.job(request)
+    if launching.pooled:
+        die_with_parent()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # between jobs; the sweep's own process answers it
+    prefix = f"[{folder.path.name.rpartition('_')[0]}] " if launching.jobs > 1 else ""
+    try:
+        if number := sweep.stop_request():
+            raise Interrupted(number)
+        with speaking(prefix=prefix), on_free_gpus(request, sweep.path, launching.jobs) as device:
+            log.info(f"Job {folder.path.name}")
+            placed = replace(request, device=device, jobs=launching.jobs)
+            metrics = experiment.run(placed, folder.path, sweep.stop_request).metrics
+        return metrics.get(f"val/{folder.result()['monitor']['metric']}", math.nan)
+    except Interrupted:
+        # A launcher kills the other jobs when one raises this, so let them save first.
+        if launching.pooled:
+            sweep.ask_to_stop()
+            while sweep.has_running_jobs:
+                time.sleep(0.1)
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and isinstance(error.__context__, Interrupted):
+            raise  # the scheduler has requeued this job
+        cause = _record(request, folder, error)
+    finally:
+        gc.collect()  # a job's tensors must not wait for the next job's to pile on them
+    if launching.searching:
+        raise JobFailed(cause)
+    return math.nan
+
+
+def _record(request: Request, folder: RunFolder, error: BaseException) -> str:
+    """A run notes its own failure, once it has started. The report must also hear of those before that."""
+    cause = (
+        str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}".partition("\n")[0]
+    )
+    log.warning(f"{folder.path.name} failed: {cause}")
+    with suppress(UserError, OSError):
+        if not folder.exists:
+            with folder.claimed(), log_file() as logged:
+                folder.write_provenance(describe_request(request))
+                logged.write_to(folder.path)
+                record_failure(folder, error)
+    return cause

@@ -1,0 +1,85 @@
+"""A whole sweep: check its jobs, let Hydra launch them, and report however that ends."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from visionrig.config.compose import compose, override_key
+from visionrig.console import log
+from visionrig.errors import Interrupted, UserError
+from visionrig.reports.collect import collect
+from visionrig.reports.report import report
+from visionrig.sweeps.folder import SweepFolder
+from visionrig.sweeps.grid import Grid
+from visionrig.sweeps.launching import Launching
+from visionrig.sweeps.preflight import preflight
+from visionrig.sweeps.slots import default_jobs
+from visionrig.training.ranks import Ranks
+from visionrig.training.signals import stop_requests
+
+
+def multirun(
+    config: DictConfig, grid: Grid, config_dirs: Sequence[str], launch: Callable[[list[str]], None]
+) -> None:
+    """`config` is the first job's. `launch` runs Hydra's multirun with further overrides."""
+    if Ranks.of_torchrun().world > 1:
+        raise UserError("torchrun starts one run, not a sweep. In a sweep, give each job trainer.devices=N.")
+    sweep = SweepFolder(Path(config.hydra.sweep.dir).expanduser().absolute())
+    launching = Launching.of(config.hydra)
+    if grid.continuous and not launching.searching:
+        raise UserError("An interval(…) has no list of values to sweep. Add search=optuna, or use range(…).")
+    jobs = grid.every_value() if launching.searching else grid.every_job()
+    requests = [replace(compose(job, config_dirs)[0], swept=grid.swept) for job in jobs]
+    with sweep.claimed():
+        higher_is_better = preflight(requests, sweep, launching)
+        # The folder is named here once; each job would otherwise read the clock for itself.
+        decided = {"hydra.sweep.dir": _quoted(str(sweep.path))}
+        if wanted := (config.get("launcher") or {}).get("jobs"):
+            jobs_at_once = (
+                default_jobs(config.trainer.device, config.trainer.devices) if wanted == "auto" else wanted
+            )
+            decided["hydra.launcher.n_jobs"] = str(jobs_at_once)
+        if "direction" in config.hydra.sweeper:
+            decided["hydra.sweeper.direction"] = "maximize" if higher_is_better else "minimize"
+        given = {override_key(override) for override in grid.fixed} - {"hydra.sweep.dir"}
+        sweep.begin(grid.swept)
+        log.info(f"{'A search' if launching.searching else f'A sweep of {len(jobs):,} jobs'} in {sweep.path}")
+        try:
+            with _relaying_signals(sweep, launching):
+                launch([f"{key}={value}" for key, value in decided.items() if key not in given])
+        except KeyboardInterrupt:
+            again = "" if config.name is not None else f" with hydra.sweep.dir={shlex.quote(str(sweep.path))}"
+            log.info(f"To go on with the whole sweep, repeat the command{again}")
+            raise
+        finally:
+            report(collect([sweep.path]), sweep.path)
+        folders = [] if launching.searching else [sweep.job(request) for request in requests]
+        if failed := sum(not folder.exists or folder.result()["status"] != "completed" for folder in folders):
+            raise UserError(
+                f"{failed:,} of {len(folders):,} jobs have no result. Each one's train.log says why."
+            )
+
+
+@contextmanager
+def _relaying_signals(sweep: SweepFolder, launching: Launching) -> Iterator[None]:
+    """Where jobs run in other processes, a signal to this one must reach them, and wait for them."""
+    if not (launching.pooled or launching.remote):
+        yield
+        return
+    with stop_requests(sweep.ask_to_stop) as stop:
+        try:
+            yield
+        except Exception as error:
+            if not stop():
+                cause = str(error).strip().partition("\n")[0]
+                raise UserError(f"The launcher failed: {type(error).__name__}: {cause}") from None
+        if stop():
+            raise Interrupted(stop())
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", r"\'") + "'"

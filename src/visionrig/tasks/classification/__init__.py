@@ -1,0 +1,3 @@
+from visionrig.tasks.classification.task import Classification
+
+__all__ = ["Classification"]

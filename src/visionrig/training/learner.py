@@ -1,0 +1,117 @@
+"""One optimiser step, with everything that shapes it: precision, accumulation, clipping, EMA and DDP."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from visionrig.tasks import Task
+from visionrig.training.ranks import Ranks
+from visionrig.training.trainer import Trainer
+
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Learner:
+    def __init__(
+        self,
+        task: Task,
+        optimizer: torch.optim.Optimizer,
+        trainer: Trainer,
+        device: torch.device,
+        ranks: Ranks,
+    ) -> None:
+        self.task, self.optimizer, self.trainer, self.device, self.ranks = (
+            task,
+            optimizer,
+            trainer,
+            device,
+            ranks,
+        )
+        self._rates = [group["lr"] for group in optimizer.param_groups]
+        self._scaler = torch.GradScaler(device.type, enabled=trainer.precision == "fp16")
+        self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self._forward: nn.Module = task
+        if ranks.world > 1:
+            # Looking for unused parameters also stops DDP from regrouping gradients after its first step,
+            # which would make a resumed run add them in another order.
+            self._forward = DistributedDataParallel(task, find_unused_parameters=True)
+        self.averaged = copy.deepcopy(task).requires_grad_(False) if trainer.ema else None
+        if trainer.compile:
+            torch.use_deterministic_algorithms(trainer.deterministic, warn_only=True)
+            task.model.compile()
+
+    @property
+    def evaluated(self) -> Task:
+        """The weights that are scored and kept."""
+        return self.averaged or self.task
+
+    def step(self, batches: Sequence[Any], number: int, progress: float, rate: float) -> dict[str, Tensor]:
+        """Returns the task's values, each weighted by this rank's share of the step's samples."""
+        for group, base in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = base * rate
+        half, total = _HALF_TYPES.get(self.trainer.precision), sum(batch.total for batch in batches)
+        logged: dict[str, Tensor] = {}
+        for batch in batches:
+            later = batch is not batches[-1] and isinstance(self._forward, DistributedDataParallel)
+            with self._forward.no_sync() if later else nullcontext():  # type: ignore[operator]
+                with torch.autocast(self.device.type, half, enabled=half is not None):
+                    values = self._forward(batch, progress)
+                if len(batch) < total:
+                    values = {name: value * (len(batch) / total) for name, value in values.items()}
+                # DDP averages the ranks' gradients, where the shares need them added.
+                loss = values["loss"] * self.ranks.world if self.ranks.world > 1 else values["loss"]
+                self._scaler.scale(loss).backward()
+            logged = {
+                name: logged[name] + value.detach() if logged else value.detach()
+                for name, value in values.items()
+            }
+        if self.trainer.clip_norm:
+            self._scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self._parameters, self.trainer.clip_norm)
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+        for parameter in self._parameters:
+            parameter.grad = None
+        if self.averaged and self.trainer.ema:
+            # The average forgets faster at first, or it would cling to the random initial weights.
+            _move_towards(self.averaged, self.task, 1 - min(self.trainer.ema, (number + 1) / (number + 10)))
+        return logged
+
+    def agree_on_buffers(self) -> None:
+        """Each rank's batch norms have seen other samples. The leader's are the ones that are saved."""
+        self.ranks.copy_leaders(self.evaluated.buffers())
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack([parameter.isfinite().all() for parameter in self._parameters]).all())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "weights": dict(self.task.state_dict()),
+            "averaged": self.averaged and dict(self.averaged.state_dict()),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self._scaler.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.task.load_state_dict(state["weights"])
+        if self.averaged:
+            self.averaged.load_state_dict(state["averaged"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self._scaler.load_state_dict(state["scaler"])
+
+
+@torch.no_grad()
+def _move_towards(averaged: nn.Module, current: nn.Module, share: float) -> None:
+    old, new = ([*module.parameters(), *module.buffers()] for module in (averaged, current))
+    torch._foreach_lerp_(
+        *([each for each in tensors if each.is_floating_point()] for tensors in (old, new)), share
+    )  # type: ignore[call-overload]
+    for target, source in zip(old, new, strict=True):
+        if not target.is_floating_point():
+            target.copy_(source)

@@ -1,0 +1,89 @@
+"""Optimisers over a whole model. They use torch's fused kernels: one pass for all parameters."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import nn
+
+from visionrig.models.head import head_of
+from visionrig.training.muon import Muon
+
+Momentum = Annotated[float, Field(ge=0, lt=1)]
+Betas = Annotated[Sequence[Momentum], Field(min_length=2, max_length=2)]
+
+
+def sgd(
+    model: nn.Module,
+    lr: PositiveFloat,
+    momentum: Momentum = 0.9,
+    nesterov: bool = False,
+    weight_decay: NonNegativeFloat = 0.0,
+    decay_norms_and_biases: bool = True,
+    backbone_lr_scale: NonNegativeFloat = 1.0,
+) -> torch.optim.SGD:
+    groups = _groups(model, lr, weight_decay, decay_norms_and_biases, backbone_lr_scale)
+    # Without momentum, Nesterov's method is plain descent.
+    optimizer = torch.optim.SGD(groups, lr, momentum, nesterov=nesterov and momentum > 0, fused=True)
+    if momentum:  # the fused kernel's own buffers hold garbage if its first step is skipped or partial
+        for parameter in (parameter for group in groups for parameter in group["params"]):
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def adam(
+    model: nn.Module,
+    lr: PositiveFloat,
+    betas: Betas = (0.9, 0.999),
+    eps: PositiveFloat = 1e-8,
+    weight_decay: NonNegativeFloat = 0.0,
+    decoupled: bool = False,
+    decay_norms_and_biases: bool = True,
+    backbone_lr_scale: NonNegativeFloat = 1.0,
+) -> torch.optim.Adam:
+    """With `decoupled` weight decay, this is AdamW."""
+    groups = _groups(model, lr, weight_decay, decay_norms_and_biases, backbone_lr_scale)
+    kind = torch.optim.AdamW if decoupled else torch.optim.Adam
+    return kind(groups, lr, (float(betas[0]), float(betas[1])), eps, fused=True)
+
+
+def muon(
+    model: nn.Module,
+    lr: PositiveFloat,
+    momentum: Momentum = 0.7,
+    iterations: PositiveInt = 3,
+    renormalize: bool = True,
+    head_lr: PositiveFloat = 0.1,
+    other_lr: PositiveFloat = 0.1,
+    other_momentum: Momentum = 0.85,
+    weight_decay: NonNegativeFloat = 0.0,
+    decay_norms_and_biases: bool = True,
+) -> Muon:
+    """Muon on the hidden matrices and filters; Nesterov SGD on the head, the norms and the biases."""
+    head = set(head_of(model).parameters())
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    rest = {"momentum": other_momentum, "iterations": 0, "renormalize": False, "weight_decay": weight_decay}
+    hidden = {"lr": lr, "momentum": momentum, "iterations": iterations, "renormalize": renormalize}
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in trained if p.ndim > 1 and p not in head], **rest, **hidden},
+        {"params": [p for p in trained if p.ndim > 1 and p in head], **rest, "lr": head_lr},
+        {"params": [p for p in trained if p.ndim <= 1], **rest, "lr": other_lr},
+    ]
+    groups[-1]["weight_decay"] *= decay_norms_and_biases
+    return Muon([group for group in groups if group["params"]], {})
+
+
+def _groups(
+    model: nn.Module, lr: float, weight_decay: float, decay_norms_and_biases: bool, backbone_lr_scale: float
+) -> list[dict[str, Any]]:
+    """Parameters that share their settings. The head's come first, as the first group's rate is logged."""
+    head = list(head_of(model).parameters())
+    in_head = set(head)
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in dict.fromkeys([*head, *model.parameters()]):
+        if parameter.requires_grad:
+            rate = lr if parameter in in_head else lr * backbone_lr_scale
+            decay = weight_decay if decay_norms_and_biases or parameter.ndim > 1 else 0.0
+            groups.setdefault((rate, decay), []).append(parameter)
+    return [{"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()]

@@ -1,0 +1,84 @@
+"""The processes that share a run. Alone, every exchange is a no-op."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    world: int = 1
+    local_rank: int = 0
+    local_world: int = 1
+
+    @classmethod
+    def of_torchrun(cls) -> "Ranks":
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            return cls()
+        return cls(
+            *(int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+        )
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def device(self, name: str) -> torch.device:
+        return (
+            torch.device(name, self.local_rank) if name == "cuda" and self.world > 1 else torch.device(name)
+        )
+
+    @contextmanager
+    def joined(self, meeting_point: str = "env://") -> Iterator[None]:
+        if self.world == 1:
+            yield
+            return
+        # Flags and metrics travel as CPU tensors, so that no step waits for the GPU on their account.
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
+        dist.init_process_group(backend, meeting_point, rank=self.rank, world_size=self.world)
+        try:
+            yield
+        finally:
+            dist.destroy_process_group()
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Added in rank order: an all-reduce's order, and so its rounding, depends on the tensor's size."""
+        if self.world == 1:
+            return values
+        each = [torch.empty_like(values) for _ in range(self.world)]
+        dist.all_gather(each, values)
+        return sum(each[1:], each[0])
+
+    def highest(self, *numbers: int) -> list[int]:
+        if self.world == 1:
+            return list(numbers)
+        values = torch.tensor(numbers)
+        dist.all_reduce(values, dist.ReduceOp.MAX)
+        return values.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.world
+        if self.world > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def leaders(self, value: T) -> T:
+        """The leader's value, on every rank."""
+        values = [value]
+        if self.world > 1:
+            dist.broadcast_object_list(values, 0)
+        return values[0]
+
+    def copy_leaders(self, tensors: Iterable[Tensor]) -> None:
+        if self.world > 1:
+            for tensor in tensors:
+                dist.broadcast(tensor, 0)

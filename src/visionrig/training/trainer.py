@@ -1,0 +1,36 @@
+"""The `trainer` settings."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+Auto = Literal["auto"]
+
+DEFAULT_EPOCHS = 10
+
+
+@dataclass(frozen=True)
+class Trainer:
+    epochs: PositiveInt | Auto | None = "auto"
+    max_steps: PositiveInt | None = None
+    accumulate: PositiveInt = 1
+    clip_norm: PositiveFloat | None = None
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    patience: PositiveInt | None = None
+    validate_every: PositiveInt = 1
+    log_every: PositiveInt = 50
+    checkpoint_every: PositiveInt | None = None
+    checkpoint_minutes: PositiveFloat = 5.0
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    devices: PositiveInt = 1
+    threads: PositiveInt | Auto = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    channels_last: bool = True
+    compile: bool = False
+    deterministic: bool = True
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        """Whichever of `epochs` and `max_steps` comes first."""
+        limits = [self.epochs * steps_per_epoch] if isinstance(self.epochs, int) else []
+        return min([*limits, *filter(None, [self.max_steps])], default=DEFAULT_EPOCHS * steps_per_epoch)
