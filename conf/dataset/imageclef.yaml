@@ -1,6 +1,6 @@
 # One domain of ImageCLEF-DA, from its list file.
 defaults:
-  - override /aug: resize_crop
+  - override /aug@_global_.aug: resize_crop
 _target_: visionrig.data.readers.imageclef
 root: ${data_dir}/image_CLEF
 domain: i  # or b, c, p

@@ -2,5 +2,5 @@
 defaults:
   - folder
   - _self_
-  - override /aug: imagenet
+  - override /aug@_global_.aug: imagenet
 root: ${data_dir}/imagenet

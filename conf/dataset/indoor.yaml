@@ -2,5 +2,5 @@
 defaults:
   - folder
   - _self_
-  - override /aug: resize_crop
+  - override /aug@_global_.aug: resize_crop
 root: ${data_dir}/indoor

@@ -2,4 +2,5 @@
 _target_: visionrig.models.WhitenedNet
 widths: [32, 64, 160]
 stride: 2  # of the whitening layer
+pooled: 2  # how many of the last stages halve the resolution
 logit_scale: 1.0

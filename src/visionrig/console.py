@@ -43,7 +43,7 @@ def speaking(*, muted: bool = False, prefix: str = "") -> Iterator[None]:
 
 @contextmanager
 def progress_bar(
-    title: str, total: float | None, done: float = 0, *, shown: bool = True
+    title: str, total: float | None, done: int = 0, *, shown: bool = True
 ) -> Iterator[Callable[..., None]]:
     """Yield `advance(amount, note="")`. The bar disappears at the end, and never reaches a pipe."""
     bar = progress.Progress(

@@ -12,6 +12,7 @@ from typing import Any
 from visionrig.assembly import claim
 from visionrig.assembly.setup import Setup, resolve
 from visionrig.assembly.task import build_task, load_weights, placed, try_model
+from visionrig.assembly.trust import foreign_code
 from visionrig.config import targets
 from visionrig.config.compose import Request
 from visionrig.config.tree import flattened, literal
@@ -67,7 +68,7 @@ def _lead(request: Request, folder: RunFolder, ranks: Ranks, also_stop: Stop) ->
             task = build_task(setup.config, setup.feed.data.classes, setup.feed.shape, fresh=saved is None)
             try_model(task, setup.config, [setup.feed.shape, setup.eval_shape])
         ranks.leaders((setup.feed.data.fingerprint, setup.config["trainer"], saved))
-        with stop_requests() as signalled, _recording_failure(folder):
+        with stop_requests() as signalled, _recording_failure(folder, setup.config):
             claim.record_start(request, setup, task, folder)
             logged.write_to(folder.path)
             if saved is None and setup.config["init_from"] is not None:
@@ -135,9 +136,9 @@ def _train(
         if saved:
             load_weights(task, saved["weights"], "the checkpoint")
             learner.load_state_dict(saved)
-        journal = folder and stack.enter_context(
-            closing(Journal(folder, progress.closed, _board_row(folder)))
-        )
+        journal = None
+        if folder:
+            journal = stack.enter_context(closing(Journal(folder, progress.closed, _board_row(folder))))
         validation = feed.evaluation(feed.data.rows("val")) if feed.data.counts["val"] else None
         schedule = targets.build(config["schedule"], "schedule")
         best = saved["best_weights"] if saved else {}
@@ -145,10 +146,9 @@ def _train(
             learner, schedule, task.stream(feed), validation, journal, stop, config["seed"], progress, best
         )
         log.info(
-            f"training: {sum(parameter.numel() for parameter in trained):,} parameters, {loop.total_steps:,} steps, "
-            f"{trainer.precision} on {trainer.devices} × {trainer.device}, {trainer.threads} threads"
-            + f"; resuming after step {progress.step:,}"
-            * bool(saved)
+            f"training: {sum(parameter.numel() for parameter in trained):,} parameters, "
+            f"{loop.total_steps:,} steps, {trainer.precision} on {trainer.devices} × {trainer.device}, "
+            f"{trainer.threads} threads" + f"; resuming after step {progress.step:,}" * bool(saved)
         )
         loop.fit()
         _conclude(loop, feed, stop)
@@ -224,8 +224,10 @@ def _telling_followers(ranks: Ranks) -> Iterator[None]:
 
 
 @contextmanager
-def _recording_failure(folder: RunFolder) -> Iterator[None]:
-    resume = f"visionrig resume {shlex.quote(str(folder.path))}"
+def _recording_failure(folder: RunFolder, config: dict[str, Any]) -> Iterator[None]:
+    resume = f"visionrig resume {shlex.quote(str(folder.path))}" + " --trust-code" * bool(
+        foreign_code(config)
+    )
     try:
         yield
     except Interrupted:

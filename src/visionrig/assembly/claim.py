@@ -76,7 +76,12 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
         provenance["resumed"].append({"at": now(), "differences": changed})
         folder.write_provenance(provenance)
     else:
-        facts = {"environment": here, "git": git_state(), "skipped_files": dict(data.skipped), "resumed": []}
+        facts: dict[str, Any] = {
+            "environment": here,
+            "git": git_state(),
+            "skipped_files": dict(data.skipped),
+            "resumed": [],
+        }
         folder.write_provenance({**describe_request(request), **facts})
         folder.write_config(setup.config)
     folder.update_result(

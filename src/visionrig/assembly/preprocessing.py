@@ -11,7 +11,7 @@ from visionrig.augment import Normalize
 from visionrig.augment.operations import rescales
 from visionrig.augment.pipeline import Steps, plan
 from visionrig.config import targets
-from visionrig.config.tree import USUAL_CROP_FRACTION, Config, interpolated, literal
+from visionrig.config.tree import USUAL_CROP_FRACTION, Config, interpolated, literal, targeted
 from visionrig.console import log
 from visionrig.data.imageset import ImageSet
 from visionrig.data.statistics import measure
@@ -31,6 +31,8 @@ def weights_preprocessing(draft: Config) -> Preprocessing | None:
         earlier = literal(RunFolder.open(path.parents[1] if path.is_file() else path).config())
         size, channels, interpolation, fraction = (earlier[key] for key in keys)
         norm = targets.arguments(earlier["norm"])
+        if any(targeted([size, channels, interpolation, fraction, norm])):
+            raise UserError(f"init_from: the preprocessing of {path} names code, where numbers should be.")
         return Preprocessing("the run in init_from", size, channels, interpolation, fraction, norm)
     model = interpolated(draft, "model")
     describe = getattr(targets.locate(model, "model"), "preprocessing", None)
@@ -83,9 +85,7 @@ def fit_to_size(draft: Config, data: ImageSet) -> None:
     for section in lacking:
         draft["aug"][section] = {**fit, **(draft["aug"].get(section) or {})}
     found = "{} × {}".format(*data.size) if data.size else "mixed sizes"
-    log.info(
-        f"aug: images of {found} are brought to image_size, {size[0]} × {size[1]}, for {' and '.join(lacking)}"
-    )
+    log.info(f"aug: images of {found} are brought to image_size, {size[0]} × {size[1]}")
 
 
 def _gives_size(steps: Steps, data: ImageSet, channels: int, size: tuple[int, ...]) -> bool:

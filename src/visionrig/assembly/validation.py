@@ -32,7 +32,7 @@ _STAND_INS = {"image_size": 224, "channels": 3, "interpolation": "bilinear", "cr
 
 def _root(
     seed: Annotated[int, Field(ge=0, lt=2**63)],
-    name: str | float | None,
+    name: str | Annotated[float, Field(allow_inf_nan=True)] | None,
     data_dir: str | int,
     image_size: Size | Auto,
     channels: Literal[1, 3, "auto"],

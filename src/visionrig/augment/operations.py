@@ -35,10 +35,6 @@ _BYTES: dict[type, Operation] = {
     v2.Resize: resize.fixed_resize,
     v2.TrivialAugmentWide: policies.apply_policy,
 }
-_INTERPOLATIONS = {
-    v2.Resize: ("nearest", "nearest-exact", "bilinear", "bicubic"),
-    v2.RandomResizedCrop: ("bilinear", "bicubic"),
-}
 
 
 def batched_form(step: object, *, normalized: bool = False) -> Operation | None:
@@ -50,7 +46,8 @@ def _has_supported_arguments(step: Any) -> bool:
     if hasattr(step, "interpolation"):
         mode = step.interpolation
         name = mode.value if isinstance(mode, InterpolationMode) else mode
-        if name not in _INTERPOLATIONS.get(type(step), ("nearest", "bilinear")):
+        # A nearest resize in torch picks other pixels than Pillow's does, so it is left to Pillow.
+        if name not in ("bilinear", "bicubic" if rescales(step) else "nearest"):
             return False
     return not (
         isinstance(getattr(step, "fill", None), dict)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from visionrig.augment.tensors import Fill, on_device, per_image, where
 from visionrig.augment.warp import inverse_affine, warp
 from visionrig.randomness import Draws
 
-Policy = v2.RandAugment | v2.TrivialAugmentWide | v2.AutoAugment
+Policy: TypeAlias = v2.RandAugment | v2.TrivialAugmentWide | v2.AutoAugment
 
 _BLENDS = {
     "Brightness": color.brightness,
@@ -85,7 +86,7 @@ def operate(images: Tensor, name: str, magnitude: np.ndarray, mode: Interpolatio
             kept = (256 - 2 ** (8 - magnitude.astype(int))).astype(np.uint8)
             return images.bitwise_and_(on_device(kept, images).view(-1, 1, 1, 1))
         case "Solarize":
-            bright = images.float().sub_(per_image(np.ceil(255 * magnitude) - 1, images)).clamp_(0, 1)
+            bright = images.float().sub_(per_image(np.ceil((255 * magnitude).astype(np.float32)) - 1, images)).clamp_(0, 1)
             return images.bitwise_xor_(bright.mul_(255).to(torch.uint8))
         case "AutoContrast":
             return color.from_planes(_autocontrast(color.to_planes(images)))

@@ -15,8 +15,6 @@ ATTEMPTS = 10  # as in torchvision, before it gives up on finding a box that fit
 
 def fixed_resize(step: v2.Resize, images: Tensor, draws: Draws) -> Tensor:
     mode = InterpolationMode(step.interpolation)
-    if mode is InterpolationMode.NEAREST:
-        mode = InterpolationMode.NEAREST_EXACT  # what Pillow, and so the per-image path, calls nearest
     resized = v2.functional.resize(channels_first(images), step.size, mode, step.max_size, antialias=True)
     return channels_last(resized)
 

@@ -25,6 +25,6 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
         raise UserError(f"The weights differ from the original's. So did the conditions:{changed}")
     else:
         raise UserError(
-            "The weights differ from the original's, though versions, code, data, threads and device are the same. "
-            "The run may use an operation that is not deterministic, or its config.yaml was edited."
+            "The weights differ from the original's, though versions, code, data, threads and device are the "
+            "same. The run may use an operation that is not deterministic, or its config.yaml was edited."
         )

@@ -46,7 +46,7 @@ def override_key(override: str) -> str:
 
 
 def request_from(config: DictConfig, hydra_config: DictConfig) -> Request:
-    runtime, overrides = hydra_config.runtime, list(hydra_config.overrides.task)
+    runtime, overrides = hydra_config.runtime, plain(hydra_config.overrides)["task"]
     choices = {group: option for group, option in runtime.choices.items() if option and "/" not in group}
     for override in overrides:  # Hydra does not record a list of options
         if override_key(override) in options() and (value := override.partition("=")[2]).startswith("["):
@@ -125,8 +125,8 @@ def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str |
         "mean '", f"mean '{section}." if section else "mean '"
     )
     if not hint.endswith("?"):
-        nearest = suggest(key, known)
-        hint = nearest if not siblings and nearest.endswith("?") else hint
+        elsewhere = [each for each in known if each.endswith(f".{key.rpartition('.')[2]}")]
+        hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere else hint
         hint += f" To pass an argument that the option's file does not list, write +{key}=…" * bool(section)
     return f"There is no setting '{key}'. {hint}".strip()
 

@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import hydra.utils
 from hydra.errors import InstantiationException
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from visionrig.config.tree import Config, literal
+from visionrig.config.tree import Config
 from visionrig.errors import UserError, suggest
 
 _HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_recursive_", "_convert_")
@@ -26,7 +26,7 @@ def locate(node: Config, key: str) -> Callable[..., Any]:
             known = [each for each in dir(hydra.utils._locate(owner)) if not each.startswith("_")]
             reason = suggest(attribute, known)
         except (ImportError, ValueError):
-            reason = f"{error.__cause__ or error}. Its module must be installed, or lie in --config-dir or the working folder."
+            reason = f"{error.__cause__ or error}. Install its module, or put it in the --config-dir."
         raise UserError(f"{key}._target_: cannot find '{name}'. {reason}") from None
     if not callable(target):
         raise UserError(f"{key}._target_: '{name}' is neither a class nor a function.")
@@ -48,19 +48,30 @@ def build(node: Config, key: str, **context: Any) -> Any:
     given = {name: value for name, value in context.items() if name in accepted and name not in node}
     if "num_classes" in context and "num_classes" not in node and _takes_anything(accepted):
         given["num_classes"] = context["num_classes"]
+    # Hydra gets the name alone. It would resolve `${…}` once more in the arguments, even in a class's name
+    # or in someone else's stored config, and wrap the context's objects as configs.
     try:
-        # The context is passed afterwards, so that OmegaConf neither copies nor wraps it.
-        ready = hydra.utils.instantiate({**literal(node), "_partial_": True}, _convert_="all")
+        target = hydra.utils.instantiate({"_target_": node["_target_"], "_partial_": True})
     except InstantiationException as error:
         raise UserError(f"Cannot build {key}: {error.__cause__ or error}") from None
-    if node.get("_partial_"):
-        return ready
+    settings = arguments(node)
+    if node.get("_recursive_", True):
+        settings = _built(settings, key)
+    ready = partial(target, *_built(node.get("_args_", []), key), **settings)
     try:
-        return ready(**given)
+        return ready if node.get("_partial_") else ready(**given)
     except (TypeError, ValueError) as error:
         if is_stock(node) and not str(node["_target_"]).startswith("visionrig."):
             raise UserError(f"Cannot build {key}: {error}") from None
         raise
+
+
+def _built(value: Any, key: str) -> Any:
+    if isinstance(value, list):
+        return [_built(each, f"{key}.{number}") for number, each in enumerate(value)]
+    if isinstance(value, dict):
+        return build(value, key) if "_target_" in value else {name: _built(each, f"{key}.{name}") for name, each in value.items()}
+    return value
 
 
 def check(node: Config, key: str, supplied: Collection[str] = ()) -> None:

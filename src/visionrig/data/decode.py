@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses
 
@@ -13,6 +13,17 @@ MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses
 _SUFFIXES = "jpg jpeg jpe jfif mpo png apng bmp gif tif tiff webp ppm pgm pbm pnm avif jp2 heic heif jxl"
 SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+
+# By EXIF orientation. ImageOps.exif_transpose also rewrites the metadata, and can trip over odd tags.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Pillow warns of large images, which MAX_PIXELS deals with, and of damaged metadata, which is not used.
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)")
@@ -28,17 +39,19 @@ def decode(source: str | Path | bytes, shrink: float = 1) -> tuple[Image.Image, 
         data = source if isinstance(source, bytes) else Path(source).read_bytes()
         if not data:
             raise UnreadableImage("the file is empty")
-        image = Image.open(io.BytesIO(data), formats=_known_formats())
+        image: Image.Image = Image.open(io.BytesIO(data), formats=_known_formats())
         width, height = image.size
         if width * height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if shrink >= 2:
             image.draft(None, (max(1, int(width / shrink)), max(1, int(height / shrink))))
         image.load()
-        stored = image.size
-        upright = _upright(image)
-        turned = upright.size != stored or image.size == (height, width) != (width, height)
-        return viewable(upright), (width, height) if turned else (height, width)
+        if image.format == "TIFF":  # which Pillow turns upright as it loads
+            width, height = image.size
+        elif (orientation := _orientation(image)) in _UPRIGHT:
+            image = image.transpose(_UPRIGHT[orientation])
+            width, height = (height, width) if orientation > 4 else (width, height)
+        return viewable(image), (height, width)
     except UnreadableImage:
         raise
     except Image.DecompressionBombError:
@@ -54,17 +67,11 @@ def _known_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _orientation(image: Image.Image) -> int:
     try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # a viewer shows a photo with damaged metadata as it is stored
-        return image
-    if orientation == 1:
-        return image
-    # Only the orientation is handed on: Pillow rewrites the other tags, and can trip over odd ones.
-    image.getexif().clear()
-    image.getexif()[ExifTags.Base.Orientation] = orientation
-    return ImageOps.exif_transpose(image) or image
+        return 1
 
 
 def viewable(image: Image.Image) -> Image.Image:

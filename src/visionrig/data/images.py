@@ -81,8 +81,8 @@ def as_picture(image: Any) -> Image.Image:
         pixels = np.rint(pixels * 255).astype(np.uint8)
     if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)):
         raise UserError(
-            f"Cannot use an image of {pixels.dtype} {pixels.shape}. Images must be PIL images, [H, W, C] arrays "
-            "or [C, H, W] tensors, of bytes or from 0 to 1, and not normalised."
+            f"Cannot use an image of {pixels.dtype} {pixels.shape}. Images must be PIL images, [H, W, C] "
+            "arrays or [C, H, W] tensors, of bytes or from 0 to 1, and not normalised."
         )
     return viewable(to_picture(pixels))
 

@@ -22,7 +22,8 @@ def class_names(parts: Mapping[str, Iterable[str]], source: object) -> list[str]
     for part, labels in parts.items():
         if unknown := set(labels) - known:
             raise UserError(
-                f"{source}: the {part} part has classes that the training part lacks: {some(natsorted(unknown))}. "
-                "Add training images for them, or list the classes to keep in dataset.classes."
+                f"{source}: the {part} part has classes that the training part lacks: "
+                f"{some(natsorted(unknown))}. Add training images for them, or list the classes to keep "
+                "in dataset.classes."
             )
     return natsorted(sorted(known))

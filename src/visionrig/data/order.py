@@ -25,8 +25,8 @@ def balanced(labels: np.ndarray, draws: Draws) -> np.ndarray:
     ranks, _ = ranks_in_class(labels, draws.at("members"))
     members = np.lexsort((ranks, labels))
     _, starts, sizes = np.unique(labels[members], return_index=True, return_counts=True)
-    turn, seat = np.divmod(np.arange(len(labels)), len(sizes))
-    seat = draws.at("classes").permutation(len(sizes))[seat]
+    turn = np.arange(len(labels)) // len(sizes)
+    seat = np.resize(draws.at("classes").permutation(len(sizes)), len(labels))
     return members[starts[seat] + turn % sizes[seat]][draws.permutation(len(labels))]
 
 

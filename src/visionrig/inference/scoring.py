@@ -45,7 +45,7 @@ def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
         data, pipeline, pipeline, loading, config["channels"], run.result["input"]["eval"], device=device
     )
     threads = config["trainer"]["threads"]
-    metrics = {}
+    metrics: dict[str, float] = {}
     with configured(
         device, torch.get_num_threads() if threads == "auto" else threads, config["trainer"]["deterministic"]
     ):
@@ -57,7 +57,7 @@ def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
                 metrics |= {f"{part}/{name}": value for name, value in task.score(records).items()}
     if not metrics:
         raise UserError(
-            "The run has neither validation nor test images. Name other data, as in dataset=folder dataset.root=…"
+            "The run has no validation or test images. Name other data: dataset=folder dataset.root=…"
         )
     return metrics
 

@@ -11,6 +11,8 @@ from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.assembly.steps import build_steps
 from visionrig.assembly.task import build_task, load_weights, placed
+from visionrig.assembly.trust import refuse_foreign_code
+from visionrig.assembly.validation import validate
 from visionrig.augment.operations import rescales
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.config import targets
@@ -19,7 +21,6 @@ from visionrig.config.options import admit, options
 from visionrig.config.settings import within
 from visionrig.config.tree import Config, flattened, literal
 from visionrig.errors import UserError, some, suggest
-from visionrig.inference.trust import refuse_foreign_code
 from visionrig.runs.checkpoints import load_best
 from visionrig.runs.folder import RunFolder
 from visionrig.tasks import Task
@@ -40,7 +41,7 @@ class StoredRun:
             raise UserError(f"The run in {path} never started: {result['error']}")
         config = folder.config()
         if trust_code:
-            admit(filter(Path.is_dir, map(Path, folder.provenance()["config_dirs"])))
+            admit(each for each in folder.provenance()["config_dirs"] if Path(each).is_dir())
         else:
             refuse_foreign_code(config, path)
         return cls(folder, config, result)
@@ -73,6 +74,7 @@ class StoredRun:
     def task(self, device: torch.device, config: Config | None = None) -> Task:
         """The task with the chosen weights, ready to evaluate."""
         config = config or self.config
+        validate(literal(config))
         task = build_task(config, self.result["classes"], self.result["input"]["train"], fresh=False)
         load_weights(task, load_best(self.folder), self.folder.path)
         return placed(task, device, config["trainer"]["channels_last"]).eval()

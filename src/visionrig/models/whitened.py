@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 _PATCH = 2
@@ -21,6 +21,7 @@ class WhitenedNet(nn.Module):
         num_classes: int,
         widths: Sequence[PositiveInt] = (32, 64, 160),
         stride: PositiveInt = 2,
+        pooled: NonNegativeInt = 2,
         logit_scale: PositiveFloat = 1.0,
     ) -> None:
         super().__init__()
@@ -29,7 +30,7 @@ class WhitenedNet(nn.Module):
         self.body = nn.Sequential(nn.GELU())
         for number, (inputs, outputs) in enumerate(pairwise(sizes)):
             self.body.append(_identity_conv(inputs, outputs))
-            if number or stride == 1:
+            if number >= len(widths) - pooled:
                 self.body.append(nn.MaxPool2d(2, ceil_mode=True))
             self.body.extend(
                 [_norm(outputs), nn.GELU(), _identity_conv(outputs, outputs), _norm(outputs), nn.GELU()]

@@ -22,7 +22,8 @@ def overview(groups: Sequence[Group]) -> str:
     with chart(10, 5.2 + 0.3 * len(shown)) as (figure, _):
         figure.set_layout_engine("constrained")
         figure.set_facecolor("white")
-        top, bottom = figure.subfigures(2, 1, height_ratios=[1.2 + 0.3 * len(shown), 3.6])
+        rows = figure.add_gridspec(2, height_ratios=[1.2 + 0.3 * len(shown), 3.6])
+        top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
         if len(groups) > len(shown):
             figure.suptitle(f"The first {len(shown)} of {len(groups)} rows")
         for axes, part in zip(top.subplots(1, 2, sharey=True), ("val", "test"), strict=True):

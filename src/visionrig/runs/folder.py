@@ -111,7 +111,7 @@ class RunFolder:
             ours = "provenance.json" in names or "config.yaml" not in names
             if (others := names - _HARMLESS if ours else names) and not self.exists:
                 raise UserError(
-                    f"{self.path} is not a run's folder, and holds {some(sorted(others), 3)}. Choose another name."
+                    f"{self.path} holds {some(sorted(others), 3)}, and no run. Choose another name."
                 )
         with locked(self.path):
             remove_partials(self.path)

@@ -55,7 +55,7 @@ def configured(device: torch.device, threads: int, deterministic: bool) -> Itera
             torch.cuda.set_device(device)
     torch.backends.cudnn.benchmark = not deterministic
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    # The public switch also imports the compiler's settings, which is slow; `Learner` sets those if it compiles.
+    # The public switch also imports the compiler, which is slow. `Learner` calls it if it compiles.
     torch._C._set_deterministic_algorithms(deterministic, warn_only=True)
     try:
         yield

@@ -93,9 +93,14 @@ class Loop:
             ends_period = (
                 step == self.total_steps or step % (self.steps_per_epoch * trainer.validate_every) == 0
             )
-            ends_epoch = ends_period or step % self.steps_per_epoch == 0
+            within = step % self.steps_per_epoch
+            ends_epoch = ends_period or within == 0
+            # A row shortly before the epoch's own would leave that one a few noisy steps.
+            ends_window = (
+                within % trainer.log_every == 0 and 2 * (self.steps_per_epoch - within) >= trainer.log_every
+            )
             improved = False
-            if ends_epoch or step % trainer.log_every == 0:
+            if ends_epoch or ends_window:
                 self._read_values()
                 scores = self._validate() if ends_period else {}
                 improved = ends_period and self._judge(scores)
@@ -166,10 +171,9 @@ class Loop:
                 for name, value in scores.items()
                 if name in ("val/loss", f"val/{self.learner.task.monitor}")
             }
+            epochs = self.total_steps / self.steps_per_epoch
             figures = "  ".join(f"{name} {value:.4f}" for name, value in shown.items())
-            log.info(
-                f"epoch {epoch:.4g}/{self.total_steps / self.steps_per_epoch:.4g}  {figures}  {self._clock():.0f} s"
-            )
+            log.info(f"epoch {epoch:.4g}/{epochs:.4g}  {figures}  {self._clock():.0f} s")
 
     def _save(self, best: bool = False) -> None:
         self._read_values()

@@ -52,7 +52,8 @@ def _read(source: Path, files: list[Path], layout: Layout, classes: Sequence[obj
 
 def _named_arrays(files: list[Path]) -> dict[tuple[str, str], Callable[[], np.ndarray]]:
     """A loader for each (part, kind) that a file's name and an array's name spell out together."""
-    found, seen = {}, []
+    found: dict[tuple[str, str], Callable[[], np.ndarray]] = {}
+    seen = []
     for file in files:
         with parsing(file, "a numpy file"):
             content = np.load(file, mmap_mode="r")

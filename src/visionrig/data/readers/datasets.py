@@ -73,7 +73,8 @@ def from_datasets(parts: Any) -> ImageSet:
             "dataset._target_ must build a dataset with __len__ and __getitem__, or a dict of them."
         )
     items = [(source, index) for source in parts.values() for index in range(len(source))]
-    digest, facts, labels, small = hashlib.sha256(), [], [], []
+    digest, facts, labels = hashlib.sha256(), [], []
+    small: list[Image.Image] = []
     with progress_bar("Reading the dataset", len(items)) as advance:
         for source, index in items:
             image, label = _pair(source[index])
@@ -103,6 +104,6 @@ def from_datasets(parts: Any) -> ImageSet:
 
 
 def _pair(item: Any) -> tuple[Image.Image, str]:
-    if not isinstance(item, tuple | list) or len(item) != 2 or np.size(item[1]) != 1:
+    if not isinstance(item, tuple | list) or len(item) != 2 or np.asarray(item[1]).size != 1:
         raise UserError("The dataset must give pairs of an image and one label.")
     return as_picture(item[0]), label_text(np.asarray(item[1]).item())

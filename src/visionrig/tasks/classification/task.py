@@ -40,8 +40,9 @@ class Classification(Task):
         logits = self.model(images)
         if getattr(logits, "shape", None) != (images.shape[0], len(self.classes)):
             raise UserError(
-                f"The model must return one score for each of the {len(self.classes)} classes, but it returned "
-                f"{tuple(getattr(logits, 'shape', ())) or type(logits).__name__}. Let it take num_classes."
+                f"The model must return one score for each of the {len(self.classes)} classes, but it "
+                f"returned {tuple(getattr(logits, 'shape', ())) or type(logits).__name__}. "
+                "Let it take num_classes."
             )
         return logits.float()
 

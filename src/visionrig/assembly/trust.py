@@ -15,11 +15,16 @@ from visionrig.errors import UserError, indented
 _LIBRARIES = ("torch.nn.", "torchvision.models.", "torchvision.ops.", "torchvision.transforms.", "timm.")
 
 
+def foreign_code(config: Config) -> list[str]:
+    return [f"{key}: {node['_target_']}" for key, node in targeted(config) if not _is_harmless(node)]
+
+
 def refuse_foreign_code(config: Config, source: object) -> None:
-    if foreign := [f"{key}: {node['_target_']}" for key, node in targeted(config) if not _is_harmless(node)]:
+    if foreign := foreign_code(config):
         raise UserError(
-            f"The config of {source} names code that is neither visionrig's nor a model or transform of torch, "
-            f"torchvision or timm. If you trust it, add --trust-code (in Python, trust_code=True).{indented(foreign)}"
+            f"The config of {source} names code that is neither visionrig's nor a model or transform of "
+            "torch, torchvision or timm. If you trust it, add --trust-code (in Python, trust_code=True)."
+            + indented(foreign)
         )
 
 

@@ -1,0 +1,94 @@
+"""Every option composes, validates and runs."""
+
+import numpy as np
+import pytest
+import samples
+from running import cli, refusal, result, setup_of
+
+import visionrig
+from visionrig.assembly.validation import validate
+from visionrig.config.compose import compose
+from visionrig.config.options import options
+
+NEEDS = {
+    "dataset=folder": ["dataset.root=photos"],
+    "dataset=list": ["dataset.train=photos/train.txt"],
+    "dataset=arrays": ["dataset.root=set.npz"],
+    "dataset=torchvision": ["dataset.source._target_=torchvision.datasets.MNIST", "dataset.download=false"],
+    "split=ids": ["split.val=[1,2]"],
+    "experiment=finetune": ["dataset.root=photos", "model.pretrained=false"],
+}
+# The recipes as they stand, but for what would take minutes or needs more images than the small files have.
+SHORTER = {
+    "mnist_padded": ["split.size=10"],
+    "cifar10_translate": ["split.size=10"],
+    "cifar10_wide_resnet": ["model.width=1"],
+    "imagenet_resnet": ["image_size=64"],
+    "imagenet_spiking": ["image_size=72", "model.width=8"],
+}
+
+
+@pytest.fixture(autouse=True)
+def _own_data(tmp_path):
+    files = sorted(samples.class_folders(tmp_path / "photos").rglob("*.png"))
+    (tmp_path / "photos/train.txt").write_text("".join(f"{file} {file.parent.name}\n" for file in files))
+    np.savez("set.npz", x_train=samples.pixels(30), y_train=samples.labels(30, 3))
+
+
+@pytest.mark.parametrize("group", options())
+def test_every_option_composes_validates_and_is_described(group):
+    for name, description in options()[group].items():
+        validate(compose([f"{group}={name}", *NEEDS.get(f"{group}={name}", [])])[0].config)
+        assert description.endswith(".")
+
+
+@pytest.mark.parametrize("name", options()["dataset"])
+def test_every_dataset_gives_batches(name):
+    data = visionrig.loaders(
+        [f"dataset={name}", *NEEDS.get(f"dataset={name}", []), "loader.workers=0", "trainer.device=cpu"]
+    )
+    images, labels = next(iter(data.train))
+    assert images.shape[1:] == data.shape
+    assert 0 <= labels.min() < labels.max() < len(data.classes)
+    assert abs(images.std() - 1) < 0.9
+
+
+@pytest.mark.parametrize("name", options()["experiment"])
+def test_every_experiment_trains(name):
+    brief = ["trainer.max_steps=2", "loader.batch_size=4", "trainer.threads=1", "loader.workers=0"]
+    run = visionrig.run(
+        [f"experiment={name}", *NEEDS.get(f"experiment={name}", []), *SHORTER.get(name, []), *brief]
+    )
+    assert result(run.dir)["steps"] == 2
+    assert run.metrics["val/loss"] > 0
+
+
+def test_the_command_line_beats_the_experiment_which_beats_the_datasets_defaults():
+    def chosen(*overrides):
+        request = compose(overrides)[0]
+        return request.choices["aug"], request.config["optimizer"]["lr"]
+
+    assert chosen() == ("none", 0.2)
+    assert chosen("dataset=cifar10") == ("pad_crop", 0.2)
+    assert chosen("experiment=cifar10_wide_resnet") == ("reflect_crop", 0.1)
+    assert chosen("experiment=cifar10_wide_resnet", "aug=flip", "optimizer.lr=3") == ("flip", 3)
+
+
+def test_a_resolved_config_has_nothing_left_to_decide():
+    text = str(setup_of("dataset=cub200", "aug=none").config)
+    assert "'auto'" not in text
+    assert "${" not in text
+
+
+def test_list_describes_options_and_knows_the_users_own(tmp_path, capsys):
+    (tmp_path / "mine/aug").mkdir(parents=True)
+    (tmp_path / "mine/aug/wild.yaml").write_text("# Anything goes.\ntrain: {}\n")
+    cli("list", "aug", "--config-dir", "mine")
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert {"wild Anything goes.", "pad_crop Zero-pad, crop back at a random offset, mirror."} <= set(lines)
+
+
+def test_an_option_that_a_built_in_would_hide_is_refused(tmp_path):
+    (tmp_path / "mine/aug").mkdir(parents=True)
+    (tmp_path / "mine/aug/flip.yaml").write_text("train: {}\n")
+    assert "name of a built-in" in refusal("train", "--config-dir", "mine")

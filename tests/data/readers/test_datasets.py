@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+import samples
+import torch
+from torchvision import datasets
+
+from visionrig import UserError
+from visionrig.data import readers
+from visionrig.data.readers.datasets import from_datasets
+
+
+def test_a_torchvision_dataset_gives_its_parts_and_class_names(data_dir):
+    data, own = readers.dataset(datasets.MNIST, str(data_dir), False), readers.mnist(str(data_dir), False)
+    assert np.array_equal(data.images.array, own.images.array)
+    assert np.array_equal(data.labels, own.labels)
+    assert (data.counts, data.classes[1]) == (own.counts, "1 - one")
+
+
+def test_tensors_arrays_and_mixed_sizes_are_taken():
+    small, large = samples.pixels(1, 8, 9)[0], samples.pixels(1, 20, 9)[0]
+    data = from_datasets([(torch.from_numpy(small).permute(2, 0, 1) / 255, torch.tensor(7)), (large, "cat")])
+    assert data.classes == ["7", "cat"]
+    assert [data.images.open(row).tobytes() for row in (0, 1)] == [small.tobytes(), large.tobytes()]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [([(-torch.ones(3, 4, 4), 0)], "not normalised"), ([1], "pairs"), (3, "__len__"), ({"dev": []}, "dev")],
+)
+def test_anything_else_is_refused(source, message):
+    with pytest.raises(UserError, match=message):
+        from_datasets(source)

@@ -1,0 +1,58 @@
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import samples
+import torch
+from PIL import Image
+from running import TINY, cli, refusal
+
+import visionrig
+
+
+@pytest.mark.parametrize(
+    ("photos", "settings"),
+    [
+        (False, ["aug=pad_crop"]),
+        (False, ["image_size=24", "interpolation=bicubic", "channels=1"]),
+        (True, ["aug=imagenet", "image_size=24"]),
+        (True, ["aug=resize_crop", "image_size=24", "loader.cache=40", "norm=bgr255"]),
+    ],
+)
+def test_predict_sees_the_very_test_images_and_reproduces_the_score(photos, settings, tmp_path):
+    for seed, part in enumerate(("train", "test")):
+        samples.class_folders(tmp_path / "set" / part, each=7, photos=photos, seed=seed)
+    config = [*TINY, "dataset=folder", "dataset.root=set", "loader.workers=0", *settings]
+    run = visionrig.run(config)
+    expected = torch.cat([images for images, _ in visionrig.loaders(config).test])
+    (tmp_path / "set/test").rename("new")
+    shutil.rmtree("set")
+    model = visionrig.load(run.dir)
+    assert torch.equal(
+        torch.stack([model.preprocess(path) for path in sorted(Path("new").glob("*/*"))]), expected
+    )
+    cli("predict", run.dir, "new", "--out", "labels.csv")
+    rows = list(csv.DictReader(Path("labels.csv").read_text().splitlines()))
+    assert list(rows[0])[:5] == ["path", "label", "confidence", "label_2", "confidence_2"]
+    assert (
+        np.mean([Path(row["path"]).parent.name == row["label"] for row in rows]) == run.metrics["test/top1"]
+    )
+
+
+def test_any_kind_of_input_is_taken_and_a_bad_file_stops_no_other(tmp_path, capsys):
+    folder = visionrig.run(TINY).dir
+    model, pixels = visionrig.load(folder), samples.pixels(1, 50, 70)[0]
+    good = samples.save_image(tmp_path / "good.png", 50, 70)
+    (tmp_path / "bad.png").write_text("x")
+    rows = model.predict(
+        [good, Image.open(good), pixels, torch.from_numpy(pixels).permute(2, 0, 1), "bad.png"], top_k=1
+    )
+    assert len({(row["label"], row["confidence"]) for row in rows[:4]}) == 1
+    assert rows[4] == {"path": "bad.png", "error": "it is damaged, or not in a supported image format"}
+    capsys.readouterr()
+    message = refusal("predict", folder, "bad.png", "missing.png", "good.png")
+    assert "bad.png: it is damaged" in message
+    assert "missing.png: No such file" in message
+    assert capsys.readouterr().out.splitlines()[1].startswith(f"good.png,{rows[0]['label']},")

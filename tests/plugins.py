@@ -1,0 +1,84 @@
+"""A user's own code, as tests need it: it draws from every generator, and misbehaves on request."""
+
+import os
+import random
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from visionrig.models import ConvNet
+from visionrig.tasks import Classification
+
+
+class Noise:
+    def __call__(self, image):
+        shift = int(torch.randint(20, ())) + np.random.randint(20) + random.randrange(20)
+        return np.asarray(image) // 2 + np.uint8(shift)
+
+
+class Scripted(Classification):
+    """Acts out a fault once. The environment says which, so that the config stays the same.
+
+    FAULT is `WHERE:COUNT:ACTION[:RANK]`, as in `step:3:SIGKILL`: on the third training batch of this process.
+    """
+
+    def __init__(self, model, classes, label_smoothing=0.0, tta="none", monitor="top1"):
+        super().__init__(model, classes, label_smoothing, tta, monitor)
+        if os.environ.get("FAULT", "").startswith("save"):
+            Path.replace = _scripted_replace
+
+    def forward(self, batch, progress):
+        _reach("step")
+        return super().forward(batch, progress)
+
+    def observe(self, batch, final):
+        _reach("final" if final else "validation")
+        return super().observe(batch, final)
+
+
+_counts = {}
+_replace = Path.replace
+
+
+def _scripted_replace(path, target):
+    if Path(target).name == "last.pt":
+        _reach("save", before=lambda: os.truncate(path, 100))
+    return _replace(path, target)
+
+
+def _reach(place, before=lambda: None):
+    fault = os.environ.get("FAULT", "::")
+    where, count, action, *rank = fault.split(":")
+    _counts[fault, place] = _counts.get((fault, place), 0) + 1
+    if where != place or _counts[fault, place] != int(count) or Path("faulted").exists():
+        return
+    if rank and torch.distributed.get_rank() != int(rank[0]):
+        return
+    before()
+    Path("faulted").write_text(str(os.getpid()))
+    if action == "raise":
+        raise RuntimeError("a scripted fault")
+    if action == "wait":
+        while not Path("go on").exists():
+            time.sleep(0.02)
+    else:
+        os.kill(os.getpid(), getattr(signal, action))
+
+
+class Moody(ConvNet):
+    def __init__(self, in_channels, num_classes, widths, dropout, mood="fine"):
+        super().__init__(in_channels, num_classes, widths, dropout)
+        self.mood = "fine" if Path("mended").exists() else mood
+        if self.mood == "unbuildable":
+            raise KeyError("no such layer")
+
+    def forward(self, images):
+        if self.mood == "raise":
+            raise RuntimeError("a bad mood")
+        if self.mood == "exit":
+            sys.exit()
+        return super().forward(images) * (float("nan") if self.mood == "nan" else 1)

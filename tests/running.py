@@ -1,0 +1,84 @@
+"""Running visionrig from tests, in this process or in a real one, and reading what it wrote."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from visionrig.assembly.setup import resolve
+from visionrig.cli import main
+from visionrig.config.compose import compose
+
+# 90 training images in 6 batches, through a very small network.
+TINY = [
+    "dataset=cifar10",
+    "model.widths=[4,8]",
+    "loader.batch_size=16",
+    "optimizer.lr=0.05",
+    "trainer.epochs=2",
+    "trainer.device=cpu",
+    "trainer.threads=1",
+    "trainer.precision=fp32",
+]
+
+
+def setup_of(*overrides):
+    return resolve(compose(overrides)[0])
+
+
+def cli(*arguments):
+    main([str(argument) for argument in arguments])
+
+
+def refusal(*arguments):
+    """The message of a command that must fail cleanly."""
+    with pytest.raises(SystemExit) as exit:
+        cli(*arguments)
+    assert str(exit.value).startswith("error: ")
+    assert "Traceback" not in str(exit.value)
+    return str(exit.value)
+
+
+def start(*arguments, **options):
+    command = [sys.executable, "-m", "visionrig", *map(str, arguments)]
+    return subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        **options,
+    )
+
+
+def finish(process):
+    """Its output. The pipe closes only when every process that it started has gone too."""
+    return process.communicate(timeout=240)[0]
+
+
+def wait_for(path, process):
+    deadline = time.monotonic() + 200
+    while not Path(path).exists():
+        assert process.poll() is None, finish(process)
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def result(folder):
+    return json.loads(Path(folder, "result.json").read_text())
+
+
+def outcome(folder):
+    """All that two runs of one config must share."""
+    found = result(folder)
+    facts = {key: found[key] for key in ("status", "weights_sha256", "metrics", "steps", "best_step")}
+    return facts, Path(folder, "metrics.jsonl").read_text()
+
+
+def snapshot(folder):
+    return {
+        path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"
+    }

@@ -1,0 +1,115 @@
+"""Synthetic images, and small files of them in each data set's published format."""
+
+import bz2
+import gzip
+import pickle
+import struct
+
+import numpy as np
+import scipy.io
+from PIL import Image
+
+
+def pixels(count, height=32, width=32, channels=3, seed=0):
+    """[N, H, W, C] of smooth colour with some noise: every operation changes it visibly."""
+    rng = np.random.default_rng(seed)
+    coarse = rng.integers(20, 235, (count, 4, 4, 3), np.uint8)
+    smooth = np.stack([Image.fromarray(each).resize((width, height), Image.BICUBIC) for each in coarse])
+    return (smooth + rng.integers(-12, 12, smooth.shape)).clip(0, 255).astype(np.uint8)[..., :channels].copy()
+
+
+def labels(count, classes=10):
+    return np.arange(count) % classes
+
+
+def save_image(path, height=32, width=32, seed=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels(1, height, width, seed=seed)[0]).save(path)
+    return path
+
+
+def class_folders(root, classes="abc", each=4, photos=False, seed=0):
+    for label, name in enumerate(classes):
+        for n in range(each):
+            size = (150 + 7 * n, 190 - 5 * n) if photos else (16, 16)
+            save_image(root / name / f"{name}{n}.{'jpg' if photos else 'png'}", *size, seed=[seed, label, n])
+    return root
+
+
+def idx_bytes(array):
+    return (
+        struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
+    )
+
+
+def write_idx_set(folder, zipped=False):
+    folder.mkdir(parents=True, exist_ok=True)
+    for prefix, count in (("train", 60), ("t10k", 20)):
+        arrays = {"images-idx3": pixels(count, 28, 28, seed=count)[..., 0], "labels-idx1": labels(count)}
+        for kind, array in arrays.items():
+            content = gzip.compress(idx_bytes(array)) if zipped else idx_bytes(array)
+            (folder / f"{prefix}-{kind}-ubyte{'.gz' * zipped}").write_bytes(content)
+
+
+def write_cifar(root, protocol=2):
+    def dump(path, content):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pickle.dumps(content, protocol))
+
+    def rows(count, seed):
+        return pixels(count, seed=seed).transpose(0, 3, 1, 2).reshape(count, -1)
+
+    ten, hundred = root / "cifar-10-batches-py", root / "cifar-100-python"
+    for seed, name in enumerate([*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]):
+        dump(ten / name, {"data": rows(20, seed), "labels": labels(20).tolist()})
+    dump(ten / "batches.meta", {"label_names": [f"thing {n}" for n in range(10)]})
+    for name, count in (("train", 200), ("test", 30)):
+        fine = labels(count, 100)
+        dump(
+            hundred / name,
+            {"data": rows(count, count), "fine_labels": fine.tolist(), "coarse_labels": (fine // 5).tolist()},
+        )
+    names = {
+        "fine_label_names": [f"fine {n}" for n in range(100)],
+        "coarse_label_names": [f"coarse {n}" for n in range(20)],
+    }
+    dump(hundred / "meta", names)
+
+
+def write_published(root):
+    write_idx_set(root / "MNIST/raw")
+    write_idx_set(root / "FashionMNIST/raw", zipped=True)
+    write_cifar(root)
+    (root / "stl10_binary").mkdir()
+    (root / "stl10_binary/class_names.txt").write_text("".join(f"kind{n}\n" for n in range(10)))
+    pixels(7, 96, 96).transpose(0, 3, 2, 1).tofile(root / "stl10_binary/unlabeled_X.bin")
+    for part, count in (("train", 40), ("test", 10)):
+        content = {"X": pixels(count, seed=count).transpose(1, 2, 3, 0), "y": labels(count)[:, None] + 1}
+        scipy.io.savemat(root / f"{part}_32x32.mat", content)
+        pixels(count, 96, 96, seed=count).transpose(0, 3, 2, 1).tofile(root / f"stl10_binary/{part}_X.bin")
+        (labels(count) + 1).astype(np.uint8).tofile(root / f"stl10_binary/{part}_y.bin")
+        values = pixels(count, 16, 16, 1, seed=count).reshape(count, -1) / 127.5 - 1
+        lines = (
+            f"{label + 1} " + " ".join(f"{n}:{value:.6f}" for n, value in enumerate(row, 1)) + " \n"
+            for label, row in zip(labels(count), values, strict=True)
+        )
+        (root / f"usps{'.t' * (part == 'test')}.bz2").write_bytes(bz2.compress("".join(lines).encode()))
+        for n in range(count):
+            save_image(root / f"mnist_m/mnist_m_{part}/{n:08}.png", seed=[count, n])
+        (root / f"mnist_m/mnist_m_{part}_labels.txt").write_text(
+            "".join(f"{n:08}.png {n % 10}\n" for n in range(count))
+        )
+    class_folders(root / "notmnist", "ABC")
+    (root / "notmnist/A/empty.png").touch()
+    for seed, part in enumerate(("ILSVRC2012_img_train", "ILSVRC2012_img_val")):
+        class_folders(root / "imagenet" / part, ["n01", "n02"], photos=True, seed=seed)
+    for name in ("cub200", "indoor", "stanford40", "dogs"):
+        for seed, part in enumerate(("train", "test")):
+            class_folders(root / name / part, photos=True, seed=seed)
+    class_folders(root / "office_caltech/amazon/images", photos=True)
+    for n in range(12):
+        save_image(root / f"image_CLEF/i/{n}.jpg", 150, 160 + n, seed=n)
+    (root / "image_CLEF/list").mkdir()
+    (root / "image_CLEF/list/iList.txt").write_text(
+        "".join(f"/data/clef/i/{n}.jpg {n % 3}\n" for n in range(12))
+    )

@@ -1,0 +1,192 @@
+import csv
+import os
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import optuna
+import pytest
+from running import TINY, cli, finish, outcome, refusal, result, snapshot, start, wait_for
+
+import visionrig
+from visionrig.assembly.setup import resolve
+from visionrig.config.compose import compose
+from visionrig.sweeps.slots import on_free_gpus
+
+SCRIPTED = [*TINY, "task._target_=plugins.Scripted", "model.dropout=0.2"]
+
+
+def jobs(name="s"):
+    return {
+        path.parent.name.rpartition("_")[0]: path.parent
+        for path in sorted(Path("outputs", name).glob("*/result.json"))
+    }
+
+
+def statuses():
+    return {name: result(folder)["status"] for name, folder in jobs().items()}
+
+
+def faulting(fault):
+    return {**os.environ, "FAULT": fault}
+
+
+def test_a_killed_sweep_ends_in_the_unbroken_sweeps_report():
+    sweep = ["train", "-m", *SCRIPTED, "aug=none,flip", "seed=0,1"]
+    process = start(*sweep, "name=s", env=faulting("step:33:SIGKILL"))
+    assert (finish(process), process.returncode)[1] == -signal.SIGKILL
+    assert list(statuses().values()) == ["running", "completed", "completed"]
+    finished = {name: snapshot(jobs()[name]) for name in ("aug-none_seed-0", "aug-none_seed-1")}
+    cli(*sweep, "name=s")
+    cli(*sweep, "hydra.sweep.dir=outputs/unbroken")
+    assert Path("outputs/s/report.csv").read_text() == Path("outputs/unbroken/report.csv").read_text()
+    assert finished == {name: snapshot(jobs()[name]) for name in finished}
+    assert "resuming after step 6" in (jobs()["aug-flip_seed-0"] / "train.log").read_text()
+    assert outcome(jobs()["aug-flip_seed-1"]) == outcome(visionrig.run([*SCRIPTED, "aug=flip", "seed=1"]).dir)
+
+
+def test_adding_a_value_runs_only_the_new_jobs():
+    cli("train", *TINY, "-m", "name=s", "seed=0")
+    before = snapshot(jobs()["job"])
+    cli("train", "-m", "seed=range(2)", "name=s", *TINY)
+    assert list(jobs()) == ["job", "seed-1"]
+    assert snapshot(jobs()["job"]) == before
+    assert "holds" in refusal("train", *TINY, "name=s")
+
+
+def test_failed_jobs_stop_no_other_are_reported_and_are_retried():
+    sweep = [
+        "train",
+        "-m",
+        *TINY,
+        "name=s",
+        "model._target_=plugins.Moody",
+        "+model.mood=raise,unbuildable,exit,nan,fine",
+    ]
+    assert "4 of 5 jobs have no result" in refusal(*sweep)
+    assert list(statuses().values()) == ["failed", "completed", "diverged", "failed", "failed"]
+    report = Path("outputs/s/report.md").read_text()
+    for mood, cause in (("raise", "RuntimeError: a bad mood"), ("unbuildable", "KeyError: 'no such layer'")):
+        logged = (jobs()[f"model.mood-{mood}"] / "train.log").read_text()
+        assert logged.count("Traceback") == 1
+        assert cause in logged
+        assert cause in report
+    Path("mended").touch()
+    cli(*sweep)
+    assert set(statuses().values()) == {"completed"}
+
+
+@pytest.mark.parametrize(
+    ("swept", "message"),
+    [
+        ("loader.batch_size=16,abc", "In the job loader.batch_size=abc"),
+        ("aug.train.crop.size=32,64", "larger than the image"),
+        ("seed=0,-1", "seed=-1"),
+        ("aug=flip,flop", "Did you mean 'flip'?"),
+        ("optimizer.lr=interval(0.1,1)", "search=optuna"),
+        ("name=a,b", "cannot be swept"),
+    ],
+)
+def test_a_mistake_in_a_later_job_is_found_before_the_first_trains(swept, message):
+    assert message in refusal("train", "-m", *TINY, swept)
+    assert not list(Path().glob("outputs/*"))
+
+
+def test_an_edited_file_makes_a_new_job_and_the_report_shows_it(tmp_path):
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    for decay in (0.1, 0.2):
+        text = f"# @package _global_\noptimizer: {{weight_decay: {decay}}}\nhydra: {{mode: MULTIRUN, sweeper: {{params: {{seed: '0,1'}}}}}}"
+        (tmp_path / "mine/experiment/own.yaml").write_text(text)
+        cli("train", "--config-dir", "mine", "experiment=own", *TINY, "trainer.epochs=1", "name=s")
+    rows = csv.DictReader(Path("outputs/s/report.csv").read_text().splitlines())
+    assert {(row["optimizer.weight_decay"], row["n"]) for row in rows} == {("0.1", "2"), ("0.2", "2")}
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [[], ["launcher=parallel", "launcher.jobs=2", "loader=reference", "loader.workers=1"]],
+    ids=["basic", "parallel"],
+)
+def test_ctrl_c_stops_every_job_resumably(launcher):
+    sweep = ["train", "-m", *SCRIPTED, *launcher, "trainer.epochs=6", "seed=0,1,2,3", "name=s"]
+    process = start(*sweep, env=faulting("step:3:wait"))
+    wait_for("faulted", process)
+    os.killpg(process.pid, signal.SIGINT)
+    Path("go on").touch()
+    out = finish(process)
+    assert process.returncode == 130, out
+    assert "interrupted" in statuses().values()
+    assert "running" not in statuses().values()
+    assert "seed-3" not in jobs()
+    assert "interrupted" in Path("outputs/s/report.md").read_text()
+    process = start(*sweep)
+    out = finish(process)
+    assert process.returncode == 0, out
+    alone = visionrig.run([*SCRIPTED, *launcher[2:], "trainer.epochs=6"]).dir
+    assert outcome(jobs()["seed-0"]) == outcome(alone)
+
+
+def test_jobs_with_two_ranks_run_once_each_even_side_by_side():
+    process = start(
+        "train",
+        "-m",
+        *TINY,
+        "trainer.threads=auto",
+        "trainer.devices=2",
+        "seed=0,1",
+        "name=s",
+        "launcher=parallel",
+        "launcher.jobs=2",
+    )
+    out = finish(process)
+    assert process.returncode == 0, out
+    assert [(folder / "train.log").read_text().count("epoch 2/2") for folder in jobs().values()] == [1, 1]
+
+
+def test_parallel_jobs_divide_the_cores_and_take_a_gpu_each(tmp_path, monkeypatch):
+    request = compose(["dataset=mnist"])[0]
+    monkeypatch.setattr("visionrig.assembly.setup.usable_cores", lambda: 8)
+    assert resolve(replace(request, jobs=3)).trainer.threads == 2
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    with on_free_gpus(request, tmp_path, 2) as first:
+        for _ in range(2):
+            with on_free_gpus(request, tmp_path, 2) as second:
+                assert (first, second) == ("cuda:0", "cuda:1")
+
+
+def test_a_pre_empted_submitit_job_is_requeued_and_resumed():
+    launcher = ["hydra/launcher=submitit_local", "hydra.launcher.timeout_min=30"]
+    process = start("train", "-m", *SCRIPTED, *launcher, "name=s", env=faulting("step:4:SIGUSR2"))
+    out = finish(process)
+    assert process.returncode == 0, out
+    assert "resuming after step 4" in (jobs()["job"] / "train.log").read_text()
+    assert outcome(jobs()["job"]) == outcome(visionrig.run(SCRIPTED).dir)
+
+
+def test_a_search_follows_validation_survives_divergence_and_can_be_continued():
+    search = ["train", *TINY, "search=optuna", "task.monitor=loss", "hydra.sweeper.n_trials=2", "name=s"]
+    cli(*search, "optimizer.lr=interval(0.01,0.1)")
+    cli(*search, "optimizer.lr=interval(1e30,1e31)")
+    study = optuna.load_study("visionrig", "sqlite:///outputs/s/study.db")
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 2 + ["FAIL"] * 2
+    assert study.best_value == min(
+        result(folder)["metrics"].get("val/loss", 99) for folder in jobs().values()
+    )
+    assert "must not choose by the test score" in refusal(
+        *search, "split=none", "optimizer.lr=interval(0.1,1)"
+    )
+
+
+def test_the_ready_search_runs():
+    cli(
+        "train",
+        *(each for each in TINY if "optimizer" not in each),
+        "search=sgd",
+        "hydra.sweeper.n_trials=2",
+        "name=s",
+    )
+    assert (
+        Path("outputs/s/report.csv")
+        .read_text()
+        .startswith("optimizer.lr,optimizer.weight_decay,task.label_smoothing,n")
+    )

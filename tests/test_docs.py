@@ -1,0 +1,48 @@
+"""The docs' files are written out, and their `console` and `python` blocks run, on small data."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import samples
+from running import cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
+SHORTER = ["trainer.max_steps=2", "trainer.threads=1", "dataset.max_images=200", "loader.workers=0"]
+
+
+def run_command(line):
+    words = shlex.split(line.removeprefix("$ ").replace("python train.py", "visionrig train"), comments=True)
+    assert words[0] == "visionrig"
+    offline = ["model.pretrained=false", "model.freeze=false"] if re.search("timm|finetune", line) else []
+    cli(*words[1:], *(SHORTER + offline if words[1] == "train" else []))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
+)
+def test_what_a_page_shows_runs(page, tmp_path, capsys):
+    samples.class_folders(tmp_path / "photos", ["cat", "dog"], each=8, photos=True)
+    samples.class_folders(tmp_path / "more_photos", ["dog"], photos=True, seed=1)
+    for file, language, text in BLOCK.findall(page.read_text()):
+        if file:
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            Path(file).write_text(text)
+        elif language == "python":
+            exec(text, {})
+        elif language == "console":
+            for line in text.splitlines():
+                run_command(line)
+                assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]

@@ -1,0 +1,237 @@
+"""A run as a whole: its folder, and what it survives."""
+
+import errno
+import json
+import os
+import resource
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import samples
+import torch
+from running import TINY, cli, finish, outcome, refusal, result, snapshot, start, wait_for
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+
+import visionrig
+from visionrig.errors import Interrupted
+from visionrig.runs.checkpoints import weights_sha256
+from visionrig.runs.folder import RunFolder
+
+SCRIPTED = [*TINY, "task._target_=plugins.Scripted"]
+# Everything that has state or draws at random. An epoch is 6 batches, in 3 steps.
+STATEFUL = [
+    *SCRIPTED,
+    "aug=[pad_crop,mixup]",
+    "model.dropout=0.3",
+    "trainer.ema=0.9",
+    "trainer.accumulate=2",
+    "trainer.epochs=4",
+    "trainer.log_every=2",
+]
+PER_IMAGE = ["loader=reference", "+aug.train.noise._target_=plugins.Noise"]
+
+
+def faulting(fault):
+    Path("faulted").unlink(missing_ok=True)
+    return {**os.environ, "FAULT": fault}
+
+
+def interrupted(config, monkeypatch, fault="step:8:SIGTERM"):
+    """Stop a run in this process, as a signal would. Each call counts from the start."""
+    monkeypatch.setattr("plugins._counts", {})
+    monkeypatch.setenv("FAULT", faulting(fault)["FAULT"])
+    with pytest.raises(Interrupted):
+        visionrig.run([*config, "name=cut"])
+    return Path("outputs/cut")
+
+
+def board_steps(folder, tag):
+    """Read raw, so that TensorBoard's own purging hides nothing."""
+    events = (
+        event
+        for file in Path(folder, "tensorboard").iterdir()
+        for event in LegacyEventFileLoader(str(file)).Load()
+    )
+    return [event.step for event in events for value in event.summary.value if value.tag == tag]
+
+
+def test_the_folder_is_complete(monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "hunter2")
+    run = visionrig.run([*TINY, "name=whole"])
+    pictures = {f"{name}.png" for name in ("curves", "samples", "confusion", "mistakes")}
+    records = {"config.yaml", "result.json", "provenance.json", "metrics.jsonl", "train.log", "classes.csv"}
+    assert {path.name for path in run.dir.glob("[!.]*")} == {
+        *pictures,
+        *records,
+        "tensorboard",
+        "checkpoints",
+    }
+    found = result(run.dir)
+    assert (found["format"], found["status"], found["steps"]) == (1, "completed", 12)
+    assert (found["counts"], found["metrics"]) == ({"train": 90, "val": 10, "test": 20}, run.metrics)
+    saved = {file.name: torch.load(file, weights_only=True) for file in (run.dir / "checkpoints").iterdir()}
+    assert set(saved) == {"best.pt", "last.pt"}
+    assert weights_sha256(saved["last.pt"]["weights"]) == found["weights_sha256"]
+    assert "hunter2" not in (run.dir / "provenance.json").read_text()
+    assert RunFolder(run.dir).provenance()["environment"]["versions"]["torch"] in torch.__version__
+    board = EventAccumulator(str(run.dir / "tensorboard")).Reload()
+    assert board.Scalars("result/test_top1")[0].value == pytest.approx(run.metrics["test/top1"])
+    assert {"samples", "confusion"} <= set(board.Tags()["images"])
+    row = parse_session_start_info_plugin_data(
+        board.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    )
+    assert row.hparams["aug"].string_value == "pad_crop"
+
+
+@pytest.mark.parametrize("path", [[], [*PER_IMAGE, "loader.workers=2"]], ids=["batched", "per image"])
+def test_sigkill_anywhere_loses_nothing(path):
+    config = [*STATEFUL, *path, "trainer.checkpoint_every=2"]
+    straight = visionrig.run([*config, "loader.workers=0"]).dir
+    for fault in ("step:6:SIGKILL", "validation:2:SIGKILL", "save:2:SIGKILL", "final:2:SIGKILL"):
+        process = start("train", *config, "name=cut", env=faulting(fault))
+        assert (finish(process), process.returncode)[1] == -signal.SIGKILL
+    cli("resume", "outputs/cut", "--trust-code")
+    assert outcome("outputs/cut") == outcome(straight)
+    steps = [row["step"] for row in RunFolder(straight).history()]
+    assert board_steps("outputs/cut", "train/loss") == steps == sorted(set(steps))
+    assert Path("outputs/cut/train.log").read_text().count("resuming after step") == 4
+    assert not list(Path("outputs/cut").rglob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["optimizer=adamw", "trainer.precision=fp16"],
+        ["optimizer=muon", "loader=balanced", "trainer.precision=bf16"],
+        ["trainer.patience=1", "optimizer.lr=2", "task.monitor=loss"],
+    ],
+    ids=["adamw", "muon", "patience"],
+)
+def test_stopping_after_every_single_step_changes_nothing(settings, device, monkeypatch):
+    config = [*STATEFUL, *settings, f"trainer.device={device}"]
+    straight = visionrig.run(config).dir
+    for _ in range(result(straight)["steps"]):
+        folder = interrupted(config, monkeypatch, "step:1:SIGTERM")
+    visionrig.run([*config, "name=cut"])
+    assert outcome(folder) == outcome(straight)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_group_saves_and_says_how_to_go_on(number):
+    process = start(
+        "train", *SCRIPTED, *PER_IMAGE, "loader.workers=2", "name=cut", env=faulting("step:4:wait")
+    )
+    wait_for("faulted", process)
+    assert "Another process is using" in refusal("train", *SCRIPTED, "name=cut")
+    os.killpg(process.pid, number)
+    Path("go on").touch()
+    out = finish(process)
+    assert process.returncode == 128 + number, out
+    assert f"visionrig resume {Path('outputs/cut').absolute()} --trust-code" in out
+    assert "Traceback" not in out
+    assert (result("outputs/cut")["status"], result("outputs/cut")["steps"]) == ("interrupted", 4)
+
+
+def test_a_second_ctrl_c_exits_at_once():
+    process = start("train", *SCRIPTED, *PER_IMAGE, "loader.workers=2", env=faulting("step:4:wait"))
+    wait_for("faulted", process)
+    for _ in range(100):
+        process.send_signal(signal.SIGINT)
+        if process.poll() is not None:
+            break
+        time.sleep(0.1)
+    assert (finish(process), process.returncode)[1] == 130
+
+
+def test_checkpoints_also_come_by_the_clock(monkeypatch):
+    monkeypatch.setenv("FAULT", "step:5:raise")
+    monkeypatch.setattr("plugins._counts", {})
+    with pytest.raises(RuntimeError, match="scripted"):
+        visionrig.run([*SCRIPTED, "trainer.checkpoint_minutes=1e-9", "name=cut"])
+    assert (result("outputs/cut")["status"], result("outputs/cut")["steps"]) == ("failed", 4)
+    assert "Traceback" in Path("outputs/cut/train.log").read_text()
+
+
+def test_a_finished_run_is_left_alone(capsys):
+    folder = visionrig.run([*TINY, "name=done"]).dir
+    before = snapshot(folder)
+    cli("train", *TINY, "name=done", "loader.workers=1")
+    cli("resume", folder)
+    assert capsys.readouterr().out.count("already completed") == 2
+    assert snapshot(folder) == before
+
+
+def test_another_config_or_changed_data_is_refused_and_changes_nothing(tmp_path, monkeypatch):
+    samples.class_folders(tmp_path / "set", each=20)
+    config = [*SCRIPTED, "dataset=folder", "dataset.root=set"]
+    before = snapshot(folder := interrupted(config, monkeypatch, "step:5:SIGTERM"))
+    assert "optimizer.lr: 0.05 → 0.3" in refusal("train", *config, "optimizer.lr=0.3", "name=cut")
+    assert "cannot be applied" in refusal("resume", folder, "--trust-code", "seed=1")
+    samples.save_image(tmp_path / "set/a/new.png", 16, 16)
+    assert "images of train: 54 → 55" in refusal("train", *config, "name=cut")
+    (tmp_path / "set/a/new.png").rename(tmp_path / "set/a/a0.png")
+    assert "The data has changed" in refusal("resume", folder, "--trust-code")
+    assert snapshot(folder) == before
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
+    config = [*SCRIPTED, "model.widths=[16,64]"]
+    folder = interrupted(config, monkeypatch)
+    saved = (folder / "checkpoints/last.pt").read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(saved) // 2, limits[1]))  # writes really fail, halfway
+    try:
+        message = refusal("resume", folder, "--trust-code")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"{os.strerror(errno.EFBIG)}. The last checkpoint is whole" in message
+    assert (folder / "checkpoints/last.pt").read_bytes() == saved
+    cli("resume", folder, "--trust-code")
+    assert outcome(folder) == outcome(visionrig.run(config).dir)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:999], lambda data: data[:-9000] + bytes([1] * 200) + data[-8800:]]
+)
+def test_a_damaged_checkpoint_falls_back_on_the_one_before(damage, monkeypatch, capsys):
+    last = interrupted(SCRIPTED, monkeypatch) / "checkpoints/last.pt"
+    last.write_bytes(damage(last.read_bytes()))
+    cli("resume", "outputs/cut", "--trust-code")
+    assert "last.pt is damaged" in capsys.readouterr().out
+    assert outcome("outputs/cut") == outcome(visionrig.run(SCRIPTED).dir)
+
+
+def test_a_run_goes_on_after_it_and_its_data_have_moved(tmp_path, data_dir, monkeypatch):
+    shutil.copytree(data_dir / "cifar-10-batches-py", tmp_path / "old/cifar-10-batches-py")
+    interrupted([*SCRIPTED, "data_dir=old"], monkeypatch).rename("moved")
+    shutil.rmtree("old")
+    cli("resume", "moved", "--trust-code")
+    assert outcome("moved") == outcome(visionrig.run(SCRIPTED).dir)
+
+
+def test_a_newer_format_is_refused():
+    folder = visionrig.run([*TINY, "name=new"]).dir
+    torch.save({"format": 2}, folder / "checkpoints/best.pt")
+    assert "best.pt has format 2" in refusal("eval", folder)
+    (folder / "result.json").write_text(json.dumps({"format": 2}))
+    for command in (["eval", folder], ["resume", folder], ["train", *TINY, "name=new"]):
+        assert "Upgrade visionrig" in refusal(*command)
+
+
+def test_a_stored_run_of_format_1_opens_and_resumes(capsys):
+    """The fixture was stopped after 5 of its 8 steps. Never regenerate it: users have such folders."""
+    shutil.copytree(Path(__file__).parent / "fixtures/run_format_1", "stored")
+    assert (
+        visionrig.load("stored").predict(samples.pixels(1, 28, 28, 1))[0]["label"]
+        in result("stored")["classes"]
+    )
+    cli("resume", "stored")
+    assert "resuming after step 5" in capsys.readouterr().out
+    assert (result("stored")["status"], result("stored")["steps"]) == ("completed", 8)
+    assert result("stored")["metrics"]["test/loss"] == pytest.approx(2.2914, abs=1e-3)
+    cli("report", "stored")

@@ -1,0 +1,87 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from visionrig.training import optimizers
+from visionrig.training.muon import orthogonalized
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(16, 3)).to(
+        memory_format=torch.channels_last
+    )
+
+
+def train(model, optimizer, steps=3):
+    images = torch.randn(5, 3, 4, 4, generator=torch.Generator().manual_seed(1))
+    for _ in range(steps):
+        model.zero_grad()
+        model(images).square().mean().backward()
+        optimizer.step()
+    return model.state_dict()
+
+
+@pytest.mark.parametrize(
+    ("ours", "oracle"),
+    [
+        (
+            lambda m: optimizers.sgd(m, 0.1, 0.9, True, 0.01),
+            lambda p: torch.optim.SGD(p, 0.1, 0.9, 0, 0.01, True),
+        ),
+        (lambda m: optimizers.sgd(m, 0.1, 0, True), lambda p: torch.optim.SGD(p, 0.1)),
+        (
+            lambda m: optimizers.adam(m, 0.1, weight_decay=0.1),
+            lambda p: torch.optim.Adam(p, 0.1, weight_decay=0.1),
+        ),
+        (
+            lambda m: optimizers.adam(m, 0.1, weight_decay=0.1, decoupled=True),
+            lambda p: torch.optim.AdamW(p, 0.1, weight_decay=0.1),
+        ),
+    ],
+)
+def test_fused_optimizers_follow_torchs_plain_ones(ours, oracle):
+    one, other = network(), network()
+    torch.testing.assert_close(
+        train(one, ours(one)), train(other, oracle(other.parameters())), atol=1e-4, rtol=0
+    )
+
+
+def test_decay_can_skip_norms_and_biases_and_the_backbone_can_learn_slower():
+    model = network()
+    groups = optimizers.sgd(
+        model, 1.0, weight_decay=0.5, decay_norms_and_biases=False, backbone_lr_scale=0.1
+    ).param_groups
+    settings = {
+        parameter: (group["lr"], group["weight_decay"]) for group in groups for parameter in group["params"]
+    }
+    assert [settings[parameter] for parameter in model.parameters()] == [
+        (0.1, 0.5),
+        (0.1, 0),
+        (0.1, 0),
+        (0.1, 0),
+        (1, 0.5),
+        (1, 0),
+    ]
+
+
+@pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
+def test_newton_schulz_comes_near_the_polar_factor(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    core = left.T @ orthogonalized(matrix, 5) @ right.T
+    torch.testing.assert_close(core, torch.diag(core.diag()), atol=1e-4, rtol=0)
+    assert 0.65 < core.diag().min() <= core.diag().max() < 1.25
+
+
+def test_muon_orthogonalises_filters_and_gives_the_rest_nesterov_sgd():
+    model = network()
+    plain, before = copy.deepcopy(model), model[0].weight.detach().clone()
+    after = train(model, optimizers.muon(model, 0.01, iterations=5, renormalize=False), steps=1)
+    expected = train(plain, torch.optim.SGD(plain.parameters(), 0.1, 0.85, nesterov=True), steps=1)
+    assert torch.linalg.svdvals((after.pop("0.weight") - before).flatten(1)).tolist() == pytest.approx(
+        [0.01] * 4, rel=0.35
+    )
+    torch.testing.assert_close(after, {name: expected[name] for name in after})
