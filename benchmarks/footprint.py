@@ -89,9 +89,7 @@ def many_photos(scratch: Path) -> None:
         ]
         cold, warm = to_first_step(*folder), to_first_step(*folder)
         memory = peak_of_run(*folder, "trainer.max_steps=12", "split.size=200")
-        print(
-            f"  {count:>6,} photos: first step after {cold:.1f} s, or {warm:.1f} s once checked; {memory:.0f} MB"
-        )
+        print(f"  {count:>6,} photos: first step after {cold:.1f} s, then {warm:.1f} s; {memory:.0f} MB")
 
 
 def long_sweep(scratch: Path) -> None:
@@ -116,7 +114,7 @@ def long_sweep(scratch: Path) -> None:
         [sys.executable, "-m", "visionrig", "report", scratch / "runs"], check=True, capture_output=True
     )
     print(
-        f"  a report over {len(list(scratch.glob('runs/*/*/result.json'))):,} runs: {time.perf_counter() - start:.1f} s"
+        f"  a report over {len(list(scratch.glob('runs/*/*'))):,} runs: {time.perf_counter() - start:.1f} s"
     )
 
 

@@ -55,9 +55,7 @@ def main() -> None:
         step = json.loads((killed / "result.json").read_text())["steps"]
         if outcome(killed) != expected or expected[0] != "completed":
             raise SystemExit("The killed run differs from the unbroken one.")
-        print(
-            f"{KILLS} kills, {in_saves} inside a write, up to step {step:,}: equal weights, metrics and curves."
-        )
+        print(f"{KILLS} kills, {in_saves} inside a write, up to step {step:,}: the same weights and metrics.")
 
 
 if __name__ == "__main__":

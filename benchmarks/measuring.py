@@ -45,7 +45,7 @@ def images_per_second(batches: Iterable) -> float:
 
 def fastest(candidates: Mapping[str, Callable[[], float]]) -> tuple[str, Callable[[], float]]:
     """The setting with the highest rate, after a pass to warm each up."""
-    name = max(candidates, key=lambda name: max(candidates[name](), candidates[name]()))
+    name = max(candidates, key=lambda name: (candidates[name](), candidates[name]())[1])
     return name, candidates[name]
 
 

@@ -36,9 +36,8 @@ def camera_size(photos: list[Path], folder: Path) -> list[Path]:
 
 
 def compare(root: Path, batch_size: int, variants: dict[str, list[str]]) -> None:
-    heading(
-        f"Photos, {root.name}, {np.mean([file.stat().st_size for file in root.rglob('*.jpg')]) / 1e6:.2f} MB each"
-    )
+    megabytes = np.mean([file.stat().st_size for file in root.rglob("*.jpg")]) / 1e6
+    heading(f"Photos, {root.name}, {megabytes:.2f} MB each")
     common = ["dataset=folder", f"dataset.root={root}", "aug=imagenet", "split=none", "norm=imagenet"]
     peers = {}
     for name, api in baseline.APIS.items():
@@ -50,6 +49,7 @@ def compare(root: Path, batch_size: int, variants: dict[str, list[str]]) -> None
                 images_per_second, baseline.loader(dataset, n, batch_size)
             )
     peer = dict([fastest(peers)])
+    peers.clear()  # and with them their idle workers
     for name, overrides in variants.items():
         with speaking(muted=True):
             ours = visionrig.loaders([*common, f"loader.batch_size={batch_size}", *overrides])
@@ -64,9 +64,9 @@ def main() -> None:
     photos = sorted((parser.parse_args().source or Path(data_dir(), "coco_tiny")).rglob("*.jpg"))[:100]
     with tempfile.TemporaryDirectory() as scratch:
         variants = {"visionrig": [], "visionrig, loader.cache=256": ["loader.cache=256"]}
-        compare(spread(photos, Path(scratch, "web-size"), 1280), 64, variants)
+        compare(spread(photos, Path(scratch, "web-size"), 512), 64, variants)
         large = camera_size(photos[:12], Path(scratch, "enlarged"))
-        compare(spread(large, Path(scratch, "camera-size"), 64), 8, {"visionrig": []})
+        compare(spread(large, Path(scratch, "camera-size"), 48), 8, {"visionrig": []})
 
 
 if __name__ == "__main__":

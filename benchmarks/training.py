@@ -84,7 +84,9 @@ def script(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=("epoch", "fifty"), help="by default, both")
-    parser.add_argument("--baseline-epochs", type=int, default=7, help="for ResNet-20 to come near 50 %%")
+    parser.add_argument(
+        "--baseline-epochs", type=int, default=4, help="if too few for 50 %%, its time is a lower bound"
+    )
     args = parser.parse_args()
     # The baseline has a process of its own, where visionrig has not tuned the allocator.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
@@ -114,14 +116,12 @@ def main() -> None:
             heading("Time to 50 % test top-1")
             for seed in range(3):
                 result = run("experiment=cifar100_fast", f"seed={seed}")
-                print(
-                    f"  cifar100_fast, seed {seed}: {result['metrics']['test/top1']:.2%} in {result['seconds']['train']:.1f} s",
-                    flush=True,
-                )
+                accuracy, seconds = result["metrics"]["test/top1"], result["seconds"]["train"]
+                print(f"  cifar100_fast, seed {seed}: {accuracy:.2%} in {seconds:.1f} s", flush=True)
             job = script, "resnet20", best_workers("resnet20"), None, args.baseline_epochs, 0.2
             seconds, accuracy = pool.submit(*job).result()
             print(
-                f"  the baseline script, ResNet-20, {args.baseline_epochs} epochs: {accuracy:.2%} in {seconds:.1f} s"
+                f"  the baseline, ResNet-20, {args.baseline_epochs} epochs: {accuracy:.2%} in {seconds:.1f} s"
             )
 
 

@@ -81,4 +81,4 @@ class Moody(ConvNet):
             raise RuntimeError("a bad mood")
         if self.mood == "exit":
             sys.exit()
-        return super().forward(images) * (float("nan") if self.mood == "nan" else 1)
+        return super().forward(images) * (float("nan") if self.mood == "nans" else 1)

@@ -172,7 +172,7 @@ def test_another_config_or_changed_data_is_refused_and_changes_nothing(tmp_path,
     before = snapshot(folder := interrupted(config, monkeypatch, "step:5:SIGTERM"))
     assert "optimizer.lr: 0.05 → 0.3" in refusal("train", *config, "optimizer.lr=0.3", "name=cut")
     assert "cannot be applied" in refusal("resume", folder, "--trust-code", "seed=1")
-    samples.save_image(tmp_path / "set/a/new.png", 16, 16)
+    samples.save_image(tmp_path / "set/a/new.png", 16, 16, seed=77)
     assert "images of train: 54 → 55" in refusal("train", *config, "name=cut")
     (tmp_path / "set/a/new.png").rename(tmp_path / "set/a/a0.png")
     assert "The data has changed" in refusal("resume", folder, "--trust-code")

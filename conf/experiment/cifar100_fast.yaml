@@ -12,5 +12,6 @@ aug:
     pad: {padding: 2}
 task: {label_smoothing: 0.2}
 loader: {batch_size: 256}
-optimizer: {head_lr: 100}
-trainer: {epochs: 3}
+model: {logit_scale: 4.0}
+optimizer: {head_lr: 150, other_lr: 3}
+trainer: {epochs: 4, validate_every: 2}

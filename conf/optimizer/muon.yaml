@@ -1,7 +1,7 @@
 # Muon on the hidden filters and matrices, and Nesterov SGD on the rest.
 _target_: visionrig.training.optimizers.muon
-lr: 0.12
-momentum: 0.7
+lr: 0.07
+momentum: 0.8
 iterations: 3  # of Newton–Schulz
 renormalize: true  # hold each weight's norm fixed, which suits layers that a batch norm follows
 head_lr: 0.1

@@ -13,6 +13,7 @@ from visionrig.assembly.setup import resolve
 from visionrig.config.compose import compose
 from visionrig.data.loader import Loader
 from visionrig.inference.predictor import Predictor
+from visionrig.processes import keep_freed_memory
 from visionrig.training.ranks import Ranks
 
 
@@ -51,6 +52,7 @@ class Loaders:
 def loaders(overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> Loaders:
     """The batches that a run would see, on `trainer.device`, for a loop of one's own."""
     setup = resolve(compose(overrides, [config_dir] if config_dir else [])[0])
+    keep_freed_memory()
     feed = setup.feed_for(Ranks(), torch.device(setup.trainer.device))
     val, test = (Epochs(feed.evaluation(feed.data.rows(part)), advances=False) for part in ("val", "test"))
     return Loaders(Epochs(feed.training(), advances=True), val, test, feed.data.classes, feed.shape)

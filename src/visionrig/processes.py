@@ -1,10 +1,12 @@
 """This process's share of the machine, and the life of its children."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -30,6 +32,20 @@ def exit_at_once(status: int) -> None:
         with suppress(psutil.Error):
             child.kill()
     os._exit(status)
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """Its imports make a million objects that never die, which the collector would walk again and again."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_freed_memory() -> None:

@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 from visionrig import UserError
 from visionrig.augment import Normalize, RandomPatch
 from visionrig.augment.pipeline import plan
+from visionrig.augment.resize import draw_boxes
 from visionrig.data.decode import decode
 from visionrig.randomness import Draws
 
@@ -107,3 +108,14 @@ def test_a_random_patch_comes_from_another_image_and_keeps_the_label():
 def test_mixup_before_the_normalisation_is_refused():
     with pytest.raises(UserError, match=r"aug\.after_norm"):
         plan({"mix": v2.MixUp()}, PLAIN, in_memory=True)
+
+
+@pytest.mark.parametrize("form", [np.asarray, Image.fromarray])
+@pytest.mark.parametrize("mode", [v2.InterpolationMode.BICUBIC, v2.InterpolationMode.LANCZOS])
+def test_a_photos_random_resized_crop_is_pillows_to_rounding(form, mode):
+    photo, step = samples.pixels(1, 90, 120)[0], v2.RandomResizedCrop((40, 56), interpolation=mode)
+    sizes, draws = np.array([[90, 120]]), Draws.of(3)
+    (result,) = plan({"crop": step}, PLAIN, in_memory=False).prepare([lambda _: form(photo)], sizes, draws)
+    box = draw_boxes(step, sizes, draws.at("crop"))[0].tolist()
+    expected = v2.functional.resized_crop(Image.fromarray(photo), *box, [40, 56], mode)
+    assert np.abs(result[0].numpy() - np.asarray(expected, float)).max() <= 2

@@ -61,7 +61,7 @@ def test_failed_jobs_stop_no_other_are_reported_and_are_retried():
         *TINY,
         "name=s",
         "model._target_=plugins.Moody",
-        "+model.mood=raise,unbuildable,exit,nan,fine",
+        "+model.mood=raise,unbuildable,exit,nans,fine",
     ]
     assert "4 of 5 jobs have no result" in refusal(*sweep)
     assert list(statuses().values()) == ["failed", "completed", "diverged", "failed", "failed"]
@@ -95,7 +95,8 @@ def test_a_mistake_in_a_later_job_is_found_before_the_first_trains(swept, messag
 def test_an_edited_file_makes_a_new_job_and_the_report_shows_it(tmp_path):
     (tmp_path / "mine/experiment").mkdir(parents=True)
     for decay in (0.1, 0.2):
-        text = f"# @package _global_\noptimizer: {{weight_decay: {decay}}}\nhydra: {{mode: MULTIRUN, sweeper: {{params: {{seed: '0,1'}}}}}}"
+        sweeping = "hydra: {mode: MULTIRUN, sweeper: {params: {seed: '0,1'}}}"
+        text = f"# @package _global_\noptimizer: {{weight_decay: {decay}}}\n{sweeping}"
         (tmp_path / "mine/experiment/own.yaml").write_text(text)
         cli("train", "--config-dir", "mine", "experiment=own", *TINY, "trainer.epochs=1", "name=s")
     rows = csv.DictReader(Path("outputs/s/report.csv").read_text().splitlines())

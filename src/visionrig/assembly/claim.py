@@ -1,12 +1,9 @@
 """Whether a request may start in, or go on with, what a folder already holds."""
 
 import copy
-import errno
 import shlex
 import sys
-from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from visionrig.assembly.setup import Setup
@@ -14,12 +11,10 @@ from visionrig.config.compose import Request
 from visionrig.config.settings import changes, settings
 from visionrig.config.tree import targeted
 from visionrig.console import log
-from visionrig.errors import Diverged, UserError, indented
-from visionrig.runs.folder import RunFolder
+from visionrig.errors import UserError, indented
+from visionrig.runs.folder import RunFolder, now
 from visionrig.runs.provenance import differences, environment, git_state
 from visionrig.tasks import Task
-
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def as_before(request: Request, folder: RunFolder) -> Request:
@@ -97,16 +92,3 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
             "in_memory": data.in_memory,
         },
     )
-
-
-def record_failure(folder: RunFolder, error: BaseException) -> None:
-    """Mark the run, and put the traceback of anything unforeseen in its log."""
-    foreseen = isinstance(error, UserError)
-    cause = str(error) if foreseen else f"{type(error).__name__}: {error}".partition("\n")[0]
-    log.debug(cause, exc_info=None if foreseen else error)
-    with suppress(OSError):  # the disk may be what failed
-        folder.update_result(status="diverged" if isinstance(error, Diverged) else "failed", error=cause)
-
-
-def now() -> str:
-    return datetime.now().astimezone().isoformat(timespec="seconds")

@@ -46,7 +46,7 @@ def read_split(draft: Config) -> ImageSet:
     data = targets.build(
         interpolated(draft, "split"), "split", data=read_whole(interpolated(draft, "dataset"))
     )
-    return decoded(data, draft["loader"].get("cache") and interpolated(draft, "loader")["cache"])
+    return decoded(data, interpolated(draft, "loader").get("cache"))
 
 
 def decoded(data: ImageSet, short_side: int | None) -> ImageSet:

@@ -9,6 +9,7 @@ from torchvision.transforms import v2
 from visionrig.assembly import preprocessing
 from visionrig.assembly.dataset import anchor_paths, read_split
 from visionrig.assembly.pipelines import build_pipeline, output_shape
+from visionrig.assembly.task import build_task, try_model
 from visionrig.assembly.validation import validate
 from visionrig.augment import Normalize
 from visionrig.config import targets
@@ -18,6 +19,7 @@ from visionrig.console import log
 from visionrig.data.feed import Feed
 from visionrig.errors import UserError
 from visionrig.processes import usable_cores
+from visionrig.tasks import Task
 from visionrig.training import Trainer
 from visionrig.training.devices import choose_device, choose_precision
 from visionrig.training.ranks import Ranks
@@ -32,6 +34,11 @@ class Setup:
     feed: Feed
     trainer: Trainer
     eval_shape: tuple[int, int, int]
+
+    def task(self, *, fresh: bool) -> Task:
+        task = build_task(self.config, self.feed.data.classes, self.feed.shape, fresh=fresh)
+        try_model(task, self.config, [self.feed.shape, self.eval_shape])
+        return task
 
     def feed_for(self, ranks: Ranks, device: torch.device) -> Feed:
         return replace(self.feed, rank=ranks.rank, world=ranks.world, device=device)
@@ -69,9 +76,10 @@ def resolve(request: Request, ranks: Ranks | None = None) -> Setup:
     log.info(f"aug: {train.describe()}")
 
     if loading.workers == "auto":
-        loading = replace(
-            loading, workers=min(cores, _MOST_WORKERS) if train.reason or evaluate.reason else 0
-        )
+        # On a CPU, workers would compete with the model for its cores; threads between steps do not.
+        on_cpu = draft["trainer"]["device"] == "cpu"
+        needed = any(each.reason and not (on_cpu and each.is_threaded) for each in (train, evaluate))
+        loading = replace(loading, workers=min(cores, _MOST_WORKERS) if needed else 0)
         draft["loader"]["workers"] = loading.workers
     config = interpolated(draft)
     feed = Feed(data, train, evaluate, loading, channels, shape, config["seed"])

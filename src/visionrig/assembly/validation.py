@@ -23,7 +23,7 @@ SUPPLIED = {
     "loader": (),
     "model": ("in_channels", "image_size", "num_classes", "load_weights"),
     "task": ("model", "classes"),
-    "optimizer": ("model", "params"),
+    "optimizer": ("model", "params", "precision"),
     "schedule": (),
     "trainer": (),
 }
@@ -100,7 +100,5 @@ def _check_root(requested: Config) -> None:
     for group in (*SUPPLIED, "aug"):
         if not isinstance(requested[group], dict) or ("_target_" not in requested[group] and group != "aug"):
             raise UserError(f"'{group}' needs an option with a _target_. See: visionrig list {group}")
-    values = {
-        key: interpolated(requested, key) if "${" in str(requested[key]) else requested[key] for key in own
-    }
+    values = {key: interpolated(requested, key) for key in own}
     targets.check_arguments(_root, values, "")

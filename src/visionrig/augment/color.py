@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
-from visionrig.augment.tensors import channels_first, channels_last, per_image, where
+from visionrig.augment.tensors import channels_first, channels_last, per_image, take, where
 from visionrig.randomness import Draws
 
 Adjustment = Callable[[Tensor, Tensor], Tensor]
@@ -93,17 +93,21 @@ def draw_jitter(step: v2.ColorJitter, draws: Draws) -> tuple[np.ndarray, list[np
 
 
 def color_jitter(step: v2.ColorJitter, images: Tensor, draws: Draws) -> Tensor:
-    order, factors = draw_jitter(step, draws)
-    planes = to_planes(images)
-    for turn in order.T:
-        for number, (adjustment, factor) in enumerate(zip(ADJUSTMENTS, factors, strict=True)):
-            if factor is not None:
-                planes = _adjust_some(planes, turn == number, adjustment, factor)
-    return from_planes(planes)
+    """Images that drew the same order go through together: few enough to stay in a CPU's cache."""
+    orders, factors = draw_jitter(step, draws)
+    active = {number: per_image(each, images) for number, each in enumerate(factors) if each is not None}
+    orders = orders[np.isin(orders, list(active))].reshape(len(images), len(active))
+    kinds = orders @ 4 ** np.arange(len(active))
 
+    def jitter(some: Tensor, rows: np.ndarray) -> Tensor:
+        planes = to_planes(some)
+        for number in orders[rows[0]].tolist():
+            planes = ADJUSTMENTS[number](planes, take(active[number], rows))
+        return from_planes(planes)
 
-def _adjust_some(planes: Tensor, chosen: np.ndarray, adjustment: Adjustment, factors: np.ndarray) -> Tensor:
-    return where(chosen, planes, lambda some, rows: adjustment(some, per_image(factors[rows], some)))
+    for kind in np.unique(kinds):
+        images = where(kinds == kind, images, jitter)
+    return images
 
 
 def _greyed(images: Tensor, channels: int) -> Tensor:

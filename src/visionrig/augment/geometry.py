@@ -14,9 +14,11 @@ def pad(images: Tensor, padding: int | Sequence[int], mode: str = "constant", fi
     """`padding` is one, two or four numbers, in torchvision's order: left, top, right, bottom."""
     left, top, right, bottom = np.resize(padding, 4).tolist()
     count, height, width, channels = images.shape
-    padded = images.new_zeros(count, top + height + bottom, left + width + right, channels)
-    if mode == "constant" and np.any(fill):
-        padded.view(count, padded.shape[1], -1)[:] = fill_color(fill, images).repeat(padded.shape[2])
+    padded = images.new_empty(count, top + height + bottom, left + width + right, channels)
+    if mode == "constant":
+        padded.view(count, -1)[:] = (
+            fill_color(fill, images).to(images.dtype).repeat(padded[0, ..., 0].numel())
+        )
     padded[:, top : top + height, left : left + width] = images
     if mode != "constant":
         for axis, before, length, after in ((2, left, width, right), (1, top, height, bottom)):
@@ -27,8 +29,11 @@ def pad(images: Tensor, padding: int | Sequence[int], mode: str = "constant", fi
 
 
 def crop(images: Tensor, top: np.ndarray, left: np.ndarray, size: Sequence[int]) -> Tensor:
-    windows = images.unfold(1, size[0], 1).unfold(2, size[1], 1).permute(0, 1, 2, 4, 5, 3)
-    return take(windows, np.arange(len(images)), top, left)
+    """Each line of a crop is a run of bytes that starts at some pixel. Take those runs."""
+    count, height, width, channels = images.shape
+    runs = images.contiguous().view(-1).unfold(0, size[1] * channels, channels)
+    starts = ((np.arange(count) * height + top) * width + left)[:, None] + np.arange(size[0]) * width
+    return take(runs, starts.ravel()).view(count, *size, channels)
 
 
 def flip(images: Tensor, chosen: np.ndarray, axis: int) -> Tensor:

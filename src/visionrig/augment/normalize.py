@@ -10,6 +10,8 @@ from torch import Tensor
 
 from visionrig.errors import UserError
 
+_CACHED_VALUES = 1 << 19  # floats that a CPU's cache holds through all four passes
+
 
 class Normalize:
     """`(pixel / 255 * scale - mean) / std`, after reversing the channels if `bgr`.
@@ -40,9 +42,13 @@ class Normalize:
         if self.bgr:
             images = images.flip(-1)
         # Whole lines of pixels vectorise, where broadcasting over three channels would not.
-        lines = images.flatten(2).float().mul_(self.scale / 255)
+        lines = images.flatten(2)
         mean, std = (_repeated(values, lines.shape[2], images.device) for values in (self.mean, self.std))
-        return lines.sub_(mean).div_(std).view(images.shape)
+        result = torch.empty_like(lines, dtype=torch.float32)
+        at_once = max(1, _CACHED_VALUES // lines[0].numel() if images.is_cpu else len(lines))
+        for source, target in zip(lines.split(at_once), result.split(at_once), strict=True):
+            target.copy_(source).mul_(self.scale / 255).sub_(mean).div_(std)
+        return result.view(images.shape)
 
     def inverse(self, images: Tensor) -> Tensor:
         """Normalised [..., C, H, W] (an image, a batch or a clip) back to RGB from 0 to 1."""

@@ -1,8 +1,10 @@
 """The planner: which of a config's steps run on one image at a time, and which on batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,15 @@ class Pipeline:
     reason: str = ""  # why images are handled one at a time; empty if they are not
     reference: bool = False
 
+    @property
+    def _shrinks_first(self) -> bool:
+        return not self.reference and shrink.can_shrink(next(iter(self.per_image.values()), None))
+
+    @property
+    def is_threaded(self) -> bool:
+        """Whether nearly all of the per-image work is a first resize, which threads share."""
+        return self._shrinks_first and all(map(batched_form, list(self.per_image.values())[1:]))
+
     def describe(self) -> str:
         def names(steps: Steps) -> list[str]:
             return [key.rpartition(".")[2] for key in steps]
@@ -50,14 +61,12 @@ class Pipeline:
     def prepare(self, openers: Sequence[shrink.Opener], sizes: np.ndarray, draws: Draws) -> list[Tensor]:
         """Run the per-image steps. The result is one uint8 batch, or batches of one if sizes differ."""
         steps = list(self.per_image.items())
-        if steps and not self.reference and shrink.can_shrink(steps[0][1]):
+        images: Iterable[shrink.Pixels] = (opener(1) for opener in openers)
+        if self._shrinks_first:
             key, first = steps.pop(0)
-            with _blaming(key, first):
+            with _blaming(key, first), ThreadPoolExecutor(torch.get_num_threads()) as pool:
                 boxes = shrink.source_boxes(first, sizes, draws.at(key)).tolist()
-            photos = zip(openers, sizes.tolist(), boxes, strict=True)
-            images = (shrink.open_resized(first, *photo) for photo in photos)
-        else:
-            images = (opener(1) for opener in openers)
+                images = list(pool.map(partial(shrink.open_resized, first), openers, sizes.tolist(), boxes))
         seeds = [draws.at(key).keys for key, _ in steps]
         arrays = []
         with borrowed_globals():
@@ -65,7 +74,7 @@ class Pipeline:
                 for (key, step), seed in zip(steps, seeds, strict=True):
                     seed_globals(seed[row])
                     with _blaming(key, step):
-                        image = _as_picture(step(image), key)
+                        image = _as_picture(step(shrink.to_picture(image)), key)
                 arrays.append(np.atleast_3d(np.asarray(image)))
         alike = len({array.shape for array in arrays}) == 1
         return [torch.from_numpy(np.stack(group)) for group in ([arrays] if alike else zip(arrays))]
@@ -152,7 +161,7 @@ def _as_picture(image: Any, key: str) -> Image.Image:
     if isinstance(image, Tensor) and image.dtype == torch.uint8 and image.ndim == 3:
         image = image.permute(1, 2, 0).numpy()
     if isinstance(image, np.ndarray) and image.dtype == np.uint8:
-        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+        image = shrink.to_picture(image)
     if isinstance(image, Image.Image) and image.mode in ("L", "RGB"):
         return image
     kind = getattr(image, "dtype", None) or getattr(image, "mode", None) or type(image).__name__

@@ -86,7 +86,11 @@ def operate(images: Tensor, name: str, magnitude: np.ndarray, mode: Interpolatio
             kept = (256 - 2 ** (8 - magnitude.astype(int))).astype(np.uint8)
             return images.bitwise_and_(on_device(kept, images).view(-1, 1, 1, 1))
         case "Solarize":
-            bright = images.float().sub_(per_image(np.ceil((255 * magnitude).astype(np.float32)) - 1, images)).clamp_(0, 1)
+            bright = (
+                images.float()
+                .sub_(per_image(np.ceil((255 * magnitude).astype(np.float32)) - 1, images))
+                .clamp_(0, 1)
+            )
             return images.bitwise_xor_(bright.mul_(255).to(torch.uint8))
         case "AutoContrast":
             return color.from_planes(_autocontrast(color.to_planes(images)))

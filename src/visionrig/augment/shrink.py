@@ -1,4 +1,4 @@
-"""A photo's first resize, done together with its decoding.
+"""A photo's first resize, done together with its decoding. It draws nothing itself, so threads can share it.
 
 A JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work. That is used
 only while twice the pixels that the resize keeps remain each way, so its filter still shapes the result.
@@ -7,6 +7,7 @@ only while twice the pixels that the resize keeps remain each way, so its filter
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from PIL import Image
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.functional import _compute_resized_output_size, pil_modes_mapping
@@ -14,9 +15,17 @@ from torchvision.transforms.functional import _compute_resized_output_size, pil_
 from visionrig.augment.resize import draw_boxes
 from visionrig.randomness import Draws
 
-Opener = Callable[[float], Image.Image]  # decodes an image at most this many times smaller
+Pixels = Image.Image | np.ndarray  # an array is uint8 [H, W, C]
+Opener = Callable[[float], Pixels]  # decodes an image at most this many times smaller
 
 _MARGIN = 2
+_IN_TORCH = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
+
+
+def to_picture(pixels: Pixels) -> Image.Image:
+    if isinstance(pixels, Image.Image):
+        return pixels
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def can_shrink(step: object) -> bool:
@@ -33,16 +42,23 @@ def source_boxes(step: v2.Resize | v2.RandomResizedCrop, sizes: np.ndarray, draw
 
 def open_resized(
     step: v2.Resize | v2.RandomResizedCrop, opener: Opener, size: list[int], box: list[int]
-) -> Image.Image:
+) -> Pixels:
     top, left, height, width = box
     rows, columns = _compute_resized_output_size((height, width), step.size, getattr(step, "max_size", None))
-    image = opener(min(height / rows, width / columns) / _MARGIN)
-    resample = pil_modes_mapping[InterpolationMode(step.interpolation)]
-    if image.height == size[0]:
-        whole = [height, width] == size
-        return (image if whole else image.crop((left, top, left + width, top + height))).resize(
-            (columns, rows), resample
+    image, mode = opener(min(height / rows, width / columns) / _MARGIN), InterpolationMode(step.interpolation)
+    if isinstance(image, Image.Image) and image.height != size[0]:
+        down, across = image.height / size[0], image.width / size[1]
+        right, bottom = min((left + width) * across, image.width), min((top + height) * down, image.height)
+        return image.resize(
+            (columns, rows), pil_modes_mapping[mode], (left * across, top * down, right, bottom)
         )
-    down, across = image.height / size[0], image.width / size[1]
-    right, bottom = min((left + width) * across, image.width), min((top + height) * down, image.height)
-    return image.resize((columns, rows), resample, (left * across, top * down, right, bottom))
+    if isinstance(image, np.ndarray):
+        image = image[top : top + height, left : left + width]
+    elif [height, width] != size:
+        image = image.crop((left, top, left + width, top + height))
+    # torch's kernel for bytes is the faster. Evaluation keeps Pillow's, whose very bytes weights expect.
+    if isinstance(step, v2.RandomResizedCrop) and mode in _IN_TORCH:
+        planes = torch.from_numpy(np.atleast_3d(np.array(image)))[None].permute(0, 3, 1, 2)
+        resized = torch.nn.functional.interpolate(planes, (rows, columns), mode=mode.value, antialias=True)
+        return resized[0].permute(1, 2, 0).numpy()
+    return to_picture(image).resize((columns, rows), pil_modes_mapping[mode])

@@ -34,11 +34,9 @@ def fill_color(fill: Fill, like: Tensor) -> Tensor:
     return on_device(np.array(0 if fill is None else fill, np.float32, ndmin=1), like).expand(like.shape[-1])
 
 
-def take(images: Tensor, *index: np.ndarray) -> Tensor:
-    """`images[index]`. numpy copies whole runs of bytes, where torch on a CPU goes one at a time."""
-    if images.is_cpu:
-        return torch.from_numpy(np.ascontiguousarray(images.numpy()[index]))
-    return images[tuple(on_device(each, images) for each in index)].contiguous()
+def take(images: Tensor, rows: np.ndarray) -> Tensor:
+    """`images[rows]`, by the one kernel that copies whole rows instead of single bytes."""
+    return images.index_select(0, on_device(rows, images))
 
 
 def where(chosen: np.ndarray, images: Tensor, change: Callable[[Tensor, np.ndarray], Tensor]) -> Tensor:
@@ -48,7 +46,7 @@ def where(chosen: np.ndarray, images: Tensor, change: Callable[[Tensor, np.ndarr
         return change(images, rows)
     if len(rows):
         changed = change(take(images, rows), rows)
-        if images.is_cpu:
+        if images.is_cpu:  # where numpy copies whole rows, and torch does not
             images.numpy()[rows] = changed.numpy()
         else:
             images[on_device(rows, images)] = changed

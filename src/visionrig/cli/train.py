@@ -15,13 +15,16 @@ from omegaconf import DictConfig
 from visionrig.config.compose import composed, explained, request_from
 from visionrig.config.options import CONF, admit
 from visionrig.errors import UserError
+from visionrig.processes import importing_torch
 from visionrig.sweeps.grid import parse_grid, with_configured
 
 
 def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     args = get_args_parser().parse_intermixed_args(argv)
-    overrides, config_dirs = args.overrides or [], [args.config_dir] if args.config_dir else []
-    flags = [argument for argument in argv if argument not in overrides]
+    given, config_dirs = args.overrides or [], [args.config_dir] if args.config_dir else []
+    flags = [argument for argument in argv if argument not in given]
+    # The last value of a key wins. Optuna's sweeper would let a fixed one beat a later range.
+    overrides = list({override.partition("=")[0]: override for override in given}.values())
     if args.config_path or args.config_name or args.experimental_rerun:
         raise UserError(
             "The root config is fixed. Keep your own recipes as experiment options in a --config-dir."
@@ -39,7 +42,8 @@ def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     config = composed(grid.first, config_dirs)
     job = config.hydra.job
     if args.multirun or config.hydra.mode is RunMode.MULTIRUN:
-        from visionrig.sweeps.multirun import multirun
+        with importing_torch():
+            from visionrig.sweeps.multirun import multirun
 
         multirun(config, with_configured(grid, overrides, config, config_dirs), config_dirs, launch)
     elif grid.swept or "BasicLauncher" not in config.hydra.launcher._target_:
@@ -66,15 +70,17 @@ def _job(config: DictConfig) -> float | None:
     if hydra_config.mode is not RunMode.MULTIRUN:
         _run_alone(config, hydra_config, Path(hydra_config.runtime.output_dir))
         return None
-    from visionrig.sweeps.folder import SweepFolder
-    from visionrig.sweeps.job import run_job
-    from visionrig.sweeps.launching import Launching
+    with importing_torch():
+        from visionrig.sweeps.folder import SweepFolder
+        from visionrig.sweeps.job import run_job
+        from visionrig.sweeps.launching import Launching
 
     sweep = SweepFolder(Path(hydra_config.sweep.dir))
     return run_job(request_from(config, hydra_config), sweep, Launching.of(hydra_config))
 
 
 def _run_alone(config: DictConfig, hydra_config: DictConfig, folder: Path) -> None:
-    from visionrig import experiment
+    with importing_torch():
+        from visionrig import experiment
 
     experiment.run(request_from(config, hydra_config), folder.expanduser().absolute())

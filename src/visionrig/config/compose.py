@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from visionrig.config.options import CONF, admit, options
 from visionrig.config.tree import Config, flattened, plain
 from visionrig.errors import UserError, require_extra, suggest
+from visionrig.runs.folder import override_key
 
 _PLUGINS = {
     "submitit": ("hydra_plugins.hydra_submitit_launcher", "slurm"),
@@ -41,15 +42,11 @@ class Request:
         return [override_key(override) for override in self.overrides]
 
 
-def override_key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
 def request_from(config: DictConfig, hydra_config: DictConfig) -> Request:
     runtime, overrides = hydra_config.runtime, plain(hydra_config.overrides)["task"]
     choices = {group: option for group, option in runtime.choices.items() if option and "/" not in group}
     for override in overrides:  # Hydra does not record a list of options
-        if override_key(override) in options() and (value := override.partition("=")[2]).startswith("["):
+        if (value := override.partition("=")[2]).startswith("[") and (CONF / override_key(override)).is_dir():
             choices[override_key(override)] = value.replace(" ", "")
     folders = [
         source.path

@@ -70,7 +70,11 @@ def _built(value: Any, key: str) -> Any:
     if isinstance(value, list):
         return [_built(each, f"{key}.{number}") for number, each in enumerate(value)]
     if isinstance(value, dict):
-        return build(value, key) if "_target_" in value else {name: _built(each, f"{key}.{name}") for name, each in value.items()}
+        return (
+            build(value, key)
+            if "_target_" in value
+            else {name: _built(each, f"{key}.{name}") for name, each in value.items()}
+        )
     return value
 
 

@@ -21,7 +21,7 @@ USUAL_CROP_FRACTION = 0.875
 def interpolated(config: Config, section: str | None = None) -> Any:
     """The config, or one entry of it, with every `${…}` replaced by its value."""
     try:
-        node = OmegaConf.create(config)
+        node = OmegaConf.create(config if section is None else _needed_by(config, section))
         value = node if section is None else node[section]
         return (
             OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
@@ -32,6 +32,15 @@ def interpolated(config: Config, section: str | None = None) -> Any:
         raise UserError(f"{error.full_key} must be set: add {error.full_key}=… to the command.") from None
     except OmegaConfBaseException as error:
         raise UserError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def _needed_by(config: Config, section: str) -> Config:
+    """The section, and every other whose name it mentions, directly or not. OmegaConf is slow by the node."""
+    needed = [section]
+    for key in needed:
+        text = str(config[key])
+        needed += [other for other in config if other not in needed and "${" in text and other in text]
+    return {key: config[key] for key in needed}
 
 
 def literal(value: Any) -> Any:

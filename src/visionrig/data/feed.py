@@ -1,6 +1,5 @@
 """The `loader` settings, and the one place that turns them into loaders."""
 
-import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -12,7 +11,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from visionrig.augment.pipeline import Pipeline
-from visionrig.data.images import ArrayImages, to_picture
+from visionrig.augment.shrink import to_picture
+from visionrig.data.images import ArrayImages
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loader import Batch, Loader
 from visionrig.data.order import Order, balanced, batch_spans, fixed, shuffled
@@ -102,5 +102,4 @@ class Feed:
             return None
         if images.array.nbytes > _RESIDENT_SHARE * torch.cuda.mem_get_info(self.device)[0]:
             return None
-        with warnings.catch_warnings(action="ignore"):  # that the mapped array is read-only
-            return torch.from_numpy(images.array).to(self.device)
+        return images.tensor.to(self.device)

@@ -1,5 +1,6 @@
 """Where a set's pixels lie: in one array, in files, or packed one after another in a cache."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from visionrig.augment.shrink import to_picture
 from visionrig.data.decode import UnreadableImage, decode, viewable
 from visionrig.errors import UserError
 
@@ -38,6 +40,12 @@ class ArrayImages:
     def channels(self) -> int:
         return self.array.shape[3]
 
+    @property
+    def tensor(self) -> Tensor:
+        """The same memory, for reading only."""
+        with warnings.catch_warnings(action="ignore"):
+            return torch.from_numpy(self.array)
+
     def open(self, row: int, shrink: float = 1) -> Image.Image:
         return to_picture(self.array[row])
 
@@ -62,12 +70,11 @@ class PackedImages:
         self.pixels, self.sizes, self.channels = pixels, sizes, channels
         self.starts = np.concatenate([[0], np.cumsum(sizes.prod(axis=1) * channels)])
 
+    def view(self, row: int) -> np.ndarray:
+        return self.pixels[self.starts[row] : self.starts[row + 1]].reshape(*self.sizes[row], -1)
+
     def open(self, row: int, shrink: float = 1) -> Image.Image:
-        return to_picture(self.pixels[self.starts[row] : self.starts[row + 1]].reshape(*self.sizes[row], -1))
-
-
-def to_picture(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        return to_picture(self.view(row))
 
 
 def as_picture(image: Any) -> Image.Image:

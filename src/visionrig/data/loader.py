@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from visionrig.augment.pipeline import Pipeline
+from visionrig.augment.shrink import Pixels
+from visionrig.augment.tensors import take
 from visionrig.data.decode import with_channels
-from visionrig.data.images import ArrayImages, convert_channels
+from visionrig.data.images import ArrayImages, PackedImages, convert_channels
 from visionrig.data.imageset import ImageSet
 from visionrig.data.order import Order, fixed, repeats
 from visionrig.errors import UserError
@@ -23,7 +24,7 @@ from visionrig.processes import die_with_parent
 from visionrig.randomness import Draws
 
 # How many pixels are augmented at once: enough to hide the cost of a call, few enough for a CPU's cache.
-_CHUNK_PIXELS = {"cpu": 1 << 20, "cuda": 1 << 23}
+_CHUNK_PIXELS = {"cpu": 1 << 21, "cuda": 1 << 23}
 
 
 @dataclass(frozen=True)
@@ -135,11 +136,8 @@ class Loader:
 
     def _gather(self, rows: np.ndarray) -> Tensor:
         assert isinstance(self.data.images, ArrayImages)
-        if self.resident is None:
-            images = self._to_device(torch.from_numpy(self.data.images.array[rows]))
-        else:
-            images = self.resident[self._to_device(torch.from_numpy(rows))]
-        return convert_channels(images, self.channels)
+        source = self.data.images.tensor if self.resident is None else self.resident
+        return convert_channels(self._to_device(take(source, rows)), self.channels)
 
 
 @dataclass(frozen=True)
@@ -158,8 +156,11 @@ class _Preparation(Dataset):
         except UserError as error:
             return chunk, error  # were it raised, DataLoader would put a traceback in its message
 
-    def _open(self, row: int, shrink: float) -> Image.Image:
-        return with_channels(self.data.images.open(row, shrink), self.channels)
+    def _open(self, row: int, shrink: float) -> Pixels:
+        images = self.data.images
+        if isinstance(images, PackedImages) and images.channels == self.channels:
+            return images.view(row)
+        return with_channels(images.open(row, shrink), self.channels)
 
 
 def _as_it_is(item: Any) -> Any:

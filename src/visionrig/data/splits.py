@@ -134,11 +134,17 @@ def _stratified(data: ImageSet, count: int, draws: Draws) -> np.ndarray:
 
 
 def _moved(data: ImageSet, part: str, rows: np.ndarray) -> ImageSet:
-    return _checked(data, {part: np.sort(rows), "train": np.setdiff1d(data.rows("train"), rows)})
+    return _checked(
+        data, {part: np.sort(rows), "train": np.setdiff1d(data.rows("train"), rows, assume_unique=True)}
+    )
+
+
+def _classes_in(data: ImageSet, rows: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.bincount(data.labels[rows]))
 
 
 def _checked(data: ImageSet, parts: dict[str, np.ndarray]) -> ImageSet:
-    if len(lost := np.setdiff1d(data.labels[data.rows("train")], data.labels[parts["train"]])):
+    if len(lost := np.setdiff1d(_classes_in(data, data.rows("train")), _classes_in(data, parts["train"]))):
         raise UserError(
             f"The split leaves no training image of: {some(data.classes[label] for label in lost)}. "
             "Use split=holdout, which draws from every class, or a smaller size."

@@ -3,9 +3,10 @@
 import numpy as np
 from PIL import Image
 
+from visionrig.augment.shrink import to_picture
 from visionrig.data.cache import cached_value
 from visionrig.data.decode import with_channels
-from visionrig.data.images import ArrayImages, Images, to_picture
+from visionrig.data.images import ArrayImages, Images
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.photos import in_threads
 from visionrig.randomness import Draws

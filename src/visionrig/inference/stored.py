@@ -16,13 +16,13 @@ from visionrig.assembly.validation import validate
 from visionrig.augment.operations import rescales
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.config import targets
-from visionrig.config.compose import Request, compose, override_key, parse_value
+from visionrig.config.compose import Request, compose, parse_value
 from visionrig.config.options import admit, options
 from visionrig.config.settings import within
 from visionrig.config.tree import Config, flattened, literal
 from visionrig.errors import UserError, some, suggest
 from visionrig.runs.checkpoints import load_best
-from visionrig.runs.folder import RunFolder
+from visionrig.runs.folder import RunFolder, override_key
 from visionrig.tasks import Task
 from visionrig.training.devices import available
 

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
+
+from visionrig.errors import UserError
 
 _PATCH = 2
 
@@ -20,21 +22,21 @@ class WhitenedNet(nn.Module):
         in_channels: int,
         num_classes: int,
         widths: Sequence[PositiveInt] = (32, 64, 160),
+        depths: Sequence[PositiveInt] = (2, 2, 2),
         stride: PositiveInt = 2,
-        pooled: NonNegativeInt = 2,
         logit_scale: PositiveFloat = 1.0,
     ) -> None:
         super().__init__()
+        if len(depths) != len(widths):
+            raise UserError("model.widths and model.depths must each have one number for each stage.")
         sizes = [2 * in_channels * _PATCH**2, *widths]
         self.whiten = nn.Conv2d(in_channels, sizes[0], _PATCH, stride, bias=False).requires_grad_(False)
         self.body = nn.Sequential(nn.GELU())
-        for number, (inputs, outputs) in enumerate(pairwise(sizes)):
-            self.body.append(_identity_conv(inputs, outputs))
-            if number >= len(widths) - pooled:
-                self.body.append(nn.MaxPool2d(2, ceil_mode=True))
-            self.body.extend(
-                [_norm(outputs), nn.GELU(), _identity_conv(outputs, outputs), _norm(outputs), nn.GELU()]
-            )
+        for (inputs, outputs), depth in zip(pairwise(sizes), depths, strict=True):
+            self.body.extend([_identity_conv(inputs, outputs), nn.MaxPool2d(2, ceil_mode=True)])
+            self.body.extend([_norm(outputs), nn.GELU()])
+            for _ in range(depth - 1):
+                self.body.extend([_identity_conv(outputs, outputs), _norm(outputs), nn.GELU()])
         self.head = nn.Linear(sizes[-1], num_classes, bias=False)
         nn.init.normal_(self.head.weight)
         self.logit_scale = logit_scale / sizes[-1]

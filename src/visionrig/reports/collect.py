@@ -9,7 +9,7 @@ from typing import Any
 from natsort import natsorted
 
 from visionrig.errors import UserError
-from visionrig.runs.folder import RunFolder
+from visionrig.runs.folder import RunFolder, override_key
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _read(folder: RunFolder) -> Run:
             monitor.get("higher_is_better", True),
             provenance["settings"],
             provenance["choices"],
-            [override.partition("=")[0].lstrip("+~") for override in provenance["overrides"]],
+            list(map(override_key, provenance["overrides"])),
         )
     except (UserError, KeyError) as error:
         return Run(folder, "unreadable", str(error) if isinstance(error, UserError) else f"it lacks {error}")

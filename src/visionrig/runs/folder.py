@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,18 @@ from visionrig.storage import remove_partials, write_text
 
 FORMAT = 1
 
+_SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LOCK = ".lock"
 # What Hydra, a scheduler or an attempt that never got started may have put in a folder that is still free.
 _HARMLESS = {"train.log", "provenance.json", "config.yaml"}
+
+
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def override_key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
 def check_format(content: object, path: Path) -> None:
@@ -126,7 +136,7 @@ class RunFolder:
     def config(self) -> dict[str, Any]:
         path = self.path / "config.yaml"
         try:
-            config = yaml.safe_load(path.read_text(encoding="utf-8"))
+            config = yaml.load(path.read_text(encoding="utf-8"), _SafeLoader)
         except (OSError, ValueError, yaml.YAMLError) as error:
             raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
         if not isinstance(config, dict):

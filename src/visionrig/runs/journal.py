@@ -10,17 +10,18 @@ from PIL import Image
 from visionrig.runs import checkpoints, pictures
 from visionrig.runs.board import Board
 from visionrig.runs.folder import RunFolder
+from visionrig.runs.summary import board_row
 from visionrig.storage import write_text
 
 
 class Journal:
-    def __init__(self, folder: RunFolder, step: int, settings: Mapping[str, str | float]) -> None:
+    def __init__(self, folder: RunFolder, step: int) -> None:
         """Go on after `step`, dropping any later rows: they will be written again."""
         self.folder = folder
         rows = [row for row in folder.history() if row["step"] <= step]
         path = folder.path / "metrics.jsonl"
         write_text(path, "".join(map(_line, rows)))
-        self._board = Board(folder.path / "tensorboard", settings)
+        self._board = Board(folder.path / "tensorboard", board_row(folder))
         self._metrics = path.open("ab", buffering=0)
         for row in rows:
             self._plot(row)

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from visionrig.config.compose import Request, override_key
+from visionrig.config.compose import Request
 from visionrig.config.settings import identity, settings
 from visionrig.errors import UserError
-from visionrig.runs.folder import RunFolder, locked, read_json, write_json
+from visionrig.runs.folder import RunFolder, locked, override_key, read_json, write_json
 
 _LONGEST_NAME = 80
 

@@ -10,9 +10,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
-from visionrig.config.compose import explained, override_key
+from visionrig.config.compose import explained
 from visionrig.config.options import options
 from visionrig.errors import UserError
+from visionrig.runs.folder import override_key
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from visionrig import experiment
-from visionrig.assembly.claim import describe_request, record_failure
+from visionrig.assembly.claim import describe_request
+from visionrig.assembly.failure import cause_of, record_failure
 from visionrig.config.compose import Request
 from visionrig.console import log, speaking
 from visionrig.errors import Interrupted, UserError
@@ -60,12 +61,10 @@ def run_job(request: Request, sweep: SweepFolder, launching: Launching) -> float
 
 def _record(request: Request, folder: RunFolder, error: BaseException) -> str:
     """A run notes its own failure, once it has started. The report must also hear of those before that."""
-    cause = (
-        str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}".partition("\n")[0]
-    )
+    cause = cause_of(error)
     log.warning(f"{folder.path.name} failed: {cause}")
     with suppress(UserError, OSError):
-        if not folder.exists:
+        if not folder.exists or "classes" not in folder.result():
             with folder.claimed(), log_file() as logged:
                 folder.write_provenance(describe_request(request))
                 logged.write_to(folder.path)

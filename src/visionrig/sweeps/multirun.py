@@ -8,11 +8,12 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from visionrig.config.compose import compose, override_key
+from visionrig.config.compose import compose
 from visionrig.console import log
 from visionrig.errors import Interrupted, UserError
 from visionrig.reports.collect import collect
 from visionrig.reports.report import report
+from visionrig.runs.folder import override_key
 from visionrig.sweeps.folder import SweepFolder
 from visionrig.sweeps.grid import Grid
 from visionrig.sweeps.launching import Launching

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from visionrig.assembly import claim
 from visionrig.assembly.setup import resolve
-from visionrig.assembly.task import build_task, try_model
 from visionrig.assembly.validation import validate
-from visionrig.config.compose import Request, override_key
+from visionrig.config.compose import Request
 from visionrig.config.settings import identity, settings
 from visionrig.console import progress_bar, speaking
 from visionrig.errors import UserError
+from visionrig.runs.folder import override_key
 from visionrig.sweeps.folder import SweepFolder
 from visionrig.sweeps.launching import Launching
 
@@ -37,11 +37,7 @@ def preflight(requests: Sequence[Request], sweep: SweepFolder, launching: Launch
                 if launching.searching and not setup.feed.data.counts["val"]:
                     raise UserError("A search needs validation images: it must not choose by the test score.")
                 if kind not in tried:
-                    task = build_task(
-                        setup.config, setup.feed.data.classes, setup.feed.shape, fresh=not folder.has_progress
-                    )
-                    try_model(task, setup.config, [setup.feed.shape, setup.eval_shape])
-                    higher_is_better = task.higher_is_better
+                    higher_is_better = setup.task(fresh=not folder.has_progress).higher_is_better
             except UserError as error:
                 job = " ".join(each for each in request.overrides if override_key(each) in request.swept)
                 raise UserError(

@@ -43,5 +43,8 @@ class Muon(torch.optim.Optimizer):
         if group["renormalize"]:
             parameter.mul_(len(parameter) ** 0.5 / parameter.norm().clamp(min=1e-7))
         if group["iterations"]:
-            update = orthogonalized(update.flatten(1), group["iterations"]).reshape(parameter.shape)
+            # The order of the columns makes no difference, and channels last is how filters usually lie.
+            rows = update.movedim(1, -1)
+            matrix = rows.flatten(1).bfloat16() if group["bf16"] else rows.flatten(1)
+            update = orthogonalized(matrix, group["iterations"]).reshape(rows.shape).movedim(-1, 1)
         parameter.sub_(update, alpha=group["lr"])

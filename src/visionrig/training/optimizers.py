@@ -51,7 +51,7 @@ def adam(
 def muon(
     model: nn.Module,
     lr: PositiveFloat,
-    momentum: Momentum = 0.7,
+    momentum: Momentum = 0.8,
     iterations: PositiveInt = 3,
     renormalize: bool = True,
     head_lr: PositiveFloat = 0.1,
@@ -59,6 +59,7 @@ def muon(
     other_momentum: Momentum = 0.85,
     weight_decay: NonNegativeFloat = 0.0,
     decay_norms_and_biases: bool = True,
+    precision: str = "fp32",
 ) -> Muon:
     """Muon on the hidden matrices and filters; Nesterov SGD on the head, the norms and the biases."""
     head = set(head_of(model).parameters())
@@ -71,7 +72,7 @@ def muon(
         {"params": [p for p in trained if p.ndim <= 1], **rest, "lr": other_lr},
     ]
     groups[-1]["weight_decay"] *= decay_norms_and_biases
-    return Muon([group for group in groups if group["params"]], {})
+    return Muon([group for group in groups if group["params"]], {"bf16": precision == "bf16"})
 
 
 def _groups(
