@@ -12,7 +12,7 @@ checkpoint_every: null  # steps, beside the checkpoints at each epoch and every 
 checkpoint_minutes: 5
 device: auto  # cpu, cuda, cuda:N or mps
 devices: 1  # ranks on this machine
-threads: auto  # for each rank
+threads: auto  # for each rank; auto is its share of the cores, within OMP_NUM_THREADS
 precision: auto  # fp32, bf16 or fp16; auto is bf16 where the hardware has it
 channels_last: true
 compile: false

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from signal import SIGINT, SIGTERM
 from typing import Any
 
 from visionrig.assembly import claim
@@ -14,7 +15,7 @@ from visionrig.config import targets
 from visionrig.config.compose import Request
 from visionrig.config.tree import literal
 from visionrig.console import log, speaking
-from visionrig.errors import UserError
+from visionrig.errors import Interrupted, UserError
 from visionrig.randomness import borrowed_globals
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
@@ -82,6 +83,8 @@ def _lead(request: Request, folder: RunFolder, ranks: Ranks, also_stop: Stop) ->
             else:
                 _train(setup, task, saved, folder, ranks, stop)
         summarize(folder)
+        if signalled() in (SIGINT, SIGTERM):  # too late for this run, but a sweep must not go on
+            raise Interrupted(signalled())
 
 
 def _follow(request: Request, ranks: Ranks) -> None:

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 import psutil
 
@@ -14,9 +15,12 @@ _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+@cache
 def usable_cores() -> int:
-    """The physical cores that this process may run on."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The physical cores that this process may use, within its affinity and any container's quota."""
+    from joblib import cpu_count
+
+    allowed = cpu_count()
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 

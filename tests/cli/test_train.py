@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import samples
 from running import TINY, cli, finish, refusal, result, start
 
 
@@ -59,7 +60,7 @@ from running import TINY, cli, finish, refusal, result, start
         ("dataset.classes=[Bag,Cot]", "Did you mean 'Coat'?"),
         ("loader.batch_size=1 trainer.devices=2 trainer.device=cpu", "cannot share"),
         ("seed=${nothing}", "Cannot resolve seed"),
-        ("seed=(", "Cannot read the override"),
+        ("seed=[1", "Cannot read the override"),
         ("init_from=nowhere", "not a run's folder"),
         ("~optimizer", "optimizer"),
     ],
@@ -99,6 +100,16 @@ def test_a_pipe_and_the_log_get_each_line_once_and_no_control_codes():
     assert len(set(out.splitlines())) == len(out.splitlines())
     assert "aug: batched path (pad, crop, flip, normalise)" in out
     assert "\x1b" not in out
+
+
+@pytest.mark.parametrize("name", ["photos", "mes données (1)", "it's a=b"])
+def test_a_path_needs_no_quoting_for_hydra(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    samples.class_folders(tmp_path / name)
+    cli("train", "-m", *TINY, "dataset=folder", f"dataset.root=~/{name}", f"name={name}")
+    (job,) = Path("outputs", name).glob("job_*")
+    cli("eval", job, f"dataset.root=~/{name}/")
+    assert result(job)["classes"] == ["a", "b", "c"]
 
 
 def test_hydras_own_run_options_still_work():

@@ -54,6 +54,23 @@ def test_adding_a_value_runs_only_the_new_jobs():
     assert "holds" in refusal("train", *TINY, "name=s")
 
 
+def test_a_signal_too_late_for_one_job_still_stops_the_sweep(monkeypatch):
+    monkeypatch.setattr("plugins._counts", {})
+    monkeypatch.setenv("FAULT", "final:3:SIGTERM")  # in the last of its test batches
+    with pytest.raises(SystemExit, match="143"):
+        cli("train", "-m", *SCRIPTED, "seed=0,1", "name=s")
+    assert statuses() == {"seed-0": "completed"}
+
+
+def test_a_job_resumed_by_hand_stays_in_its_row(monkeypatch):
+    monkeypatch.setattr("plugins._counts", {})
+    monkeypatch.setenv("FAULT", "step:1:raise")
+    refusal("train", "-m", *SCRIPTED, "seed=0,1", "name=s")
+    cli("resume", jobs()["seed-0"], "--trust-code")
+    cli("report", "outputs/s")
+    assert Path("outputs/s/report.csv").read_text().splitlines()[1].startswith("2,0,top1")
+
+
 def test_failed_jobs_stop_no_other_are_reported_and_are_retried():
     sweep = [
         "train",
@@ -84,6 +101,7 @@ def test_failed_jobs_stop_no_other_are_reported_and_are_retried():
         ("seed=0,-1", "seed=-1"),
         ("aug=flip,flop", "Did you mean 'flip'?"),
         ("optimizer.lr=interval(0.1,1)", "search=optuna"),
+        ("hydra.sweep.subdir=x", "has no effect"),
         ("name=a,b", "cannot be swept"),
     ],
 )
@@ -145,6 +163,7 @@ def test_jobs_with_two_ranks_run_once_each_even_side_by_side():
 
 
 def test_parallel_jobs_divide_the_cores_and_take_a_gpu_each(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     request = compose(["dataset=mnist"])[0]
     monkeypatch.setattr("visionrig.assembly.setup.usable_cores", lambda: 8)
     assert resolve(replace(request, jobs=3)).trainer.threads == 2

@@ -53,6 +53,7 @@ def describe_request(request: Request) -> dict[str, Any]:
         "config_dirs": list(request.config_dirs),
         "settings": settings(request.config, request.swept),
         "started": now(),
+        **request.origin,
     }
 
 

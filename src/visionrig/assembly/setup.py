@@ -1,6 +1,7 @@
 """Resolving a request: reading its data, and deciding every `auto`."""
 
 import copy
+import os
 from dataclasses import dataclass, replace
 
 import torch
@@ -96,9 +97,10 @@ def _decide_trainer(draft: Config, request: Request, ranks: Ranks) -> int:
     local_ranks = ranks.local_world if ranks.world > 1 else trainer.devices
     cores = max(1, usable_cores() // (request.jobs * local_ranks))
     device = choose_device(request.device or trainer.device, local_ranks)
+    limit = os.environ.get("OMP_NUM_THREADS", "")
     choices = {
         "epochs": None if trainer.max_steps else DEFAULT_EPOCHS,
-        "threads": cores,
+        "threads": min(cores, int(limit)) if limit.isdigit() and int(limit) else cores,
         "precision": choose_precision(device),
     }
     draft["trainer"] |= {key: value for key, value in choices.items() if getattr(trainer, key) == "auto"}

@@ -1,7 +1,7 @@
 """A photo's first resize, done together with its decoding. It draws nothing itself, so threads can share it.
 
 A JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work. That is used
-only while twice the pixels that the resize keeps remain each way, so its filter still shapes the result.
+only while more pixels remain than the resize keeps, so that its own filter still shapes the result.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from visionrig.randomness import Draws
 Pixels = Image.Image | np.ndarray  # an array is uint8 [H, W, C]
 Opener = Callable[[float], Pixels]  # decodes an image at most this many times smaller
 
-_MARGIN = 2
+_MARGINS = {v2.Resize: 2, v2.RandomResizedCrop: 1.25}  # wider for what evaluation uses
 _IN_TORCH = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
 
 
@@ -29,7 +29,7 @@ def to_picture(pixels: Pixels) -> Image.Image:
 
 
 def can_shrink(step: object) -> bool:
-    resizes = type(step) in (v2.Resize, v2.RandomResizedCrop)
+    resizes = type(step) in _MARGINS
     return resizes and isinstance(getattr(step, "interpolation", None), InterpolationMode | str)
 
 
@@ -45,7 +45,10 @@ def open_resized(
 ) -> Pixels:
     top, left, height, width = box
     rows, columns = _compute_resized_output_size((height, width), step.size, getattr(step, "max_size", None))
-    image, mode = opener(min(height / rows, width / columns) / _MARGIN), InterpolationMode(step.interpolation)
+    image, mode = (
+        opener(min(height / rows, width / columns) / _MARGINS[type(step)]),
+        InterpolationMode(step.interpolation),
+    )
     if isinstance(image, Image.Image) and image.height != size[0]:
         down, across = image.height / size[0], image.width / size[1]
         right, bottom = min((left + width) * across, image.width), min((top + height) * down, image.height)

@@ -12,7 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from visionrig.config.compose import composed, explained, request_from
+from visionrig.config.compose import composed, explained, readable, request_from
 from visionrig.config.options import CONF, admit
 from visionrig.errors import UserError
 from visionrig.processes import importing_torch
@@ -24,7 +24,7 @@ def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     given, config_dirs = args.overrides or [], [args.config_dir] if args.config_dir else []
     flags = [argument for argument in argv if argument not in given]
     # The last value of a key wins. Optuna's sweeper would let a fixed one beat a later range.
-    overrides = list({override.partition("=")[0]: override for override in given}.values())
+    overrides = list({override.partition("=")[0]: readable(override) for override in given}.values())
     if args.config_path or args.config_name or args.experimental_rerun:
         raise UserError(
             "The root config is fixed. Keep your own recipes as experiment options in a --config-dir."

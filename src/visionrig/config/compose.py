@@ -19,6 +19,7 @@ from visionrig.config.tree import Config, flattened, plain
 from visionrig.errors import UserError, require_extra, suggest
 from visionrig.runs.folder import override_key
 
+_SYNTAX = r"""['"\[{]|(choice|range|interval|glob|tag|sort|shuffle|int|float|str|bool)\("""
 _PLUGINS = {
     "submitit": ("hydra_plugins.hydra_submitit_launcher", "slurm"),
     "optuna": ("hydra_plugins.hydra_optuna_sweeper", "optuna"),
@@ -33,6 +34,7 @@ class Request:
     overrides: Sequence[str] = ()
     choices: dict[str, str] = field(default_factory=dict)  # the option taken from each group
     config_dirs: Sequence[str] = ()
+    origin: Config = field(default_factory=dict)  # for a stored run, how it was first asked for
     swept: Sequence[str] = ()  # the keys that vary in its sweep
     jobs: int = 1  # how many runs share this machine's cores
     device: str | None = None  # the one that its launcher has set aside for it
@@ -42,9 +44,28 @@ class Request:
         return [override_key(override) for override in self.overrides]
 
 
+def quoted(text: str) -> str:
+    return "'" + re.sub(r"(\\*)('|$)", lambda end: 2 * end[1] + end[2].replace("'", "\\'"), text) + "'"
+
+
+def readable(override: str) -> str:
+    """Quote a plain value that Hydra's grammar rejects: a path with a ~, an accent or a bracket in it."""
+    key, _, value = override.partition("=")
+    if value and not re.fullmatch(r"[\w.,/-]*", value, re.ASCII) and not re.match(_SYNTAX, value):
+        try:
+            OverridesParser.create().parse_overrides([override])
+        except HydraException:
+            return f"{key}={','.join(map(quoted, value.split(',')))}"
+    return override
+
+
 def request_from(config: DictConfig, hydra_config: DictConfig) -> Request:
     runtime, overrides = hydra_config.runtime, plain(hydra_config.overrides)["task"]
-    choices = {group: option for group, option in runtime.choices.items() if option and "/" not in group}
+    choices = {
+        group: option
+        for group, option in runtime.choices.items()
+        if option and not re.search("/|launcher|search", group)
+    }
     for override in overrides:  # Hydra does not record a list of options
         if (value := override.partition("=")[2]).startswith("[") and (CONF / override_key(override)).is_dir():
             choices[override_key(override)] = value.replace(" ", "")
@@ -61,7 +82,7 @@ def compose(overrides: Sequence[str], config_dirs: Sequence[str | Path] = ()) ->
     """The request, and the folder that it would run in."""
     if isinstance(overrides, str):
         raise UserError(f"Overrides are a list of strings, such as {overrides.split()}.")
-    config = composed(overrides, config_dirs)
+    config = composed(list(map(readable, overrides)), config_dirs)
     return request_from(config, config.hydra), Path(config.hydra.run.dir).expanduser().absolute()
 
 
@@ -73,7 +94,7 @@ def composed(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> Dic
 
 def _composed(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
     admit(config_dirs)
-    folders = ",".join(f"'file://{Path(folder).expanduser().absolute()}'" for folder in config_dirs)
+    folders = ",".join(quoted(f"file://{Path(folder).expanduser().absolute()}") for folder in config_dirs)
     # The caller may be a Hydra application of its own, whose state must survive.
     callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
     try:
@@ -101,7 +122,7 @@ def explained(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> It
     except OverrideParseException as error:
         raise UserError(
             f"Cannot read the override {error.override!r}. Write key=value, and quote a value that has "
-            "brackets, commas or accents for Hydra too, as in \"key='a (b)'\"."
+            "commas for Hydra too, as in \"key='a, b'\"."
         ) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if unknown := re.match(r"Could not override '([^']+)'", str(error)):
@@ -131,7 +152,7 @@ def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str |
 def parse_value(override: str) -> object:
     """The value of `key=value`, by Hydra's grammar."""
     with explained([override], ()):
-        parsed = OverridesParser.create().parse_overrides([override])[0]
+        parsed = OverridesParser.create().parse_overrides([readable(override)])[0]
     if parsed.is_sweep_override() or parsed.is_delete():
         raise UserError(f"{override!r} must give one value here.")
     return parsed.value()

@@ -51,8 +51,6 @@ def rerun(run: StoredRun, overrides: Sequence[str], out: Path | None) -> Compari
         request.config["init_from"] = literal(str(run.folder.checkpoints / "initial.pt"))
     experiment.run(request, out)
     before, after = run.folder.provenance(), again.provenance()
-    # A report should see the two as the same job, whatever was `auto` the first time.
-    again.write_provenance(after | {key: before[key] for key in ("overrides", "settings")})
     changed = differences(before["environment"], after["environment"])
     changed += [
         f"on resuming the original, {line}" for each in before["resumed"] for line in each["differences"]

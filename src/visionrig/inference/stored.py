@@ -69,7 +69,9 @@ class StoredRun:
             if override not in groups:
                 _assign(config, override)
         asked = self.folder.provenance()
-        return Request(config, overrides, asked["choices"], asked["config_dirs"])
+        # A report must still see it as the same job, whatever was `auto` the first time.
+        origin = {key: asked[key] for key in ("overrides", "settings")}
+        return Request(config, overrides, asked["choices"], asked["config_dirs"], origin)
 
     def task(self, device: torch.device, config: Config | None = None) -> Task:
         """The task with the chosen weights, ready to evaluate."""

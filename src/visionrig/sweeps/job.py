@@ -31,7 +31,8 @@ def run_job(request: Request, sweep: SweepFolder, launching: Launching) -> float
     folder = sweep.job(request)
     if launching.pooled:
         die_with_parent()
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # between jobs; the sweep's own process answers it
+        for ignored in (signal.SIGINT, signal.SIGTERM):  # between jobs, the sweep's own process answers
+            signal.signal(ignored, signal.SIG_IGN)
     prefix = f"[{folder.path.name.rpartition('_')[0]}] " if launching.jobs > 1 else ""
     try:
         if number := sweep.stop_request():

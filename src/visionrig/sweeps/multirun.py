@@ -8,7 +8,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from visionrig.config.compose import compose
+from visionrig.config.compose import compose, quoted
 from visionrig.console import log
 from visionrig.errors import Interrupted, UserError
 from visionrig.reports.collect import collect
@@ -31,6 +31,8 @@ def multirun(
         raise UserError("torchrun starts one run, not a sweep. In a sweep, give each job trainer.devices=N.")
     sweep = SweepFolder(Path(config.hydra.sweep.dir).expanduser().absolute())
     launching = Launching.of(config.hydra)
+    if unused := {"hydra.sweep.subdir", "hydra.run.dir"} & {override_key(each) for each in grid.first}:
+        raise UserError(f"{min(unused)} has no effect: jobs name their own folders, in hydra.sweep.dir.")
     if grid.continuous and not launching.searching:
         raise UserError("An interval(…) has no list of values to sweep. Add search=optuna, or use range(…).")
     jobs = grid.every_value() if launching.searching else grid.every_job()
@@ -38,12 +40,13 @@ def multirun(
     with sweep.claimed():
         higher_is_better = preflight(requests, sweep, launching)
         # The folder is named here once; each job would otherwise read the clock for itself.
-        decided = {"hydra.sweep.dir": _quoted(str(sweep.path))}
+        decided = {"hydra.sweep.dir": quoted(str(sweep.path))}
         if wanted := (config.get("launcher") or {}).get("jobs"):
             jobs_at_once = (
                 default_jobs(config.trainer.device, config.trainer.devices) if wanted == "auto" else wanted
             )
             decided["hydra.launcher.n_jobs"] = str(jobs_at_once)
+            launching = replace(launching, jobs=jobs_at_once)
         if "direction" in config.hydra.sweeper:
             decided["hydra.sweeper.direction"] = "maximize" if higher_is_better else "minimize"
         given = {override_key(override) for override in grid.fixed} - {"hydra.sweep.dir"}
@@ -80,7 +83,3 @@ def _relaying_signals(sweep: SweepFolder, launching: Launching) -> Iterator[None
                 raise UserError(f"The launcher failed: {type(error).__name__}: {cause}") from None
         if stop():
             raise Interrupted(stop())
-
-
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", r"\'") + "'"

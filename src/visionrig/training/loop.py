@@ -42,7 +42,7 @@ class Loop:
         self.trainer, self.ranks = self.learner.trainer, self.learner.ranks
         self.steps_per_epoch = math.ceil(len(self.stream) / self.trainer.accumulate)
         self.total_steps = self.trainer.total_steps(self.steps_per_epoch)
-        self._seeds = Draws.of(self.seed, "model", self.ranks.rank).times(self.total_steps + 1).keys[0]
+        self._seeds = Draws.of(self.seed, "model", self.ranks.rank)
         self._unread: list[tuple[dict[str, Tensor], int]] = []  # steps' values that are still on the device
 
     def fit(self) -> None:
@@ -83,8 +83,9 @@ class Loop:
 
     def _seed(self, step: int) -> None:
         """Dropout and its kin draw from the step's own address, so no generator's state needs saving."""
-        seed_globals(self._seeds[step])
-        seed_device(self.learner.device, int(self._seeds[step]))
+        key = int(self._seeds.at(step).keys[0])
+        seed_globals(key)
+        seed_device(self.learner.device, key)
 
     def _close_step(self) -> None:
         """Log, validate and save, as far as this step calls for them. Then stop, if asked to."""
