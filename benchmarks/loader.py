@@ -1,9 +1,11 @@
 """CIFAR-100 batches a second, normalised and on the device, beside torchvision, kornia and albumentations."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from types import ModuleType
 
 import baseline
@@ -98,15 +100,16 @@ def albumentations(aug: str) -> dict[str, Callable[[], float]]:
 
 def main() -> None:
     peers = [torchvision, *(peer for peer in (kornia, albumentations) if find_spec(peer.__name__))]
-    for aug in ("pad_crop", "reflect_jitter", "[pad_crop,randaugment]"):
+    for aug in sys.argv[1:] or ("pad_crop", "reflect_jitter", "[pad_crop,randaugment]"):
         heading(f"Loader, aug={aug}")
         with speaking(muted=True):
             ours = visionrig.loaders(
                 ["dataset=cifar100", f"aug={aug}", "split=none", "dataset.download=false"]
             )
+        epochs = 5 if aug == "pad_crop" else 1  # so that its pass lasts about a second, as the others' do
         race(
             {
-                "visionrig": partial(images_per_second, ours.train),
+                "visionrig": lambda ours=ours, n=epochs: images_per_second(chain(*[ours.train] * n)),
                 **dict(fastest(peer(aug)) for peer in peers),
             }
         )

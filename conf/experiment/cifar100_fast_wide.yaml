@@ -1,5 +1,5 @@
 # @package _global_
-# The quick recipe at full resolution and greater width: for a GPU, or about ten minutes on a CPU.
+# The quick recipe at full resolution and greater width: for a GPU, or some minutes on a CPU.
 defaults:
   - cifar100_fast
 

@@ -1,6 +1,6 @@
 # The loop's settings, on the best device there is.
 _target_: visionrig.training.Trainer
-epochs: auto  # 12, unless max_steps sets the length
+epochs: auto  # 10, unless max_steps sets the length
 max_steps: null  # with epochs too, whichever ends first
 accumulate: 1  # batches in a step
 clip_norm: null

@@ -121,6 +121,16 @@ def test_an_edited_file_makes_a_new_job_and_the_report_shows_it(tmp_path):
     assert {(row["optimizer.weight_decay"], row["n"]) for row in rows} == {("0.1", "2"), ("0.2", "2")}
 
 
+def test_a_file_edited_while_jobs_are_queued_shows_in_the_report(tmp_path, monkeypatch):
+    (tmp_path / "mine/aug").mkdir(parents=True)
+    flip = "train: {{flip: {{_target_: torchvision.transforms.v2.RandomHorizontalFlip, p: {}}}}}"
+    (file := tmp_path / "mine/aug/own.yaml").write_text(flip.format(0.1))
+    monkeypatch.setattr("visionrig.experiment.summarize", lambda _: file.write_text(flip.format(0.9)))
+    assert "edited" in refusal("train", "-m", "--config-dir", "mine", *TINY, "aug=own", "seed=0,1", "name=s")
+    rows = csv.DictReader(Path("outputs/s/report.csv").read_text().splitlines())
+    assert {(row["aug.train.flip.p"], row["n"]) for row in rows} == {("0.1", "1"), ("0.9", "1")}
+
+
 @pytest.mark.parametrize(
     "launcher",
     [[], ["launcher=parallel", "launcher.jobs=2", "loader=reference", "loader.workers=1"]],

@@ -1,5 +1,6 @@
 """From bytes to the floats that a model takes, and back."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -41,12 +42,18 @@ class Normalize:
         """uint8 [N, H, W, C] to float32 [N, H, W, C], with the bits that torchvision gives."""
         if self.bgr:
             images = images.flip(-1)
-        # Whole lines of pixels vectorise, where broadcasting over three channels would not.
-        lines = images.flatten(2)
-        mean, std = (_repeated(values, lines.shape[2], images.device) for values in (self.mean, self.std))
-        result = torch.empty_like(lines, dtype=torch.float32)
-        at_once = max(1, _CACHED_VALUES // lines[0].numel() if images.is_cpu else len(lines))
-        for source, target in zip(lines.split(at_once), result.split(at_once), strict=True):
+        # Whole images as rows vectorise, where broadcasting over three channels would not.
+        count, length = images.shape[0], math.prod(images.shape[1:])
+        mean, std = (_repeated(values, length, images.device) for values in (self.mean, self.std))
+        rows = images.reshape(count, length)
+        result = torch.empty_like(rows, dtype=torch.float32)
+        at_once = max(1, _CACHED_VALUES // length) if images.is_cpu else count
+        pieces = (
+            [(rows, result)]
+            if count <= at_once
+            else zip(rows.split(at_once), result.split(at_once), strict=True)
+        )
+        for source, target in pieces:
             target.copy_(source).mul_(self.scale / 255).sub_(mean).div_(std)
         return result.view(images.shape)
 
@@ -57,7 +64,7 @@ class Normalize:
         return restored.flip(-3) if self.bgr else restored
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=8)
 def _repeated(values: tuple[float, ...], length: int, device: torch.device) -> Tensor:
     with torch.inference_mode(False):
         return torch.tensor(values, dtype=torch.float32, device=device).repeat(length // len(values))

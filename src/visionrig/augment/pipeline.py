@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from visionrig.augment import shrink
+from visionrig.augment import fused, shrink
 from visionrig.augment.mix import LABEL_MIXERS, RandomPatch, mix_labels
 from visionrig.augment.normalize import Normalize
 from visionrig.augment.operations import batched_form, fixes_size
-from visionrig.augment.tensors import channels_first, channels_last
+from visionrig.augment.tensors import channels_first, channels_last, take
 from visionrig.errors import UserError
 from visionrig.randomness import Draws, borrowed_globals, seed_globals
 
@@ -78,6 +78,18 @@ class Pipeline:
                 arrays.append(np.atleast_3d(np.asarray(image)))
         alike = len({array.shape for array in arrays}) == 1
         return [torch.from_numpy(np.stack(group)) for group in ([arrays] if alike else zip(arrays))]
+
+    def fetch(self, source: Tensor, rows: np.ndarray, draws: Draws) -> tuple[Tensor, "Pipeline"]:
+        """Some images of a set that is one array, and the pipeline that they have yet to pass."""
+        keys, steps = list(self.batched), list(self.batched.values())
+        if (
+            source.is_cpu
+            and fused.can_fuse(*steps[:2])
+            and np.less_equal(steps[1].size, source.shape[1:3]).all()
+        ):
+            images = fused.fetch_cropped(source, rows, steps[0].padding, steps[1].size, draws.at(keys[1]))
+            return images, replace(self, batched={key: self.batched[key] for key in keys[2:]})
+        return take(source, rows), self
 
     def augment(self, groups: Sequence[Tensor], draws: Draws) -> Tensor:
         """Run the batched steps on what `prepare` gave, or on one batch straight from an array."""

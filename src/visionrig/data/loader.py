@@ -14,7 +14,6 @@ from torch.utils.data import DataLoader, Dataset
 
 from visionrig.augment.pipeline import Pipeline
 from visionrig.augment.shrink import Pixels
-from visionrig.augment.tensors import take
 from visionrig.data.decode import with_channels
 from visionrig.data.images import ArrayImages, PackedImages, convert_channels
 from visionrig.data.imageset import ImageSet
@@ -76,11 +75,9 @@ class Loader:
         A rank with no share in an evaluation batch gets an empty one.
         """
         stop = start + len(self) if stop is None else stop
-        for chunk, groups in self._read(self._chunks(start, stop)):
+        read = self._from_images if self.pipeline.reason else self._from_array
+        for chunk, images in read(self._chunks(start, stop)):
             labels = self._to_device(torch.from_numpy(self.data.labels[chunk.rows]))
-            images = (
-                self.pipeline.augment([self._to_device(g) for g in groups], chunk.draws) if groups else labels
-            )
             end = 0
             for number, (size, total) in enumerate(zip(chunk.sizes, chunk.totals, strict=True), chunk.first):
                 own = slice(end, end := end + size)
@@ -112,10 +109,17 @@ class Loader:
                     own, totals = np.concatenate(shares), [end - begin for begin, end in spans]
                     yield _Chunk(first, rows[own], draws[own], [len(share) for share in shares], totals)
 
-    def _read(self, chunks: Iterable[_Chunk]) -> Iterator[tuple[_Chunk, list[Tensor]]]:
-        if not self.pipeline.reason:
-            yield from ((chunk, [self._gather(chunk.rows)] if len(chunk.rows) else []) for chunk in chunks)
-            return
+    def _from_array(self, chunks: Iterable[_Chunk]) -> Iterator[tuple[_Chunk, Tensor]]:
+        assert isinstance(self.data.images, ArrayImages)
+        source = self.data.images.tensor if self.resident is None else self.resident
+        for chunk in chunks:
+            if not len(chunk.rows):
+                yield chunk, torch.empty(0)
+                continue
+            images, rest = self.pipeline.fetch(source, chunk.rows, chunk.draws)
+            yield chunk, rest.augment([convert_channels(self._to_device(images), self.channels)], chunk.draws)
+
+    def _from_images(self, chunks: Iterable[_Chunk]) -> Iterator[tuple[_Chunk, Tensor]]:
         prepared = DataLoader(
             _Preparation(self.data, self.pipeline, self.channels),
             sampler=chunks,
@@ -132,12 +136,8 @@ class Loader:
         for chunk, groups in prepared:
             if isinstance(groups, UserError):
                 raise groups
-            yield chunk, groups
-
-    def _gather(self, rows: np.ndarray) -> Tensor:
-        assert isinstance(self.data.images, ArrayImages)
-        source = self.data.images.tensor if self.resident is None else self.resident
-        return convert_channels(self._to_device(take(source, rows)), self.channels)
+            placed = [self._to_device(group) for group in groups]
+            yield chunk, self.pipeline.augment(placed, chunk.draws) if placed else torch.empty(0)
 
 
 @dataclass(frozen=True)

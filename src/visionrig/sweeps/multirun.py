@@ -64,7 +64,8 @@ def multirun(
         folders = [] if launching.searching else [sweep.job(request) for request in requests]
         if failed := sum(not folder.exists or folder.result()["status"] != "completed" for folder in folders):
             raise UserError(
-                f"{failed:,} of {len(folders):,} jobs have no result. Each one's train.log says why."
+                f"{failed:,} of {len(folders):,} jobs have no result. Each one's train.log says why. "
+                "(A job whose YAML file was edited while it waited ran as another job.)"
             )
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 Auto = Literal["auto"]
 
-DEFAULT_EPOCHS = 12
+DEFAULT_EPOCHS = 10
 
 
 @dataclass(frozen=True)
