@@ -82,6 +82,7 @@ def test_ranks_resume_exactly_after_a_death_and_a_ctrl_c_and_equal_torchruns(mon
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Results:") == 1
+    assert "find_unused_parameters" not in done.stderr
     (straight,) = Path("outputs").glob("2*")
     assert outcome("outputs/cut") == outcome(straight)
     # Batch norm's buffers agreed: one process gets the logged figures from the saved weights.

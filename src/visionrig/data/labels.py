@@ -11,7 +11,7 @@ from visionrig.errors import UserError, some
 
 def label_text(label: object) -> str:
     """One spelling for a label: macOS stores accents apart, and spreadsheets write 3 as 3.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", str(label)).strip())
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFC", str(label)).split()))
 
 
 def class_names(parts: Mapping[str, Iterable[str]], source: object) -> list[str]:

@@ -16,6 +16,17 @@ from visionrig.training.trainer import Trainer
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+class _WithSpare(nn.Module):
+    """DDP warns on every rank when it looks for unused parameters and finds none, so here is one."""
+
+    def __init__(self, task: Task, device: torch.device) -> None:
+        super().__init__()
+        self.task, self.spare = task, nn.Parameter(torch.zeros(1, device=device))
+
+    def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
+        return self.task(batch, progress)
+
+
 class Learner:
     def __init__(
         self,
@@ -39,7 +50,7 @@ class Learner:
         if ranks.world > 1:
             # Looking for unused parameters also stops DDP from regrouping gradients after its first step,
             # which would make a resumed run add them in another order.
-            self._forward = DistributedDataParallel(task, find_unused_parameters=True)
+            self._forward = DistributedDataParallel(_WithSpare(task, device), find_unused_parameters=True)
         self.averaged = copy.deepcopy(task).requires_grad_(False) if trainer.ema else None
         if trainer.compile:
             torch.use_deterministic_algorithms(trainer.deterministic, warn_only=True)

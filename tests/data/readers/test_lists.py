@@ -33,6 +33,7 @@ def read(tmp_path):
         CLEAN.replace(",", "  "),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("cp1252"),
+        CLEAN.replace("é", "e\u0301").replace("big cat", "big\u00a0cat"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
@@ -45,7 +46,7 @@ def read(tmp_path):
         "# made by a script\n" + BODY.replace(",", " "),
         ',"Label","Path"\n0,"1","img/a b.png"\n1,"2","img/café.png"\n2,"big cat","img/c.png"',
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_list_as_people_save_it_reads_as_the_clean_one(read, content):
     assert read(content) == (PATHS, LABELS)

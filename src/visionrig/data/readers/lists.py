@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from unicodedata import normalize
 
 from visionrig.console import log
 from visionrig.data.decode import SUFFIXES
@@ -80,8 +81,11 @@ def _entries(file: Path, root: Path) -> list[Entry]:
     base = max(bases, key=lambda base: sum((base / path).exists() for _, path, _ in rows[:100]))
     entries, missing = [], []
     for line, path, label in rows:
-        entries.append((os.path.normpath(base / path), label))
-        if not Path(entries[-1][0]).exists():
+        # macOS spells an accent as two characters, in file names and in lists made from them.
+        spellings = (base / each for each in (path, *(normalize(form, path) for form in ("NFC", "NFD"))))
+        found = next(filter(Path.exists, spellings), None)
+        entries.append((os.path.normpath(found or base / path), label))
+        if not found:
             missing.append(f"line {line}: {path}")
     if len(missing) == len(rows):
         # The list may have been made on another machine, with that machine's folders in it.
