@@ -1,7 +1,6 @@
-# Later entries win: the command line, then the experiment, then the dataset's choice of aug and model.
+# Later entries win: the command line, then the experiment, then the dataset's choices, then the task's.
 defaults:
   - _self_
-  - task: classification
   - aug: none
   - model: convnet
   - norm: auto
@@ -10,6 +9,7 @@ defaults:
   - optimizer: sgd
   - schedule: onecycle
   - trainer: default
+  - task: classification
   - dataset: fashion_mini
   - experiment: null
   - launcher: null
@@ -34,11 +34,14 @@ dataset:
   max_per_class: null  # training images
   max_images: null
 
+sets: {}  # further datasets by name, for the tasks that take them
+
 aug:
   size: null  # the option's own image_size, if it has one
   train: {}
   eval: {}
   after_norm: {}  # training steps that follow the conversion to float and the normalisation
+  views: {}  # other views of the same image by name, each with the three sections above
 
 hydra:
   output_subdir: null

@@ -76,7 +76,24 @@ def write_cifar(root, protocol=2):
     dump(hundred / "meta", names)
 
 
+def write_market(root):
+    """10 people to train on. 3 others are sought among a distractor and a junk crop, by 3 cameras."""
+    people = {
+        "bounding_box_train": range(1, 11),
+        "query": range(11, 14),
+        "bounding_box_test": [-1, 0, 11, 12, 13],
+    }
+    for seed, (folder, identities) in enumerate(people.items()):
+        for identity in identities:
+            for shot in range(2 if folder == "query" else 4):
+                name = f"{identity:04}" if identity >= 0 else "-1"
+                path = root / folder / f"{name}_c{shot % 3 + 1}s1_{shot:06}_01.jpg"
+                save_image(path, 32, 16, seed=[seed, identity + 1, shot])
+        (root / folder / "Thumbs.db").touch()
+
+
 def write_published(root):
+    write_market(root / "Market-1501-v15.09.15")
     write_idx_set(root / "MNIST/raw")
     write_idx_set(root / "FashionMNIST/raw", zipped=True)
     write_cifar(root)
@@ -106,7 +123,8 @@ def write_published(root):
     for name in ("cub200", "indoor", "stanford40", "dogs"):
         for seed, part in enumerate(("train", "test")):
             class_folders(root / name / part, photos=True, seed=seed)
-    class_folders(root / "office_caltech/amazon/images", photos=True)
+    for seed, domain in enumerate(("amazon", "webcam")):
+        class_folders(root / f"office_caltech/{domain}/images", photos=True, seed=seed)
     for n in range(12):
         save_image(root / f"image_CLEF/i/{n}.jpg", 150, 160 + n, seed=n)
     (root / "image_CLEF/list").mkdir()

@@ -58,6 +58,8 @@ def loaders(overrides: Sequence[str] = (), config_dir: str | Path | None = None)
     return Loaders(Epochs(feed.training(), advances=True), val, test, feed.data.classes, feed.shape)
 
 
-def load(run: str | Path, *, device: str = "auto", trust_code: bool = False) -> Predictor:
+def load(
+    run: str | Path, overrides: Sequence[str] = (), *, device: str = "auto", trust_code: bool = False
+) -> Predictor:
     """A run's chosen weights with its own preprocessing. It needs neither the data nor the network."""
-    return Predictor.of(run, device, trust_code)
+    return Predictor.of(run, device, trust_code, overrides)

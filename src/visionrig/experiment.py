@@ -67,7 +67,7 @@ def _lead(request: Request, folder: RunFolder, ranks: Ranks, also_stop: Stop) ->
             task = setup.task(fresh=saved is None)
         except UserError as refusal:
             raise ranks.leaders(refusal) from None
-        ranks.leaders((setup.feed.data.fingerprint, setup.config["trainer"], saved))
+        ranks.leaders((setup.feed.fingerprint, setup.config["trainer"], saved))
 
         with stop_requests() as signalled, recording_failure(folder, setup.config):
             claim.record_start(request, setup, task, folder)
@@ -97,7 +97,7 @@ def _follow(request: Request, ranks: Ranks) -> None:
             return
         fingerprint, trainer, saved = verdict
         setup = resolve(replace(request, config={**request.config, "trainer": trainer}), ranks)
-        if setup.feed.data.fingerprint != fingerprint:
+        if setup.feed.fingerprint != fingerprint:
             raise UserError(
                 f"Rank {ranks.rank} has other data than rank 0. Every machine needs the same files."
             )
@@ -129,7 +129,7 @@ def _train(
         feed = setup.feed_for(ranks, device)
         placed(task, device, trainer.channels_last)
         if saved is None and config["init_from"] is None and ranks.leads:
-            task.initialize(replace(feed, world=1))
+            task.initialize(feed.throughout(world=1))
         trained = [parameter for parameter in task.parameters() if parameter.requires_grad]
         optimizer = targets.build(
             config["optimizer"], "optimizer", model=task, params=trained, precision=trainer.precision
@@ -140,7 +140,7 @@ def _train(
             load_weights(task, saved["weights"], "the checkpoint")
             learner.load_state_dict(saved)
         journal = stack.enter_context(closing(Journal(folder, progress.closed))) if folder else None
-        validation = feed.evaluation(feed.data.rows("val")) if feed.data.counts["val"] else None
+        validation = task.evaluation(feed, "val")
         schedule = targets.build(config["schedule"], "schedule")
         best = saved["best_weights"] if saved else {}
         loop = Loop(

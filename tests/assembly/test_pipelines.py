@@ -44,6 +44,19 @@ BY_HAND = {
         [R(PEOPLE, BICUBIC), F, Pad(10), RC(PEOPLE), CJ(0.1, 0.1, 0.1, 0)],
         [R(PEOPLE, BICUBIC)],
     ),
+    "reid_parts": (
+        PHOTOS,
+        [
+            R(PEOPLE, BILINEAR),
+            v2.RandomRotation(5),
+            CJ(0.1, 0.1, 0.1),
+            Pad(10),
+            RC(PEOPLE),
+            v2.RandomErasing(),
+        ],
+        [R(PEOPLE)],
+    ),
+    "weak_strong": (SMALL, [F, Pad(2, padding_mode="reflect"), RC(32)], []),
     "erase": (SMALL, [v2.RandomErasing()], []),
     "cutout": (SMALL, [Cutout(0.5)], []),
     "randaugment": (SMALL, [v2.RandAugment()], []),
@@ -54,7 +67,7 @@ BY_HAND = {
 
 
 def steps_of(pipeline):
-    return [*pipeline.per_image.values(), *pipeline.batched.values(), *pipeline.after_norm.values()]
+    return list(pipeline.steps.values())
 
 
 def described(step):
@@ -90,6 +103,20 @@ def test_an_option_is_the_pipeline_written_by_hand(option):
     assert list(map(described, steps_of(feed.train_pipeline))) == list(map(described, train))
     assert_evaluates_as(feed, evaluate)
     assert bool(feed.train_pipeline.reason) == (data is PHOTOS)
+
+
+def test_further_views_are_those_written_by_hand():
+    feed = setup_of(*SMALL, "aug=weak_strong").feed
+    strong = [*BY_HAND["weak_strong"][1], v2.RandAugment(2, 10), Cutout(0.5)]
+    assert list(map(described, steps_of(feed.train_views["strong"]))) == list(map(described, strong))
+    assert not feed.eval_views
+
+    feed = setup_of("dataset=market1501", "aug=reid_parts", "norm=none").feed
+    batch = next(feed.evaluation(feed.data.rows("test")[:1]).batches())
+    for view, rows, size in (("body", (4, 19), (128, 128)), ("limb", (14, 32), (160, 128))):
+        band = feed.data.images.open(batch.rows[0]).crop((0, rows[0], 16, rows[1]))
+        expected = v2.functional.pil_to_tensor(R(size)(band)) / 255
+        torch.testing.assert_close(batch.views[view][0], expected, rtol=0, atol=2.01 / 255)
 
 
 def test_options_stack_and_steps_can_be_changed_removed_and_switched_on():

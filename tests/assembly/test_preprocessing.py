@@ -60,7 +60,9 @@ def assert_logits_are_timms(photos):
         "split=none",
         "loader.eval_batch_size=99",
     )
-    ours = build_task(setup.config, list(map(str, range(1000))), setup.feed.shape, fresh=True).model.eval()
+    ours = build_task(
+        setup.config, list(map(str, range(1000))), setup.feed.shape, {}, fresh=True
+    ).model.eval()
     images = next(setup.feed.evaluation(setup.feed.data.rows("train")).batches()).images
     with torch.no_grad():
         expected = theirs(torch.stack([transform(Image.open(path).convert("RGB")) for path in photos]))

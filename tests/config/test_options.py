@@ -12,6 +12,10 @@ from visionrig.config.options import options
 
 NEEDS = {
     "dataset=folder": ["dataset.root=photos"],
+    "dataset=unlabelled": ["dataset.root=photos"],
+    "split=few_labels": ["split.labels=10"],
+    "experiment=office_adaptation": ["model.pretrained=false"],
+    "experiment=reid": ["model.pretrained=false"],
     "dataset=list": ["dataset.train=photos/train.txt"],
     "dataset=arrays": ["dataset.root=set.npz"],
     "dataset=torchvision": ["dataset.source._target_=torchvision.datasets.MNIST", "dataset.download=false"],
@@ -23,6 +27,13 @@ SHORTER = {
     "mnist_padded": ["split.size=10"],
     "cifar10_translate": ["split.size=10"],
     "cifar10_wide_resnet": ["model.width=1"],
+    "fixmatch": ["split.labels=10", "model.depth=10"],
+    "mean_teacher": ["split.labels=10", "model.depth=10"],
+    "mnist_100_labels": ["split.labels=10", "split.size=10"],
+    "digits_adaptation": ["split.size=10"],
+    "office_adaptation": ["image_size=32"],
+    "five_datasets": ["trainer.max_steps=5"],
+    "reid": ["model.name=resnet10t", "image_size=[32,16]", "task.instances=2", "split.size=2"],
     "imagenet_resnet": ["image_size=64"],
     "imagenet_spiking": ["image_size=72", "model.width=8"],
 }
@@ -49,7 +60,8 @@ def test_every_dataset_gives_batches(name):
     )
     images, labels = next(iter(data.train))
     assert images.shape[1:] == data.shape
-    assert 0 <= labels.min() < labels.max() < len(data.classes)
+    assert 0 <= labels.min() <= labels.max() < len(data.classes)
+    assert len(labels.unique()) >= min(2, len(data.classes))
     assert abs(images.std() - 1) < 0.9
 
 
@@ -57,10 +69,10 @@ def test_every_dataset_gives_batches(name):
 def test_every_experiment_trains(name):
     brief = ["trainer.max_steps=2", "loader.batch_size=4", "trainer.threads=1", "loader.workers=0"]
     run = visionrig.run(
-        [f"experiment={name}", *NEEDS.get(f"experiment={name}", []), *SHORTER.get(name, []), *brief]
+        [f"experiment={name}", *NEEDS.get(f"experiment={name}", []), *brief, *SHORTER.get(name, [])]
     )
-    assert result(run.dir)["steps"] == 2
-    assert run.metrics["val/loss"] > 0
+    assert result(run.dir)["steps"] in (2, 5)
+    assert run.metrics[f"val/{result(run.dir)['monitor']['metric']}"] >= 0
 
 
 def test_the_command_line_beats_the_experiment_which_beats_the_datasets_defaults():

@@ -113,5 +113,5 @@ def test_a_balanced_epoch_has_equal_classes_and_fresh_draws_for_repeats():
 def test_a_small_set_lives_on_the_gpu_and_gives_the_cpus_batches():
     feed = setup_of("dataset=cifar10").feed
     loader = replace(feed, device=torch.device("cuda")).training()
-    assert loader.resident.is_cuda
+    assert loader.data.images.near(loader.device).is_cuda
     torch.testing.assert_close(next(loader.batches()).images.cpu(), next(feed.training().batches()).images)

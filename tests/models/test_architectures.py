@@ -39,8 +39,8 @@ def test_parameter_counts_are_the_papers(overrides, classes, millions):
     assert count / 1e6 == pytest.approx(millions, rel=0.025)
 
 
-@pytest.mark.parametrize("name", options()["model"])
-def test_any_model_takes_any_images(name):
+@pytest.mark.parametrize("name", sorted(set(options()["model"]) - {"autoencoder"}))
+def test_any_classifier_takes_any_images(name):
     narrow = {
         "wide_resnet": ["model.width=1"],
         "ms_resnet": ["model.width=4"],

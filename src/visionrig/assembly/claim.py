@@ -1,6 +1,7 @@
 """Whether a request may start in, or go on with, what a folder already holds."""
 
 import copy
+import re
 import shlex
 import sys
 from dataclasses import replace
@@ -11,6 +12,7 @@ from visionrig.config.compose import Request
 from visionrig.config.settings import changes, settings
 from visionrig.config.tree import targeted
 from visionrig.console import log
+from visionrig.data.feed import Feed
 from visionrig.errors import UserError, indented
 from visionrig.runs.folder import RunFolder, now
 from visionrig.runs.provenance import differences, environment, git_state
@@ -32,9 +34,9 @@ def refuse_changes(setup: Setup, folder: RunFolder) -> None:
     way_out = "Its results are untouched. Choose another name for a new run."
     changed = changes(folder.config(), setup.config)
     data, stored = setup.feed.data, folder.result()
-    same_data = folder.provenance()["environment"]["data"] == data.fingerprint
+    same_data = folder.provenance()["environment"]["data"] == setup.feed.fingerprint
     # Measured statistics follow the data, so a change in them alone is no change of config.
-    if changed and (same_data or not all(line.startswith("norm.") for line in changed)):
+    if changed and (same_data or not all(re.match(r"(sets\.\w+\.)?norm\.", line) for line in changed)):
         raise UserError(f"{folder.path} holds a run with another config. {way_out}{indented(changed)}")
     if not same_data:
         before = {"images": stored["counts"], "classes": stored["classes"]}
@@ -58,10 +60,10 @@ def describe_request(request: Request) -> dict[str, Any]:
 
 
 def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) -> None:
-    trainer, data = setup.trainer, setup.feed.data
+    trainer, feed, data = setup.trainer, setup.feed, setup.feed.data
     modules = {str(node["_target_"]).rpartition(".")[0] for _, node in targeted(setup.config)}
     here = environment(
-        trainer.device, int(trainer.threads), trainer.devices, sorted(modules), data.fingerprint
+        trainer.device, int(trainer.threads), trainer.devices, sorted(modules), feed.fingerprint
     )
     if folder.has_progress:
         provenance = folder.provenance()
@@ -75,7 +77,9 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
         facts: dict[str, Any] = {
             "environment": here,
             "git": git_state(),
-            "skipped_files": dict(data.skipped),
+            "skipped_files": {
+                file: why for each in (feed, *feed.sets.values()) for file, why in each.data.skipped.items()
+            },
             "resumed": [],
         }
         folder.write_provenance({**describe_request(request), **facts})
@@ -86,10 +90,16 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
         counts=data.counts,
         classes=list(data.classes),
         monitor={"metric": task.monitor, "higher_is_better": task.higher_is_better},
-        input={
-            "train": setup.feed.shape,
-            "eval": setup.eval_shape,
-            "source_size": data.size,
-            "in_memory": data.in_memory,
-        },
+        facts=setup.facts,
+        input=_input(feed) | {"sets": {name: _input(each) for name, each in feed.sets.items()}},
     )
+
+
+def _input(feed: Feed) -> dict[str, Any]:
+    data = feed.data
+    return {
+        "train": feed.shape,
+        "eval": feed.eval_shape,
+        "source_size": data.size,
+        "in_memory": data.in_memory,
+    }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from visionrig.assembly.steps import build_steps
+from visionrig.assembly.steps import build_steps, views_of
 from visionrig.augment import Normalize
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.config.tree import Config
@@ -11,11 +11,21 @@ from visionrig.data.loader import Loader
 from visionrig.randomness import Draws
 
 
-def build_pipeline(
-    aug: Config, section: str, normalize: Normalize, *, in_memory: bool, reference: bool
-) -> Pipeline:
-    after_norm = build_steps(aug, "after_norm") if section == "train" else {}
-    return plan(build_steps(aug, section), normalize, after_norm, in_memory=in_memory, reference=reference)
+def build_pipelines(
+    aug: Config, section: str, normalize: Normalize, in_memory: bool, reference: bool
+) -> dict[str, Pipeline]:
+    """By view; the main one has no name. Evaluation has only the views that define steps for it."""
+    return {
+        view: plan(
+            build_steps(aug, section, view),
+            normalize,
+            build_steps(aug, "after_norm", view) if section == "train" else {},
+            in_memory=in_memory,
+            reference=reference,
+        )
+        for view, node in views_of(aug).items()
+        if section == "train" or section in node
+    }
 
 
 def output_shape(pipeline: Pipeline, data: ImageSet, channels: int) -> tuple[int, int, int]:

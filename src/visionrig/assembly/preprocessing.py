@@ -1,12 +1,14 @@
 """Deciding size, channels, interpolation, crop fraction and statistics: the user, the weights, the data."""
 
+import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from visionrig.assembly.pipelines import output_shape
-from visionrig.assembly.steps import build_steps
+from visionrig.assembly.steps import build_steps, views_of
 from visionrig.augment import Normalize
 from visionrig.augment.operations import rescales
 from visionrig.augment.pipeline import Steps, plan
@@ -39,14 +41,15 @@ def weights_preprocessing(draft: Config) -> Preprocessing | None:
     return describe(**targets.arguments(model)) if describe else None
 
 
-def decide_input(draft: Config, data: ImageSet, weights: Preprocessing | None) -> None:
-    height, width = data.natural_size
+def decide_input(draft: Config, sets: Sequence[ImageSet], weights: Preprocessing | None) -> None:
+    """Of several sets, the first gives the size, and any in colour makes all so."""
+    height, width = sets[0].natural_size
     own_size = draft["aug"].get("size")
     fallbacks: dict[str, tuple[Any, str]] = {
         "image_size": (own_size, "aug.size")
         if own_size
         else (height if height == width else [height, width], "the data"),
-        "channels": (data.images.channels, "the data"),
+        "channels": (max(data.images.channels for data in sets), "the data"),
         "interpolation": ("bilinear", "the default"),
         "crop_fraction": (
             USUAL_CROP_FRACTION if "${crop_fraction}" in str(draft["aug"]) else None,
@@ -82,8 +85,12 @@ def fit_to_size(draft: Config, data: ImageSet) -> None:
     if draft["crop_fraction"] is not None:
         fit["fit"]["size"] = "${visionrig.uncropped:${image_size},${crop_fraction}}"
         fit["fit_crop"] = {"_target_": f"{_V2}.CenterCrop", "size": list(size)}
-    for section in lacking:
-        draft["aug"][section] = {**fit, **(draft["aug"].get(section) or {})}
+    for view, node in views_of(draft["aug"]).items():
+        for section in lacking:
+            if not view or (
+                section in node and not any(map(rescales, build_steps(aug, section, view).values()))
+            ):
+                node[section] = {**copy.deepcopy(fit), **(node.get(section) or {})}
     found = "{} × {}".format(*data.size) if data.size else "mixed sizes"
     log.info(f"aug: images of {found} are brought to image_size, {size[0]} × {size[1]}")
 

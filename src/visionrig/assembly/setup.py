@@ -3,16 +3,15 @@
 import copy
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import torch
 from torchvision.transforms import v2
 
-from visionrig.assembly import preprocessing
-from visionrig.assembly.dataset import anchor_paths, read_split
-from visionrig.assembly.pipelines import build_pipeline, output_shape
-from visionrig.assembly.task import build_task, try_model
+from visionrig.assembly.feeds import resolve_feed
+from visionrig.assembly.task import build_task, study, try_model
 from visionrig.assembly.validation import validate
-from visionrig.augment import Normalize
 from visionrig.config import targets
 from visionrig.config.compose import Request
 from visionrig.config.tree import Config, interpolated
@@ -34,15 +33,23 @@ class Setup:
     config: Config  # nothing in it is left to decide
     feed: Feed
     trainer: Trainer
-    eval_shape: tuple[int, int, int]
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        return study(self.config, self.feed)
 
     def task(self, *, fresh: bool) -> Task:
-        task = build_task(self.config, self.feed.data.classes, self.feed.shape, fresh=fresh)
-        try_model(task, self.config, [self.feed.shape, self.eval_shape])
+        """Whatever the task cannot do with this config is refused here, before the run starts."""
+        feed = self.feed
+        task = build_task(self.config, feed.data.classes, feed.shape, self.facts, fresh=fresh)
+        try_model(task, self.config, [feed.shape, feed.eval_shape])
+        task.stream(feed.throughout(world=self.trainer.devices))
+        if self.trainer.patience and task.keeps_last:
+            raise UserError(f"trainer.patience has no effect: {type(task).__name__} keeps its last weights.")
         return task
 
     def feed_for(self, ranks: Ranks, device: torch.device) -> Feed:
-        return replace(self.feed, rank=ranks.rank, world=ranks.world, device=device)
+        return self.feed.throughout(rank=ranks.rank, world=ranks.world, device=device)
 
 
 def resolve(request: Request, ranks: Ranks | None = None) -> Setup:
@@ -51,40 +58,15 @@ def resolve(request: Request, ranks: Ranks | None = None) -> Setup:
     draft = copy.deepcopy(request.config)
     draft.pop("launcher", None)
     cores = _decide_trainer(draft, request, ranks or Ranks())
-    anchor_paths(draft)
-    weights = preprocessing.weights_preprocessing(draft)
-    data = read_split(draft)
-    counts = ", ".join(f"{count:,} {part}" for part, count in data.counts.items())
-    log.info(f"data: {counts} images in {len(data.classes):,} classes")
-    preprocessing.decide_input(draft, data, weights)
-    preprocessing.fit_to_size(draft, data)
-
-    aug, channels = interpolated(draft, "aug"), interpolated(draft, "channels")
-    loading = targets.build(interpolated(draft, "loader"), "loader")
-    train, evaluate = (
-        build_pipeline(aug, section, Normalize(0, 1), in_memory=data.in_memory, reference=loading.reference)
-        for section in ("train", "eval")
-    )
-    shape, eval_shape = (output_shape(pipeline, data, channels) for pipeline in (train, evaluate))
-    if shape[0] != eval_shape[0]:
-        raise UserError(
-            f"aug.train gives {shape[0]} channels and aug.eval {eval_shape[0]}. Set channels= instead."
-        )
-    preprocessing.decide_norm(draft, data, weights, shape[0])
-    normalize = targets.build(interpolated(draft, "norm"), "norm")
-    normalize.check(shape[0])
-    train, evaluate = (replace(pipeline, normalize=normalize) for pipeline in (train, evaluate))
-    log.info(f"aug: {train.describe()}")
-
-    if loading.workers == "auto":
+    feed = resolve_feed(draft)
+    if feed.settings.workers == "auto":
         # On a CPU, workers would compete with the model for its cores; threads between steps do not.
         on_cpu = draft["trainer"]["device"] == "cpu"
-        needed = any(each.reason and not (on_cpu and each.is_threaded) for each in (train, evaluate))
-        loading = replace(loading, workers=min(cores, _MOST_WORKERS) if needed else 0)
-        draft["loader"]["workers"] = loading.workers
+        needed = any(each.reason and not (on_cpu and each.is_threaded) for each in feed.pipelines)
+        draft["loader"]["workers"] = workers = min(cores, _MOST_WORKERS) if needed else 0
+        feed = feed.throughout(settings=replace(feed.settings, workers=workers))
     config = interpolated(draft)
-    feed = Feed(data, train, evaluate, loading, channels, shape, config["seed"])
-    setup = Setup(config, feed, targets.build(config["trainer"], "trainer"), eval_shape)
+    setup = Setup(config, feed, targets.build(config["trainer"], "trainer"))
     _check_fit(setup, request, draft)
     return setup
 
@@ -115,15 +97,17 @@ def _check_fit(setup: Setup, request: Request, draft: Config) -> None:
         raise UserError("The run has no length: set trainer.epochs or trainer.max_steps.")
     if trainer.patience and not feed.data.counts["val"]:
         raise UserError("trainer.patience needs validation images, and split=none leaves none.")
-    replace(feed, world=trainer.devices).training()
-    steps = {**feed.train_pipeline.per_image, **feed.train_pipeline.batched, **feed.train_pipeline.after_norm}
     flips = v2.RandomHorizontalFlip | v2.RandomVerticalFlip
-    mirroring = [key for key, step in steps.items() if isinstance(step, flips) and step.p > 0]
-    mirroring += ["task.tta"] * ("flip" in str(setup.config["task"].get("tta")))
-    if mirroring and not feed.data.mirror_safe:
-        log.warning(
-            f"{mirroring[0]} flips digits or letters, which changes what they are. aug=shift has no flip."
-        )
+    for each in (feed, *feed.sets.values()):
+        pipelines = (each.train_pipeline, *each.train_views.values())
+        steps = {key: step for pipeline in pipelines for key, step in pipeline.steps.items()}
+        mirroring = [key for key, step in steps.items() if isinstance(step, flips) and step.p > 0]
+        mirroring += ["task.tta"] * ("flip" in str(setup.config["task"].get("tta")))
+        if mirroring and not each.data.mirror_safe:
+            log.warning(
+                f"{mirroring[0]} flips digits or letters, which changes what they are. aug=shift has no flip."
+            )
+            break
     for key in ("interpolation", "crop_fraction"):
         if key in request.overridden and f"${{{key}}}" not in str(draft):
             log.warning(f"{key} has no effect: no aug step uses it, and the images need no resizing")

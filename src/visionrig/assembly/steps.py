@@ -24,11 +24,16 @@ _NAMED = {
 _RANDOM = (v2.AugMix, v2.AutoAugment, v2.ColorJitter, v2.RandAugment, v2.TrivialAugmentWide, Cutout)
 
 
-def step_nodes(aug: Config, section: str) -> dict[str, Config]:
+def views_of(aug: Config) -> dict[str, Config]:
+    """What holds each view's sections. The main view has no name, and a view that is null is left out."""
+    return {"": aug} | {name: view for name, view in (aug.get("views") or {}).items() if view is not None}
+
+
+def step_nodes(aug: Config, section: str, view: str = "") -> dict[str, Config]:
     """The section's steps by config key, without those that are null or have `enabled: false`."""
     nodes = {}
-    for name, node in (aug.get(section) or {}).items():
-        key = f"aug.{section}.{name}"
+    for name, node in (views_of(aug)[view].get(section) or {}).items():
+        key = f"aug.views.{view}.{section}.{name}" if view else f"aug.{section}.{name}"
         if node is not None and not (isinstance(node, dict) and "_target_" in node):
             raise UserError(f"{key} is not a step: it has no _target_.")
         if node is not None and not isinstance(node.get("enabled", True), bool):
@@ -38,8 +43,8 @@ def step_nodes(aug: Config, section: str) -> dict[str, Config]:
     return nodes
 
 
-def build_steps(aug: Config, section: str) -> Steps:
-    steps = {key: _build(node, key) for key, node in step_nodes(aug, section).items()}
+def build_steps(aug: Config, section: str, view: str = "") -> Steps:
+    steps = {key: _build(node, key) for key, node in step_nodes(aug, section, view).items()}
     for key, step in steps.items():
         kind = type(step)
         stock_random = kind.__module__.startswith("torchvision.") and kind.__name__.startswith("Random")

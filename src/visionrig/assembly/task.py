@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -9,6 +10,7 @@ from torch import nn
 from visionrig.config import targets
 from visionrig.config.tree import Config
 from visionrig.console import log
+from visionrig.data.feed import Feed
 from visionrig.errors import UserError, some
 from visionrig.models.head import head_name
 from visionrig.randomness import Draws, borrowed_globals, seed_globals
@@ -19,9 +21,25 @@ from visionrig.tasks import Task
 Shape = Sequence[int]  # (C, H, W)
 
 
-def build_task(config: Config, classes: Sequence[str], shape: Shape, *, fresh: bool) -> Task:
+def task_class(config: Config) -> type[Task]:
+    kind = targets.locate(config["task"], "task")
+    if not isinstance(kind, type) or not issubclass(kind, Task):
+        raise UserError(f"task._target_ must be a subclass of visionrig.tasks.Task, and {kind} is not.")
+    return kind
+
+
+def study(config: Config, feed: Feed) -> dict[str, Any]:
+    kind = task_class(config)
+    kind.needs.check(feed, kind.__name__)
+    return kind.study(feed)
+
+
+def build_task(
+    config: Config, classes: Sequence[str], shape: Shape, facts: dict[str, Any], *, fresh: bool
+) -> Task:
     """A task that is not `fresh` will get its weights from a checkpoint, so it fetches none."""
     earlier = config["init_from"] if fresh else None
+    outputs = list(facts.get("classes", classes))
     with borrowed_globals():
         seed_globals(Draws.of(config["seed"], "weights").keys[0])
         model = targets.build(
@@ -29,14 +47,13 @@ def build_task(config: Config, classes: Sequence[str], shape: Shape, *, fresh: b
             "model",
             in_channels=shape[0],
             image_size=tuple(shape[1:]),
-            num_classes=len(classes),
+            num_classes=len(outputs),
+            facts=facts,
             load_weights=fresh and earlier is None,
         )
         if not isinstance(model, nn.Module):
             raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
-        task = targets.build(config["task"], "task", model=model, classes=list(classes))
-    if not isinstance(task, Task):
-        raise UserError(f"task._target_ must build a visionrig.tasks.Task, not a {type(task).__name__}.")
+        task = targets.build(config["task"], "task", model=model, classes=outputs, facts=facts)
     if earlier is not None:
         _start_from(task, Path(earlier), classes)
     return task
@@ -48,7 +65,7 @@ def try_model(task: Task, config: Config, shapes: Sequence[Shape]) -> None:
         for shape in dict.fromkeys(map(tuple, shapes)):
             try:
                 with torch.no_grad():
-                    task.model.eval()(torch.zeros(1, *shape))
+                    task.eval().trial(torch.zeros(1, *shape))
             except (RuntimeError, AssertionError, ValueError) as error:
                 size = " × ".join(map(str, shape))
                 raise UserError(f"The model cannot take images of {size}: {error}") from None
@@ -93,5 +110,8 @@ def _start_from(task: Task, earlier: Path, classes: Sequence[str]) -> None:
     else:
         folder = RunFolder.open(earlier)
         weights, new_head = load_best(folder), folder.result()["classes"] != list(classes)
-    load_weights(task, weights | head if new_head else weights, earlier)
+    # The earlier task may be another. Only the model carries over, not what either task keeps beside it.
+    beside = {name: value for name, value in task.state_dict().items() if not name.startswith("model.")}
+    model = {name: value for name, value in weights.items() if name.startswith("model.")}
+    load_weights(task, beside | model | (head if new_head else {}), earlier)
     log.info(f"model: starting from {earlier}" + ", with a new head for the new classes" * new_head)

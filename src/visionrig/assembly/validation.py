@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from visionrig.assembly.steps import SECTIONS, Interpolation, step_nodes
+from visionrig.assembly.steps import SECTIONS, Interpolation, step_nodes, views_of
 from visionrig.config import targets
+from visionrig.config.sets import OWN_GROUPS, for_set, naming_set
 from visionrig.config.tree import Config, interpolated, targeted
 from visionrig.data.subset import Subset
 from visionrig.errors import UserError, suggest
@@ -21,8 +22,8 @@ SUPPLIED = {
     "split": ("data",),
     "norm": (),
     "loader": (),
-    "model": ("in_channels", "image_size", "num_classes", "load_weights"),
-    "task": ("model", "classes"),
+    "model": ("in_channels", "image_size", "num_classes", "load_weights", "facts"),
+    "task": ("model", "classes", "facts"),
     "optimizer": ("model", "params", "precision"),
     "schedule": (),
     "trainer": (),
@@ -43,8 +44,18 @@ def _root(
     """The settings outside any group."""
 
 
-def _aug(size: Size | None, train: dict[str, Any], eval: dict[str, Any], after_norm: dict[str, Any]) -> None:
+def _aug(
+    size: Size | None,
+    train: dict[str, Any],
+    eval: dict[str, Any],
+    after_norm: dict[str, Any],
+    views: dict[str, dict[str, Any] | None],
+) -> None:
     """The settings of the one group that has no `_target_` of its own."""
+
+
+def _view(train: dict[str, Any], eval: dict[str, Any], after_norm: dict[str, Any]) -> None:
+    """The settings of each of `aug.views`."""
 
 
 def _dataset(download: bool) -> None:
@@ -70,17 +81,30 @@ def validate(requested: Config) -> None:
     _check_root(requested)
     draft = copy.deepcopy(requested)
     draft.update({key: value for key, value in _STAND_INS.items() if draft[key] == "auto"})
-    config = interpolated(draft)
+    config = interpolated({**draft, "sets": {}})
+    targets.check_arguments(_launcher, config.get("launcher") or {}, "launcher")
+    _check_groups(config, list(SUPPLIED))
+    for name in draft["sets"]:
+        own = for_set(draft, name)
+        with naming_set(name):
+            groups = {group: interpolated(own, group) for group in ("dataset", *OWN_GROUPS)}
+            _check_groups(groups, ["dataset", "norm", "split"])
+
+
+def _check_groups(config: Config, groups: list[str]) -> None:
+    """Those with a `_target_`, and `aug`."""
     config["norm"].update(
         {key: 0.5 for key, value in config["norm"].items() if value in ("auto", "measured")}
     )
     targets.check_arguments(Subset, subset_settings(config["dataset"]), "dataset")
     targets.check_arguments(_dataset, {"download": config["dataset"].get("download", True)}, "dataset")
-    targets.check_arguments(_launcher, config.get("launcher") or {}, "launcher")
     targets.check_arguments(_aug, config["aug"], "aug")
-    nodes = {group: config[group] for group in SUPPLIED} | {"dataset": reader_node(config["dataset"])}
-    for section in SECTIONS:
-        nodes |= step_nodes(config["aug"], section)
+    nodes = {group: config[group] for group in groups} | {"dataset": reader_node(config["dataset"])}
+    for view, node in views_of(config["aug"]).items():
+        if view:
+            targets.check_arguments(_view, node, f"aug.views.{view}")
+        for section in SECTIONS:
+            nodes |= step_nodes(config["aug"], section, view)
     for top, node in nodes.items():
         for key, each in targeted(node, top):
             targets.check(each, key, SUPPLIED.get(key, ()))
@@ -88,7 +112,7 @@ def validate(requested: Config) -> None:
 
 def _check_root(requested: Config) -> None:
     own = targets.parameters(_root)
-    known = [*own, *SUPPLIED, "aug", "launcher"]
+    known = [*own, *SUPPLIED, "aug", "sets", "launcher"]
     for key in requested:
         if key not in known and f"${{{key}" not in str(requested):
             raise UserError(
@@ -100,5 +124,7 @@ def _check_root(requested: Config) -> None:
     for group in (*SUPPLIED, "aug"):
         if not isinstance(requested[group], dict) or ("_target_" not in requested[group] and group != "aug"):
             raise UserError(f"'{group}' needs an option with a _target_. See: visionrig list {group}")
+    if not isinstance(requested["sets"], dict):
+        raise UserError("'sets' holds datasets by name, as in +dataset@sets.target=usps.")
     values = {key: interpolated(requested, key) for key in own}
     targets.check_arguments(_root, values, "")

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.augment import color, erase, geometry, mix, policies, resize, warp
+from visionrig.augment import band, color, erase, geometry, mix, policies, resize, warp
 from visionrig.randomness import Draws
 
 Operation = Callable[[Any, Tensor, Draws], Tensor]
@@ -22,6 +22,7 @@ _ANY_VALUES: dict[type, Operation] = {
     mix.RandomPatch: mix.random_patch,
 }
 _BYTES: dict[type, Operation] = {
+    band.Band: band.band,
     v2.AutoAugment: policies.apply_policy,
     v2.ColorJitter: color.color_jitter,
     v2.Grayscale: color.grayscale,

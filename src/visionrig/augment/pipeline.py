@@ -36,6 +36,10 @@ class Pipeline:
     reference: bool = False
 
     @property
+    def steps(self) -> Steps:
+        return {**self.per_image, **self.batched, **self.after_norm}
+
+    @property
     def _shrinks_first(self) -> bool:
         return not self.reference and shrink.can_shrink(next(iter(self.per_image.values()), None))
 

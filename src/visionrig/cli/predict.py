@@ -1,3 +1,4 @@
+import re
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,27 +10,42 @@ from visionrig.runs.spreadsheet import csv_text, write_csv
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="image files, or folders of them")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="image files or folders, and any settings as task.KEY=VALUE"
+    )
     parser.add_argument("--out", type=Path, metavar="FILE.csv", help="by default, the table is printed")
+    parser.add_argument(
+        "--pictures", type=Path, metavar="DIR", help="for tasks that draw; default: predictions, beside --out"
+    )
     parser.add_argument("--top-k", type=int, default=5, metavar="K", help="labels for each image; default: 5")
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps")
     args = parser.parse_intermixed_args(argv)
     if args.out and not args.out.parent.is_dir():
         raise UserError(f"--out: there is no folder {args.out.parent}.")
+    overrides = [each for each in args.paths if re.match(r"[\w.]+=", each) and not Path(each).exists()]
+    paths = [each for each in args.paths if each not in overrides]
 
     from visionrig.inference.predictor import Predictor
+    from visionrig.inference.table import Table
 
-    rows = list(Predictor.of(args.run, args.device, args.trust_code).rows(args.paths, args.top_k))
-    if not rows:
-        raise UserError(f"There are no images in {some(args.paths)}.")
-    if answered := [row for row in rows if "error" not in row]:
-        table = [list(answered[0]), *(list(row.values()) for row in answered)]
-        if args.out:
-            write_csv(args.out, table)
-            print(f"{len(answered):,} predictions: {args.out.absolute()}")
+    predictor = Predictor.of(args.run, args.device, args.trust_code, overrides)
+    table = Table(args.pictures or (args.out or Path("table")).with_name("predictions"))
+    answered, faults = 0, []
+    for row in predictor.rows(paths, args.top_k):
+        if "error" in row:
+            faults.append(f"{row['path']}: {row['error']}")
         else:
-            print(csv_text(table), end="")
-    if faults := [f"{row['path']}: {row['error']}" for row in rows if "error" in row]:
+            table.add(row)
+            answered += 1
+    if not answered and not faults:
+        raise UserError(f"There are no images in {some(paths) or 'the command'}.")
+    if answered and args.out:
+        write_csv(args.out, table.rows())
+        print(f"{answered:,} predictions: {args.out.absolute()}")
+    elif answered:
+        print(csv_text(table.rows()), end="")
+    if faults:
         raise UserError(
-            f"{len(faults):,} of {len(rows):,} files were not predicted:{indented(faults, len(faults))}"
+            f"{len(faults):,} of {answered + len(faults):,} files were not predicted:"
+            + indented(faults, len(faults))
         )

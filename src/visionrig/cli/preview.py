@@ -17,7 +17,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
     from visionrig.assembly.setup import resolve
     from visionrig.runs.pictures import save
-    from visionrig.tasks.views import preview
+    from visionrig.tasks.preview import preview
 
     save(preview(resolve(request).feed), args.out)
     print(f"Preview: {args.out.absolute()}")

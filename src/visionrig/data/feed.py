@@ -1,25 +1,19 @@
 """The `loader` settings, and the one place that turns them into loaders."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL import Image
 from pydantic import NonNegativeInt, PositiveInt
-from torch import Tensor
 
 from visionrig.augment.pipeline import Pipeline
-from visionrig.augment.shrink import to_picture
-from visionrig.data.images import ArrayImages
-from visionrig.data.imageset import ImageSet
-from visionrig.data.loader import Batch, Loader
-from visionrig.data.order import Order, balanced, batch_spans, fixed, shuffled
+from visionrig.data.imageset import UNLABELLED, ImageSet
+from visionrig.data.loader import Loader
+from visionrig.data.order import Order, balanced, batch_spans, fixed, lapping, shuffled
 from visionrig.errors import UserError
 from visionrig.randomness import Draws
-
-_RESIDENT_SHARE = 0.25  # of a GPU's free memory
 
 
 @dataclass(frozen=True)
@@ -36,7 +30,7 @@ class Loading:
 
 @dataclass(frozen=True)
 class Feed:
-    """What a task makes its loaders from."""
+    """What a task makes its loaders from: one set with its pipelines, and a feed for each further set."""
 
     data: ImageSet
     train_pipeline: Pipeline
@@ -44,38 +38,80 @@ class Feed:
     settings: Loading
     channels: int
     shape: tuple[int, int, int]  # (C, H, W) of a training image as the model gets it
+    eval_shape: tuple[int, int, int]
     seed: int = 0
+    train_views: Mapping[str, Pipeline] = field(default_factory=dict)
+    eval_views: Mapping[str, Pipeline] = field(default_factory=dict)
+    sets: Mapping[str, "Feed"] = field(default_factory=dict)
     rank: int = 0
     world: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
-    def training(self, rows: np.ndarray | None = None, stream: str = "train") -> Loader:
-        """Shuffled and augmented. Streams with different names draw independently."""
+    def training(
+        self,
+        rows: np.ndarray | None = None,
+        stream: str = "train",
+        *,
+        batch_size: int | None = None,
+        batches: int | None = None,
+        views: Sequence[str] = (),
+        order: Order | None = None,
+    ) -> Loader:
+        """Shuffled and augmented. Streams with different names draw independently.
+
+        With `batches`, an epoch has that many full batches, and goes through the rows as often as it takes.
+        A view that the config does not define is another draw of the main steps.
+        """
         rows = self.data.rows("train") if rows is None else rows
-        size = self.settings.batch_size
-        if min(size, len(rows)) < self.world:
+        size = batch_size or self.settings.batch_size
+        count = size * batches if batches else len(rows)
+        if min(size, count) < self.world:
             raise UserError(
-                f"{self.world} ranks cannot share batches of {min(size, len(rows))}: "
+                f"{self.world} ranks cannot share batches of {min(size, count)}: "
                 "loader.batch_size counts the samples of all ranks together."
             )
         # Batch norm cannot train on one sample, so each rank needs two of a leftover batch.
-        least = min(size, 2 * self.world)
-        spans = batch_spans(len(rows), size, drop_last=self.settings.drop_last, least=least)
-        order = balanced if self.settings.balanced else shuffled
-        return self._loader(rows, spans, self.train_pipeline, Draws.of(self.seed, stream), order)
+        spans = batch_spans(count, size, drop_last=self.settings.drop_last, least=min(size, 2 * self.world))
+        order = order or (balanced if self.settings.balanced else shuffled)
+        return self._loader(
+            rows,
+            spans,
+            self.train_pipeline,
+            Draws.of(self.seed, stream),
+            order=lapping(order, count) if batches else order,
+            views={name: self.train_views.get(name, self.train_pipeline) for name in views},
+        )
 
     def evaluation(self, rows: np.ndarray) -> Loader:
         """In order, each sample once, through the eval steps."""
         spans = batch_spans(len(rows), self.settings.eval_batch_size)
-        return self._loader(rows, spans, self.eval_pipeline, Draws.of("evaluation"), fixed)
+        return self._loader(
+            rows, spans, self.eval_pipeline, Draws.of("evaluation"), order=fixed, views=self.eval_views
+        )
 
-    def pictures(self, batch: Batch) -> list[Image.Image]:
-        """A batch as the model sees it, with the normalisation undone."""
-        pixels = self.train_pipeline.normalize.inverse(batch.images.cpu()).mul(255).round().byte()
-        return [to_picture(image) for image in pixels.permute(0, 2, 3, 1).numpy()]
+    def without_labels(self) -> "Feed":
+        """The same images, whose labels can reach neither a batch nor the order."""
+        data = replace(self.data, labels=np.full_like(self.data.labels, UNLABELLED))
+        return replace(self, data=data, settings=replace(self.settings, balanced=False))
+
+    def throughout(self, **changes: Any) -> "Feed":
+        """With these fields changed here and in each of the further sets."""
+        return replace(
+            self, **changes, sets={name: replace(each, **changes) for name, each in self.sets.items()}
+        )
+
+    @property
+    def pipelines(self) -> list[Pipeline]:
+        own = [self.train_pipeline, self.eval_pipeline, *self.train_views.values(), *self.eval_views.values()]
+        return own + [pipeline for each in self.sets.values() for pipeline in each.pipelines]
+
+    @property
+    def fingerprint(self) -> str:
+        """Each set's own, with spaces between."""
+        return " ".join(each.data.fingerprint for each in (self, *self.sets.values()))
 
     def _loader(
-        self, rows: np.ndarray, spans: list[tuple[int, int]], pipeline: Pipeline, draws: Draws, order: Order
+        self, rows: np.ndarray, spans: list[tuple[int, int]], pipeline: Pipeline, draws: Draws, **more: Any
     ) -> Loader:
         workers = self.settings.workers
         return Loader(
@@ -85,21 +121,11 @@ class Feed:
             pipeline,
             self.channels,
             draws,
-            order,
             image_pixels=max(self.shape[1] * self.shape[2], int(self.data.images.sizes[0].prod())),
             rank=self.rank,
             world=self.world,
             workers=workers if isinstance(workers, int) and len(spans) > 1 else 0,
             pin_memory=self.settings.pin_memory and self.device.type == "cuda",
             device=self.device,
-            resident=None if pipeline.reason else self._resident,
+            **more,
         )
-
-    @cached_property
-    def _resident(self) -> Tensor | None:
-        images = self.data.images
-        if self.device.type != "cuda" or not isinstance(images, ArrayImages):
-            return None
-        if images.array.nbytes > _RESIDENT_SHARE * torch.cuda.mem_get_info(self.device)[0]:
-            return None
-        return images.tensor.to(self.device)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,9 +10,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from visionrig.augment.shrink import to_picture
-from visionrig.data.decode import UnreadableImage, decode, viewable
+from visionrig.augment.shrink import Pixels, to_picture
+from visionrig.data.decode import UnreadableImage, decode, viewable, with_channels
 from visionrig.errors import UserError
+
+_RESIDENT_SHARE = 0.25  # of a GPU's free memory
 
 
 class Images(Protocol):
@@ -31,6 +33,7 @@ class Images(Protocol):
 @dataclass(frozen=True)
 class ArrayImages:
     array: np.ndarray  # uint8 [N, H, W, C], usually a mapped file that processes share
+    _copies: dict[torch.device, Tensor] = field(default_factory=dict, repr=False)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -40,11 +43,15 @@ class ArrayImages:
     def channels(self) -> int:
         return self.array.shape[3]
 
-    @property
-    def tensor(self) -> Tensor:
-        """The same memory, for reading only."""
-        with warnings.catch_warnings(action="ignore"):
-            return torch.from_numpy(self.array)
+    def near(self, device: torch.device) -> Tensor:
+        """The array for reading only: copied once to a GPU where it fits, and else where it lies."""
+        if device not in self._copies:
+            with warnings.catch_warnings(action="ignore"):
+                tensor = torch.from_numpy(self.array)
+            if device.type != "cuda" or tensor.nbytes > _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+                return tensor
+            self._copies[device] = tensor.to(device)
+        return self._copies[device]
 
     def open(self, row: int, shrink: float = 1) -> Image.Image:
         return to_picture(self.array[row])
@@ -75,6 +82,13 @@ class PackedImages:
 
     def open(self, row: int, shrink: float = 1) -> Image.Image:
         return to_picture(self.view(row))
+
+
+def pixels_of(images: Images, row: int, channels: int, shrink: float = 1) -> Pixels:
+    """One image with these channels; without a copy, where it lies decoded."""
+    if isinstance(images, PackedImages) and images.channels == channels:
+        return images.view(row)
+    return with_channels(images.open(row, shrink), channels)
 
 
 def as_picture(image: Any) -> Image.Image:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,6 +13,7 @@ from visionrig.errors import UserError
 
 PARTS = ("train", "val", "test")
 UNLABELLED = -1
+NO_CLASS = "unlabelled"  # the one class of a set that has no labels at all
 PHOTO_SIZE = 224
 
 
@@ -27,6 +29,10 @@ class ImageSet:
     names: Sequence[str] | None = None  # of files, relative to the set's root
     skipped: Mapping[str, str] = field(default_factory=dict)  # unreadable files, and why
     mirror_safe: bool = True  # false for digits and letters
+    extras: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # more columns, such as cameras; `digest` covers them
+    groups: np.ndarray | None = None  # a number for each row; a split keeps rows of one number together
 
     def rows(self, part: str) -> np.ndarray:
         return self.parts.get(part, np.empty(0, np.int64))
@@ -34,9 +40,17 @@ class ImageSet:
     def name(self, row: int) -> str:
         return str(row) if self.names is None else self.names[row]
 
+    def caption(self, row: int) -> str:
+        return NO_CLASS if self.labels[row] == UNLABELLED else self.classes[self.labels[row]]
+
     def thumbnail(self, row: int) -> Image.Image:
         """The image, cheaply, at no less than a few hundred pixels."""
         return self.images.open(row, shrink=self.images.sizes[row].min() / PHOTO_SIZE)
+
+    @property
+    def kind(self) -> str:
+        """What a task can learn from it."""
+        return "no labels" if list(self.classes) == [NO_CLASS] else "labels"
 
     @property
     def counts(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Which images an epoch holds, in which order, and where its batches end."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from visionrig.data.subset import ranks_in_class
 from visionrig.randomness import Draws
 
-# From the samples' labels and an epoch's address, as many positions among the samples as there are samples.
+# From the samples' labels and an epoch's address, the positions of the samples that the epoch holds.
 Order = Callable[[np.ndarray, Draws], np.ndarray]
 
 
@@ -28,6 +29,37 @@ def balanced(labels: np.ndarray, draws: Draws) -> np.ndarray:
     turn = np.arange(len(labels)) // len(sizes)
     seat = np.resize(draws.at("classes").permutation(len(sizes)), len(labels))
     return members[starts[seat] + turn % sizes[seat]][draws.permutation(len(labels))]
+
+
+def lapping(order: Order, count: int) -> Order:
+    """`count` positions, from as many rounds of `order` as that takes."""
+    return partial(_laps, order, count)
+
+
+def _laps(order: Order, count: int, labels: np.ndarray, draws: Draws) -> np.ndarray:
+    laps: list[np.ndarray] = []
+    found = 0
+    while found < count:
+        laps.append(order(labels, draws.at(len(laps))))
+        found += len(laps[-1])
+    return np.concatenate(laps)[:count]
+
+
+def in_teams(classes: int, members: int, labels: np.ndarray, draws: Draws) -> np.ndarray:
+    """Batches of `members` images from each of `classes` classes, enough to show about every image once.
+
+    A batch lists every class's first image, then every second one: ranks that take turns get whole classes.
+    """
+    ranks, _ = ranks_in_class(labels, draws.at("members"))
+    listed = np.lexsort((ranks, labels))
+    _, starts, sizes = np.unique(labels[listed], return_index=True, return_counts=True)
+    each_lap = len(sizes) // classes
+    batches = max(1, len(labels) // (classes * members))
+    laps = [draws.at("classes", lap).permutation(len(sizes)) for lap in range(-(-batches // each_lap))]
+    seats = np.concatenate([lap[: each_lap * classes] for lap in laps])[: batches * classes]
+    turns = repeats(seats)[:, None] * members + np.arange(members)
+    chosen = listed[starts[seats, None] + turns % sizes[seats, None]]
+    return chosen.reshape(batches, classes, members).swapaxes(1, 2).ravel()
 
 
 def repeats(rows: np.ndarray) -> np.ndarray:

@@ -28,8 +28,14 @@ T = TypeVar("T")
 
 
 def from_files(
-    parts: Mapping[str, Sequence[Entry]], root: Path, classes: Sequence[object] | None, skip_unreadable: bool
+    parts: Mapping[str, Sequence[Entry]],
+    root: Path,
+    classes: Sequence[object] | None,
+    skip_unreadable: bool,
+    *,
+    open_set: bool = False,
 ) -> ImageSet:
+    """In an `open_set`, the other parts may have classes that training lacks."""
     if classes is not None:
         wanted = set(map(str, classes))
         if wanted <= {label for _, label in parts["train"]}:  # so that other classes' files go unread
@@ -48,7 +54,10 @@ def from_files(
         log.warning(f"Skipping {len(faults):,} unreadable image files:{listed}")
         parts = {part: [each for each in entries if each[0] not in faults] for part, entries in parts.items()}
         facts, paths = facts[facts[:, 0] > 0], [path for path in paths if path not in faults]
-    names = class_names({part: [label for _, label in entries] for part, entries in parts.items()}, root)
+    found = {part: [label for _, label in entries] for part, entries in parts.items()}
+    if open_set and found["train"]:
+        found = {"train": [label for labels in found.values() for label in labels]}
+    names = class_names(found, root)
     number = {name: index for index, name in enumerate(names)}
     labels = np.array([number[label] for entries in parts.values() for _, label in entries])
     images = FileImages(paths, facts[:, :2], int(facts[:, 2].max()))

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from visionrig.console import log
-from visionrig.data.imageset import ImageSet
+from visionrig.data.imageset import UNLABELLED, ImageSet
 from visionrig.data.subset import ranks_in_class
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, some
@@ -39,9 +39,50 @@ def holdout(
     return _moved(data, "val", _stratified(data, count, Draws.of(seed, "val")))
 
 
+def unseen(
+    data: ImageSet, size: Amount = 0.2, test_size: Amount | None = None, seed: NonNegativeInt = 0
+) -> ImageSet:
+    """As `holdout`, but of whole classes, which the sizes then count."""
+    return holdout(replace(data, groups=data.labels), size, test_size, seed)
+
+
+def few_labels(
+    data: ImageSet,
+    labels: PositiveInt | None,
+    size: Amount | None = None,
+    test_size: Amount | None = None,
+    seed: NonNegativeInt = 0,
+) -> ImageSet:
+    """As `auto`, after which all but `labels` training images, the same number in each class, lose theirs."""
+    data = auto(data, size, test_size, seed)
+    if labels is None:
+        return data
+    rows = data.rows("train")
+    present, counts = np.unique(data.labels[rows], return_counts=True)
+    each, rest = divmod(labels, len(present))
+    if rest:
+        raise UserError(
+            f"split.labels={labels} cannot be shared equally among {len(present)} classes. "
+            f"The next number that can is {(each + 1) * len(present)}."
+        )
+    if counts.min() < each:
+        raise UserError(
+            f"split.labels={labels} takes {each:,} images of each class, but "
+            f"{data.classes[present[counts.argmin()]]} has only {counts.min():,} for training."
+        )
+    kept = ranks_in_class(data.labels[rows], Draws.of(seed, "labels"))[0] < each
+    hidden = data.labels.copy()
+    hidden[rows[~kept]] = UNLABELLED
+    parts = {"train": rows[kept], "unlabelled": np.union1d(rows[~kept], data.rows("unlabelled"))}
+    return replace(data, labels=hidden, parts={**data.parts, **parts})
+
+
 def tail(data: ImageSet, size: Amount = _DEFAULT_SIZE) -> ImageSet:
     data = _pooled(data)
-    return _moved(data, "val", data.rows("train")[-_count(size, data, "split.size") :])
+    count, rows = _count(size, data, "split.size"), data.rows("train")
+    if data.groups is None:
+        return _moved(data, "val", rows[-count:])
+    return _moved(data, "val", _members(data, _groups(data)[-count:]))
 
 
 def kfold(
@@ -50,8 +91,10 @@ def kfold(
     if fold >= folds:
         raise UserError(f"split.fold={fold} is not among the {folds} folds, 0 to {folds - 1}.")
     data = _pooled(data)
-    rows = data.rows("train")
-    ranks, _ = ranks_in_class(data.labels[rows], Draws.of(seed, "folds"))
+    rows, draws = data.rows("train"), Draws.of(seed, "folds")
+    if data.groups is not None:
+        return _moved(data, "val", _members(data, _shuffled_groups(data, draws)[fold::folds]))
+    ranks, _ = ranks_in_class(data.labels[rows], draws)
     return _moved(data, "val", rows[np.lexsort((ranks, data.labels[rows]))][fold::folds])
 
 
@@ -115,11 +158,15 @@ def _with_test(data: ImageSet, size: float | None, seed: int) -> ImageSet:
 
 
 def _count(amount: float, data: ImageSet, key: str) -> int:
-    total = len(data.rows("train"))
+    total, unit = (
+        (len(data.rows("train")), "training images")
+        if data.groups is None
+        else (len(_groups(data)), "classes or scenes in training")
+    )
     count = amount if isinstance(amount, int) else round(amount * total)
     if not 0 < count < total:
         raise UserError(
-            f"{key}={amount} takes {count:,} of the {total:,} training images, which leaves a part empty. "
+            f"{key}={amount} takes {count:,} of the {total:,} {unit}, which leaves a part empty. "
             "Choose another size, or split=none."
         )
     return count
@@ -127,10 +174,27 @@ def _count(amount: float, data: ImageSet, key: str) -> int:
 
 def _stratified(data: ImageSet, count: int, draws: Draws) -> np.ndarray:
     """`count` training rows, from each class in proportion. A class's last image is the last to go."""
+    if data.groups is not None:
+        return _members(data, _shuffled_groups(data, draws)[:count])
     rows = data.rows("train")
     rank, size = ranks_in_class(data.labels[rows], draws)
     share = np.where(rank == size - 1, np.inf, (rank + 0.5) / size)
     return rows[np.lexsort((draws.at("ties", data.labels[rows]).keys, share))[:count]]
+
+
+def _groups(data: ImageSet) -> np.ndarray:
+    assert data.groups is not None
+    return np.unique(data.groups[data.rows("train")])
+
+
+def _shuffled_groups(data: ImageSet, draws: Draws) -> np.ndarray:
+    groups = _groups(data)
+    return groups[draws.permutation(len(groups))]
+
+
+def _members(data: ImageSet, groups: np.ndarray) -> np.ndarray:
+    assert data.groups is not None
+    return data.rows("train")[np.isin(data.groups[data.rows("train")], groups)]
 
 
 def _moved(data: ImageSet, part: str, rows: np.ndarray) -> ImageSet:
@@ -144,7 +208,8 @@ def _classes_in(data: ImageSet, rows: np.ndarray) -> np.ndarray:
 
 
 def _checked(data: ImageSet, parts: dict[str, np.ndarray]) -> ImageSet:
-    if len(lost := np.setdiff1d(_classes_in(data, data.rows("train")), _classes_in(data, parts["train"]))):
+    lost = np.setdiff1d(_classes_in(data, data.rows("train")), _classes_in(data, parts["train"]))
+    if len(lost) and data.groups is None:
         raise UserError(
             f"The split leaves no training image of: {some(data.classes[label] for label in lost)}. "
             "Use split=holdout, which draws from every class, or a smaller size."

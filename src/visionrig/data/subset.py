@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from visionrig.data.imageset import PARTS, UNLABELLED, ImageSet
-from visionrig.errors import UserError, suggest
+from visionrig.errors import UserError, some, suggest
 from visionrig.randomness import Draws
 
 
@@ -21,7 +21,7 @@ class Subset:
 
     def __call__(self, data: ImageSet) -> ImageSet:
         if self.classes is not None:
-            data = relabel(data, [_class_name(each, data.classes) for each in self.classes])
+            data = relabel(data, [class_name(each, data.classes, "dataset.classes") for each in self.classes])
         if self.max_per_class is None and self.max_images is None:
             return data
         rows, draws = data.rows("train"), Draws.of("subset")
@@ -37,12 +37,23 @@ class Subset:
         return replace(data, parts={**data.parts, "train": rows})
 
 
-def _class_name(wanted: str | int, known: Sequence[str]) -> str:
+def class_name(wanted: str | int, known: Sequence[str], key: str) -> str:
+    """A class that the setting `key` gives by name, or by number where no name is one."""
     if str(wanted) in known:
         return str(wanted)
     if isinstance(wanted, int) and 0 <= wanted < len(known) and not any(map(str.isdigit, known)):
         return known[wanted]
-    raise UserError(f"dataset.classes names '{wanted}', which the set lacks. {suggest(wanted, known)}")
+    raise UserError(f"{key} names '{wanted}', which the set lacks. {suggest(wanted, known)}")
+
+
+def within_classes(data: ImageSet, classes: Sequence[str], owner: str) -> ImageSet:
+    """Numbered as a model's `classes` are, which must include all of the set's."""
+    if unknown := sorted(set(data.classes) - set(classes), key=list(data.classes).index):
+        raise UserError(
+            f"{owner} has classes that the run does not know: {some(unknown)}. It has {some(classes)}. "
+            "Rename them, or keep only known ones with the set's `classes` setting."
+        )
+    return relabel(data, classes)
 
 
 def relabel(data: ImageSet, classes: Sequence[str]) -> ImageSet:

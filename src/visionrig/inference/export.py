@@ -41,14 +41,18 @@ def export(run: StoredRun, kind: str, out: Path) -> Path:
     task = run.task(torch.device("cpu"))
     for parameter in task.parameters():
         parameter.data = parameter.data.contiguous()
-    model = _Normalizing(task.model, targets.build(run.config["norm"], "norm")).eval()
+    network, output = task.exported()
+    run = run.of_set(task.predicts_on)
+    if len(run.eval_pipelines(None, in_memory=False)) > 1:
+        raise UserError("A run that is evaluated on several views cannot be exported. Use visionrig.load.")
+    model = _Normalizing(network, targets.build(run.config["norm"], "norm")).eval()
     example = (torch.zeros(2, *run.result["input"]["eval"]),)  # a batch of 1 would fix the size at 1
-    notes = json.dumps(_notes(run), indent=2)
+    notes = json.dumps(_notes(run, output), indent=2)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         try:
             program = torch.export.export(model, example, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-            content = _as_onnx(program, notes) if kind == "onnx" else _as_pt2(program, notes)
+            content = _as_onnx(program, notes, output) if kind == "onnx" else _as_pt2(program, notes)
         except Exception as error:  # the tracer has many kinds, and pages of advice for torch's developers
             raise UserError(f"torch cannot export this model: {str(error).strip().splitlines()[0]}") from None
     with replacing(out) as file:
@@ -57,10 +61,10 @@ def export(run: StoredRun, kind: str, out: Path) -> Path:
     return sidecar
 
 
-def _as_onnx(program: torch.export.ExportedProgram, notes: str) -> bytes:
+def _as_onnx(program: torch.export.ExportedProgram, notes: str, output: str) -> bytes:
     names: dict[str, Any] = {
         "input_names": ["images"],
-        "output_names": ["logits"],
+        "output_names": [output],
         "dynamic_shapes": ({0: "batch"},),
     }
     exported = torch.onnx.export(program, dynamo=True, verbose=False, **names)
@@ -75,18 +79,18 @@ def _as_pt2(program: torch.export.ExportedProgram, notes: str) -> bytes:
     return buffer.getvalue()
 
 
-def _notes(run: StoredRun) -> dict[str, Any]:
+def _notes(run: StoredRun, output: str) -> dict[str, Any]:
     known = run.result["input"]
     steps = [
         {"step": node["_target_"], **targets.arguments(node)}
         for node in step_nodes(run.config["aug"], "eval").values()
     ]
-    if "aug.eval.source" in run.eval_pipeline(None, in_memory=False).per_image:
+    if "aug.eval.source" in run.eval_pipelines(None, in_memory=False)[""].per_image:
         resize = {"size": known["source_size"], "interpolation": run.config["interpolation"]}
         steps.insert(0, {"step": "torchvision.transforms.v2.Resize", **resize})
     return {
         "format": FORMAT,
-        "classes": run.result["classes"],
+        "classes": run.classes,
         "input": {
             "shape": ["batch", *known["eval"]],
             "dtype": "float32",
@@ -94,5 +98,5 @@ def _notes(run: StoredRun) -> dict[str, Any]:
             "channels": "RGB" if known["eval"][0] == 3 else "grey",
         },
         "resize": steps,
-        "output": "logits",
+        "output": output,
     }

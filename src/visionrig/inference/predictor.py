@@ -13,7 +13,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from visionrig.config.tree import interpolated
 from visionrig.console import log
+from visionrig.data.batch import Batch, joined
 from visionrig.data.decode import UnreadableImage, decode, with_channels
 from visionrig.data.images import ArrayImages, FileImages, Images, as_picture
 from visionrig.data.imageset import ImageSet
@@ -29,18 +31,20 @@ Row = dict[str, Any]
 
 
 class Predictor:
-    def __init__(self, run: StoredRun, device: torch.device) -> None:
-        self._run, self._device, self._task = run, device, run.task(device)
-        self._pipeline = lru_cache(maxsize=4)(run.eval_pipeline)
-        self.classes: Sequence[str] = run.result["classes"]
-        self.model = self._task.model  # takes what `preprocess` gives, stacked into a batch
+    def __init__(self, run: StoredRun, device: torch.device, overrides: Sequence[str] = ()) -> None:
+        self._device = device
+        self._task = run.task(device, interpolated(run.request(overrides, run.adjustable).config))
+        self._run = run.of_set(self._task.predicts_on)
+        self._pipelines = lru_cache(maxsize=4)(self._run.eval_pipelines)
+        self.classes: Sequence[str] = run.classes
+        self.model = self._task.answering  # takes what `preprocess` gives, stacked into a batch
 
     @classmethod
-    def of(cls, run: str | Path, device: str, trust_code: bool) -> "Predictor":
-        return cls(StoredRun.open(run, trust_code), torch.device(choose_device(device)))
+    def of(cls, run: str | Path, device: str, trust_code: bool, overrides: Sequence[str] = ()) -> "Predictor":
+        return cls(StoredRun.open(run, trust_code), torch.device(choose_device(device)), overrides)
 
     def predict(self, inputs: Any, top_k: int = 5) -> list[Row]:
-        """A row for each image: `path`, `label`, `confidence`, `label_2`, … or, for a bad file, `error`.
+        """A row for each image: `path` and the task's answers or, for a bad file, `error`.
 
         `inputs` is a file, a folder, a PIL image, an [H, W, C] array or a [C, H, W] tensor, or several.
         """
@@ -60,21 +64,22 @@ class Predictor:
             ready = []
             for row, source in zip(rows, batch, strict=True):
                 try:
-                    ready.append((row, self.preprocess(source)))
+                    ready.append((row, self._batch(source)))
                 except (UnreadableImage, UserError) as error:
                     row["error"] = str(error)
-            for shape in {image.shape for _, image in ready}:
-                alike = [(row, image) for row, image in ready if image.shape == shape]
-                images = torch.stack([image for _, image in alike]).to(
-                    self._device, memory_format=torch.channels_last
-                )
+            for shapes in {each.shapes for _, each in ready}:
+                alike = [(row, each) for row, each in ready if each.shapes == shapes]
                 with torch.no_grad():
-                    for (row, _), answers in zip(alike, self._task.predict(images, top_k), strict=True):
-                        row |= answers
+                    answers = self._task.predict(joined([each for _, each in alike]), top_k)
+                for (row, _), answer in zip(alike, answers, strict=True):
+                    row |= answer
             yield from rows
 
     def preprocess(self, image: Any) -> Tensor:
         """One file or image as the normalised [C, H, W] tensor that the model takes."""
+        return self._batch(image).images[0].cpu()
+
+    def _batch(self, image: Any) -> Batch:
         config, known = self._run.config, self._run.result["input"]
         if isinstance(image, str | os.PathLike):
             picture, size = decode(os.fspath(image), shrink=8)
@@ -93,14 +98,15 @@ class Predictor:
             store = ArrayImages(
                 np.atleast_3d(np.asarray(with_channels(store.open(0), config["channels"])))[None]
             )
-        pipeline = self._pipeline(
-            tuple(known["source_size"]) if usual else None, isinstance(store, ArrayImages)
+        views = dict(
+            self._pipelines(tuple(known["source_size"]) if usual else None, isinstance(store, ArrayImages))
         )
-        rows = np.zeros(1, np.int64)
-        data = ImageSet(store, rows, self.classes, {}, digest="")
-        return next(
-            Loader(data, rows, [(0, 1)], pipeline, config["channels"], Draws.of("evaluation")).batches()
-        ).images[0]
+        rows, main = np.zeros(1, np.int64), views.pop("")
+        data, draws = ImageSet(store, rows, self.classes, {}, digest=""), Draws.of("evaluation")
+        loader = Loader(
+            data, rows, [(0, 1)], main, config["channels"], draws, views=views, device=self._device
+        )
+        return next(loader.batches())
 
 
 @dataclass(frozen=True)

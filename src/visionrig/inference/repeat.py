@@ -6,23 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from visionrig import experiment
-from visionrig.config.settings import INCIDENTAL, MACHINE
+from visionrig.config.settings import INCIDENTAL, LISTS, MACHINE, ROOTS
 from visionrig.config.tree import literal
 from visionrig.errors import UserError
 from visionrig.inference.stored import StoredRun
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.provenance import differences
 
-_MOVABLE = (
-    "dataset.root",
-    "dataset.train",
-    "dataset.val",
-    "dataset.test",
-    "split.train",
-    "split.val",
-    "split.test",
-)
-_CHANGEABLE = (*(key for key in INCIDENTAL if key not in ("name", "launcher")), *MACHINE, *_MOVABLE)
+_CHANGEABLE = (*(key for key in INCIDENTAL if key not in ("name", "launcher")), *MACHINE, *ROOTS, *LISTS)
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,18 @@ from dataclasses import replace
 import torch
 
 from visionrig.assembly.dataset import anchor_paths, decoded, read_split, read_whole
+from visionrig.assembly.task import task_class
 from visionrig.assembly.validation import validate
 from visionrig.config import targets
 from visionrig.config.compose import Request
-from visionrig.config.tree import interpolated
+from visionrig.config.sets import for_set, naming_set
+from visionrig.config.settings import within
+from visionrig.config.tree import Config, interpolated
 from visionrig.console import log
 from visionrig.data.feed import Feed
 from visionrig.data.imageset import ImageSet
-from visionrig.data.subset import relabel
-from visionrig.errors import UserError, some
+from visionrig.data.subset import within_classes
+from visionrig.errors import UserError
 from visionrig.inference.stored import StoredRun
 from visionrig.training.devices import choose_device, configured
 from visionrig.training.evaluation import observe
@@ -24,8 +27,8 @@ from visionrig.training.ranks import Ranks
 _CHANGEABLE = (
     "dataset",
     "split",
+    "sets",
     "data_dir",
-    "task.tta",
     "loader.eval_batch_size",
     "loader.workers",
     "trainer.device",
@@ -34,16 +37,14 @@ _CHANGEABLE = (
 
 
 def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
-    request = run.request(overrides, _CHANGEABLE)
+    request = run.request(overrides, (*_CHANGEABLE, *run.adjustable))
+    if fixed := [key for key in request.overridden if within(key, ("sets.*.aug", "sets.*.norm"))]:
+        raise UserError(f"{fixed[0]} cannot be applied to a stored run, which keeps its preprocessing.")
     validate(request.config)
     anchor_paths(request.config)
-    config, data = interpolated(request.config), _data(run, request)
+    config = interpolated(request.config)
     device = torch.device(choose_device(config["trainer"]["device"]))
-    pipeline = run.eval_pipeline(data.size, data.in_memory)
-    loading = targets.build(config["loader"], "loader")
-    feed = Feed(
-        data, pipeline, pipeline, loading, config["channels"], run.result["input"]["eval"], device=device
-    )
+    feed = _feed(run, request).throughout(device=device)
     threads = config["trainer"]["threads"]
     metrics: dict[str, float] = {}
     with configured(
@@ -51,9 +52,9 @@ def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
     ):
         task = run.task(device, config)
         for part in ("val", "test"):
-            if count := data.counts[part]:
-                log.info(f"Scoring {count:,} {part} images")
-                records = observe(task, feed.evaluation(data.rows(part)), Ranks(), final=True)
+            if loaders := task.evaluation(feed, part):
+                log.info(f"Scoring {sum(len(each.rows) for each in loaders):,} {part} images")
+                records = observe(task, loaders, Ranks(), final=True)
                 metrics |= {f"{part}/{name}": value for name, value in task.score(records).items()}
     if not metrics:
         raise UserError(
@@ -62,26 +63,46 @@ def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
     return metrics
 
 
-def _data(run: StoredRun, request: Request) -> ImageSet:
-    changed = {key.partition(".")[0] for key in request.overridden}
-    fingerprint = run.folder.provenance()["environment"]["data"]
+def _feed(run: StoredRun, request: Request) -> Feed:
+    changed = {key.rpartition("@")[2] for key in request.overridden}
+    own, *others = run.folder.provenance()["environment"]["data"].split()
+    loading, kind = targets.build(interpolated(request.config, "loader"), "loader"), task_class(run.config)
+
+    def feed(run: StoredRun, data: ImageSet) -> Feed:
+        views, known = run.eval_pipelines(data.size, data.in_memory), run.result["input"]
+        main, shapes = views.pop(""), (known["train"], known["eval"])
+        return Feed(data, main, main, loading, run.config["channels"], *shapes, eval_views=views)
+
+    data, sets = _data(run, request.config, {key.partition(".")[0] for key in changed}, own), {}
+    kind.needs.check(feed(run, data), kind.__name__)
+    if kind.needs.known_classes:
+        data = within_classes(data, run.result["classes"], "The dataset")
+    for name, fingerprint in zip(run.config["sets"], others, strict=True):
+        config, moved = for_set(request.config, name), any(within(key, (f"sets.{name}",)) for key in changed)
+        with naming_set(name):
+            anchor_paths(config)
+            sets[name] = feed(
+                run.of_set(name), _data(run, config, {"split"} if moved else set(), fingerprint)
+            )
+    return replace(feed(run, data), sets=sets)
+
+
+def _data(run: StoredRun, config: Config, changed: set[str], fingerprint: str) -> ImageSet:
     if "split" in changed:
-        data = read_split(request.config)
-    elif "dataset" in changed:
+        return read_split(config)
+    if "dataset" in changed:
         with suppress(UserError):  # it may be the run's own data, in another place
-            if (own := read_split(request.config)).fingerprint == fingerprint:
+            if (own := read_split(config)).fingerprint == fingerprint:
                 return own
-        data = decoded(read_whole(interpolated(request.config, "dataset")), run.config["loader"]["cache"])
-        if not data.counts["val"] and not data.counts["test"]:
-            data = replace(data, parts={"test": data.rows("train")})
-    elif (data := read_split(request.config)).fingerprint != fingerprint:
+        data = decoded(read_whole(interpolated(config, "dataset")), run.config["loader"]["cache"])
+        return (
+            data
+            if data.counts["val"] or data.counts["test"]
+            else replace(data, parts={"test": data.rows("train")})
+        )
+    if (data := read_split(config)).fingerprint != fingerprint:
         raise UserError(
             "The data has changed since the run, so its split could put training images among those scored. "
             "To score it all the same, as other data, name it with dataset.root=…"
         )
-    if unknown := [name for name in data.classes if name not in run.result["classes"]]:
-        raise UserError(
-            f"The run does not know the classes {some(unknown)}; it has {some(run.result['classes'])}. "
-            "Rename them, or keep only known ones with dataset.classes."
-        )
-    return relabel(data, run.result["classes"])
+    return data

@@ -1,5 +1,6 @@
 """Architectures. Each takes whichever of `in_channels`, `image_size` and `num_classes` it needs."""
 
+from visionrig.models.autoencoder import Autoencoder
 from visionrig.models.convnet import ConvNet
 from visionrig.models.lenet import LeNet
 from visionrig.models.mlp import MLP
@@ -12,6 +13,7 @@ from visionrig.models.wide_resnet import WideResNet
 
 __all__ = [
     "MLP",
+    "Autoencoder",
     "ConvNet",
     "LeNet",
     "MSResNet",

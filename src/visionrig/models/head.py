@@ -1,6 +1,9 @@
-"""Finding the part of any classifier that depends on the classes."""
+"""The part of any classifier that depends on the classes, and what goes into it."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+
+from visionrig.errors import UserError
 
 
 def head_name(model: nn.Module) -> str:
@@ -16,3 +19,22 @@ def head_name(model: nn.Module) -> str:
 
 def head_of(model: nn.Module) -> nn.Module:
     return model.get_submodule(head_name(model))
+
+
+class Features:
+    """Listens to what a model's head takes in: the features of any classifier, whatever its insides."""
+
+    def __init__(self, model: nn.Module) -> None:
+        head = head_of(model)
+        if not isinstance(head, nn.Linear | nn.Conv2d):
+            raise UserError("This task needs a model whose last layer is linear or convolutional.")
+        self.width, self._heard = head.weight.shape[1], torch.empty(0)
+        head.register_forward_pre_hook(self)
+
+    def __call__(self, head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        self._heard = inputs[0]
+
+    def take(self) -> Tensor:
+        """[N, width], of the model's last call."""
+        heard, self._heard = self._heard.float(), torch.empty(0)
+        return heard.mean((2, 3)) if heard.ndim == 4 else heard

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -12,14 +13,7 @@ from visionrig.reports.estimates import Estimate, estimate, paired_difference
 
 REPLICATES = ("seed", "split.fold", "split.seed")
 # Scores on different images cannot be ranked against each other.
-_DATA = (
-    "dataset._target_",
-    "dataset.root",
-    "dataset.domain",
-    "dataset.labels",
-    "dataset.classes",
-    "task._target_",
-)
+_DATA = re.compile(r"(dataset|sets\.[^.]+)\.(_target_|root|domain|labels|classes)")
 
 
 @dataclass(eq=False)
@@ -83,7 +77,8 @@ def compare(runs: Sequence[Run]) -> list[Group]:
         group.label = {column: _shown(_value(first, column)) for column in columns}
         if score := group.score("val"):
             rank = -score.mean if first.higher_is_better else score.mean
-            contests[_key(first.settings, _DATA) + first.monitor].append((rank, group))
+            data = sorted(filter(_DATA.fullmatch, first.settings))
+            contests[_key(first.settings, data) + first.monitor].append((rank, group))
     ranked = []
     for contest in contests.values():
         contest.sort(key=lambda entry: entry[0])
@@ -105,7 +100,9 @@ def _varying(runs: Sequence[Run]) -> list[str]:
         causes = [
             column
             for column in columns
-            if column in (section, "experiment") or (key in options and column in options)
+            if column in (section, "experiment")
+            or key.startswith(f"{column.partition('@')[2]}.")
+            or (key in options and column in options)
         ]
         seen: dict[str, set[str]] = defaultdict(set)
         for run in runs:

@@ -99,6 +99,11 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def has_started(self) -> bool:
+        """False for a job of a sweep that failed before its data and model were ready."""
+        return self.exists and "classes" in self.result()
+
+    @property
     def has_progress(self) -> bool:
         """Whether starting again would lose anything."""
         saved = any((self.checkpoints / name).exists() for name in ("last.pt", "previous.pt", "best.pt"))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CELL, _GAP, _LINE = 128, 6, 14
+_PAPER = "#f2f2f2"
 _STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 
@@ -52,9 +54,7 @@ def contact_sheet(
     """A grid of captioned images. Small ones are enlarged without smoothing, so that each pixel shows."""
     lines = max((caption.count("\n") + 1 for caption in captions), default=0)
     across, down, top = _CELL + _GAP, _CELL + _GAP + lines * _LINE + 2, _GAP + 2 * _LINE * bool(title)
-    sheet = Image.new(
-        "RGB", (columns * across + _GAP, math.ceil(len(images) / columns) * down + top), "#f2f2f2"
-    )
+    sheet = Image.new("RGB", (columns * across + _GAP, math.ceil(len(images) / columns) * down + top), _PAPER)
     draw = ImageDraw.Draw(sheet)
     draw.text((_GAP, _GAP), title, "black", _font())
     for number, (image, caption) in enumerate(zip(images, captions, strict=True)):
@@ -66,6 +66,16 @@ def contact_sheet(
         for row, line in enumerate(caption.split("\n")):
             text = shortened(line, 20).encode(errors="replace").decode()
             draw.text((x, y + _CELL + 2 + row * _LINE), text, "black", _font())
+    return sheet
+
+
+def stacked(pictures: Sequence[Image.Image]) -> Image.Image:
+    """One below the other."""
+    sheet = Image.new(
+        "RGB", (max(each.width for each in pictures), sum(each.height for each in pictures)), _PAPER
+    )
+    for picture, bottom in zip(pictures, accumulate(each.height for each in pictures), strict=True):
+        sheet.paste(picture, (0, bottom - picture.height))
     return sheet
 
 

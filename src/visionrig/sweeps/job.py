@@ -65,7 +65,7 @@ def _record(request: Request, folder: RunFolder, error: BaseException) -> str:
     cause = cause_of(error)
     log.warning(f"{folder.path.name} failed: {cause}")
     with suppress(UserError, OSError):
-        if not folder.exists or "classes" not in folder.result():
+        if not folder.has_started:
             with folder.claimed(), log_file() as logged:
                 folder.write_provenance(describe_request(request))
                 logged.write_to(folder.path)

@@ -1,39 +1,58 @@
 """The seam between the one loop and any learning problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
-import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
+from visionrig.data.batch import Batch
 from visionrig.data.feed import Feed
-from visionrig.data.loader import Batch
+from visionrig.data.loader import Loader
+from visionrig.data.streams import Stream
+from visionrig.errors import UserError
+from visionrig.models.head import head_of
+from visionrig.tasks.needs import Needs
 
-Records = dict[str, Tensor]  # each with one entry for each sample
-
-
-class Stream(Protocol):
-    """Numbered batches. A `Loader` is one; so is anything that joins several loaders' batches."""
-
-    def __len__(self) -> int:
-        """The batches in an epoch."""
-
-    def batches(self, start: int, stop: int) -> Generator[Any, None, None]:
-        """Each has a `len`, its samples on this rank, and a `total`, its samples on all ranks."""
+Records = dict[str, Any]  # tensors or lists, each with one entry for each sample
+Answer = dict[str, Any]  # by column
+Pictures = dict[str, Image.Image]  # by name
 
 
 class Task(nn.Module, ABC):
     """Its `state_dict` is all that a checkpoint keeps of it, so any state must be a parameter or a buffer."""
 
+    needs: ClassVar[Needs] = Needs()
+    adjustable: ClassVar[tuple[str, ...]] = ()  # the settings that `eval` and `predict` may change
     monitor: str  # the validation metric that picks the checkpoint and ranks a sweep
     higher_is_better = True
+    keeps_last = False  # for a task whose validation score cannot tell the best checkpoint
+    predicts_on = ""  # the one of `sets` whose preprocessing `predict` and `export` use, if not `dataset`'s
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
+
+    @staticmethod
+    def study(feed: Feed) -> dict[str, Any]:
+        """Plain values that the model and the task are built with, as `facts`. The run keeps them."""
+        return {}
+
+    @property
+    def answering(self) -> nn.Module:
+        """The network that `predict` runs."""
+        return self.model
+
+    def trial(self, images: Tensor) -> object:
+        """Called on blank images before the run starts, to refuse a model that does not fit."""
+        return self.model(images)
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        """Those that are not the backbone's: the model's head, and whatever the task adds."""
+        in_model = set(self.model.parameters())
+        return [*head_of(self.model).parameters(), *(p for p in self.parameters() if p not in in_model)]
 
     def stream(self, feed: Feed) -> Stream:
         return feed.training()
@@ -50,6 +69,13 @@ class Task(nn.Module, ABC):
         `progress` runs from 0 to 1 over the run.
         """
 
+    def after_step(self, batches: Sequence[Any], step: int) -> None:
+        """Called on every rank, once the optimiser has learnt from these batches. Steps count from 0."""
+
+    def evaluation(self, feed: Feed, part: str) -> list[Loader]:
+        """What is scored as `val` or as `test`. The loaders' records are joined."""
+        return [feed.evaluation(feed.data.rows(part))] if feed.data.counts[part] else []
+
     @abstractmethod
     def observe(self, batch: Batch, final: bool) -> Records:
         """What scoring needs of each sample. `final` is false for the validations during training."""
@@ -59,11 +85,21 @@ class Task(nn.Module, ABC):
         """Metrics from the records of a whole part, gathered from all ranks."""
 
     @abstractmethod
-    def predict(self, images: Tensor, top_k: int) -> list[dict[str, Any]]:
-        """A row of answers for each image, by column."""
+    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+        """An answer for each image. The batch's targets mean nothing."""
 
-    def describe(
-        self, folder: Path, records: Records, feed: Feed, rows: np.ndarray
-    ) -> dict[str, Image.Image]:
-        """Write any tables about the scored `rows` into `folder`, and return pictures by name."""
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+        """Write any tables about a scored part into `folder`. `loader` is the first of that part's."""
         return {}
+
+    def exported(self) -> tuple[nn.Module, str]:
+        """A module from normalised images to one tensor, and that tensor's name."""
+        raise UserError(
+            f"A {type(self).__name__} run cannot be exported, as it is no function from one image tensor to "
+            "one other. Use visionrig.load or visionrig predict."
+        )
+
+
+def means(records: Records, *names: str) -> dict[str, float]:
+    """numpy adds in the same order whatever the thread count."""
+    return {name: float(records[name].double().numpy().mean()) for name in names}

@@ -2,10 +2,12 @@
 
 import time
 
+import torch
+
 from visionrig.data.feed import Feed
 from visionrig.runs import checkpoints, pictures
 from visionrig.runs.folder import now
-from visionrig.tasks import views
+from visionrig.tasks import preview
 from visionrig.training.evaluation import observe
 from visionrig.training.loop import Loop
 
@@ -15,18 +17,18 @@ def conclude(loop: Loop, feed: Feed) -> None:
     started, task, journal, progress = time.monotonic(), loop.learner.task, loop.journal, loop.progress
     last_weights = checkpoints.weights_sha256(task.state_dict())
     task.load_state_dict(loop.best_weights)
-    parts = {part: feed.data.rows(part) for part in ("val", "test") if feed.data.counts[part]}
+    parts = {part: loaders for part in ("val", "test") if (loaders := task.evaluation(feed, part))}
     records = {
-        part: observe(task, feed.evaluation(rows), loop.ranks, final=True, stop=loop.stop)
-        for part, rows in parts.items()
+        part: observe(task, each, loop.ranks, final=True, stop=loop.stop) for part, each in parts.items()
     }
     if journal is None:
         return
     metrics = {f"{part}/{name}": value for part in parts for name, value in task.score(records[part]).items()}
-    drawn = {"samples": views.samples(feed)}
+    drawn = {"samples": preview.samples(feed)}
     if parts:
         part = list(parts)[-1]
-        drawn |= task.describe(journal.folder.path, records[part], feed, parts[part])
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            drawn |= task.describe(journal.folder.path, records[part], parts[part][0])
     for name, picture in drawn.items():
         journal.picture(name, picture, progress.step)
     curves = pictures.curves(journal.folder.history(), list(dict.fromkeys(["loss", task.monitor])))

@@ -1,9 +1,12 @@
 """Scoring a part: each sample once, in full precision, however many ranks share the work."""
 
+from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from visionrig.data.loader import Loader
 from visionrig.errors import Interrupted
@@ -12,26 +15,38 @@ from visionrig.training.ranks import Ranks
 from visionrig.training.signals import Stop, never
 
 
-def observe(task: Task, loader: Loader, ranks: Ranks, *, final: bool, stop: Stop = never) -> Records:
-    """The task's records of all the loader's samples, in its order, on the CPU."""
-    seen, rows = [], []
+def observe(
+    task: Task, loaders: Sequence[Loader], ranks: Ranks, *, final: bool, stop: Stop = never
+) -> Records:
+    """The task's records of all the loaders' samples, in their order, on the CPU."""
     task.eval()
-    with torch.no_grad(), torch.compiler.set_stance("force_eager"), closing(loader.batches()) as batches:
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        return _joined([_observe(task, loader, ranks, final, stop) for loader in loaders])
+
+
+def _observe(task: Task, loader: Loader, ranks: Ranks, final: bool, stop: Stop) -> Records:
+    seen, rows = [], []
+    with closing(loader.batches()) as batches:
         for batch in batches:
             if number := ranks.highest(stop())[0]:
                 raise Interrupted(number)
             if len(batch):
                 seen.append(task.observe(batch, final))
                 rows.append(batch.rows)
-    own = [{name: values.cpu() for name, values in _joined(seen).items()}] if seen else []
-    shares = ranks.gather((own, rows))
+    shares = ranks.gather(([_joined(seen)] if seen else [], rows))
     place = np.empty(len(loader.data.labels), np.int64)
     place[loader.rows] = np.arange(len(loader.rows))
     order = np.argsort(place[np.concatenate([each for _, rows in shares for each in rows])])
     return {
-        name: values[order] for name, values in _joined([each for own, _ in shares for each in own]).items()
+        name: values[order] if isinstance(values, Tensor) else [values[each] for each in order]
+        for name, values in _joined([each for own, _ in shares for each in own]).items()
     }
 
 
 def _joined(records: list[Records]) -> Records:
-    return {name: torch.cat([each[name] for each in records]) for name in records[0]}
+    def join(parts: list[Any]) -> Tensor | list:
+        if isinstance(parts[0], Tensor):
+            return torch.cat(parts).cpu()
+        return [entry for part in parts for entry in part]
+
+    return {name: join([each[name] for each in records]) for name in records[0]}

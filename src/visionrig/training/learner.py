@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from visionrig.models.averaging import move_towards
 from visionrig.tasks import Task
 from visionrig.training.ranks import Ranks
 from visionrig.training.trainer import Trainer
@@ -88,9 +89,10 @@ class Learner:
         self._scaler.update()
         for parameter in self._parameters:
             parameter.grad = None
+        self.task.after_step(batches, number)
         if self.averaged and self.trainer.ema:
             # The average forgets faster at first, or it would cling to the random initial weights.
-            _move_towards(self.averaged, self.task, 1 - min(self.trainer.ema, (number + 1) / (number + 10)))
+            move_towards(self.averaged, self.task, 1 - min(self.trainer.ema, (number + 1) / (number + 10)))
         return logged
 
     def agree_on_buffers(self) -> None:
@@ -115,14 +117,3 @@ class Learner:
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
-
-
-@torch.no_grad()
-def _move_towards(averaged: nn.Module, current: nn.Module, share: float) -> None:
-    old, new = ([*module.parameters(), *module.buffers()] for module in (averaged, current))
-    torch._foreach_lerp_(
-        *([each for each in tensors if each.is_floating_point()] for tensors in (old, new)), share
-    )  # type: ignore[call-overload]
-    for target, source in zip(old, new, strict=True):
-        if not target.is_floating_point():
-            target.copy_(source)

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from visionrig.console import log, progress_bar
 from visionrig.data.loader import Loader
+from visionrig.data.streams import Stream
 from visionrig.errors import Diverged, Interrupted
 from visionrig.randomness import Draws, seed_globals
 from visionrig.runs.checkpoints import Weights
 from visionrig.runs.journal import Journal
-from visionrig.tasks.task import Stream
 from visionrig.training.devices import seed_device
 from visionrig.training.evaluation import observe
 from visionrig.training.learner import Learner
@@ -31,7 +31,7 @@ class Loop:
     learner: Learner
     schedule: Schedule
     stream: Stream
-    validation: Loader | None
+    validation: list[Loader]
     journal: Journal | None
     stop: Stop
     seed: int
@@ -132,7 +132,7 @@ class Loop:
 
     def _validate(self) -> dict[str, float]:
         self.learner.agree_on_buffers()
-        if self.validation is None:
+        if not self.validation:
             return {}
         task = self.learner.evaluated
         self._seed(self.total_steps)
@@ -145,9 +145,8 @@ class Loop:
 
     def _judge(self, scores: dict[str, float]) -> bool:
         task = self.learner.evaluated
-        improved = self.progress.judge(
-            scores[f"val/{task.monitor}"] if scores else None, task.higher_is_better
-        )
+        score = scores[f"val/{task.monitor}"] if scores and not task.keeps_last else None
+        improved = self.progress.judge(score, task.higher_is_better)
         if improved:
             self.best_weights = {
                 name: value.to("cpu", copy=True) for name, value in task.state_dict().items()

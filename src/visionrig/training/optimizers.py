@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from visionrig.models.head import head_of
+from visionrig.tasks import Task
 from visionrig.training.muon import Muon
 
 Momentum = Annotated[float, Field(ge=0, lt=1)]
@@ -62,7 +63,7 @@ def muon(
     precision: str = "fp32",
 ) -> Muon:
     """Muon on the hidden matrices and filters; Nesterov SGD on the head, the norms and the biases."""
-    head = set(head_of(model).parameters())
+    head = set(_head(model))
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     rest = {"momentum": other_momentum, "iterations": 0, "renormalize": False, "weight_decay": weight_decay}
     hidden = {"lr": lr, "momentum": momentum, "iterations": iterations, "renormalize": renormalize}
@@ -75,11 +76,15 @@ def muon(
     return Muon([group for group in groups if group["params"]], {"bf16": precision == "bf16"})
 
 
+def _head(model: nn.Module) -> list[nn.Parameter]:
+    return model.head_parameters() if isinstance(model, Task) else list(head_of(model).parameters())
+
+
 def _groups(
     model: nn.Module, lr: float, weight_decay: float, decay_norms_and_biases: bool, backbone_lr_scale: float
 ) -> list[dict[str, Any]]:
     """Parameters that share their settings. The head's come first, as the first group's rate is logged."""
-    head = list(head_of(model).parameters())
+    head = _head(model)
     in_head = set(head)
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in dict.fromkeys([*head, *model.parameters()]):

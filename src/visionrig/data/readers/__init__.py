@@ -4,9 +4,10 @@ from visionrig.data.readers.arrays import arrays
 from visionrig.data.readers.cifar import cifar10, cifar100
 from visionrig.data.readers.datasets import dataset
 from visionrig.data.readers.domains import imageclef, office
-from visionrig.data.readers.folder import folder
+from visionrig.data.readers.folder import folder, unlabelled
 from visionrig.data.readers.idx import fashion_mini, fashion_mnist, mnist
 from visionrig.data.readers.lists import lists
+from visionrig.data.readers.market import market1501
 from visionrig.data.readers.published import stl10, svhn, usps
 
 __all__ = [
@@ -19,9 +20,11 @@ __all__ = [
     "folder",
     "imageclef",
     "lists",
+    "market1501",
     "mnist",
     "office",
     "stl10",
     "svhn",
+    "unlabelled",
     "usps",
 ]

@@ -1,4 +1,4 @@
-"""Class folders, with or without `train`, `val` and `test` above them."""
+"""Class folders, with or without `train`, `val` and `test` above them; or one folder without labels."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from visionrig.console import log
-from visionrig.data.imageset import PARTS, ImageSet
+from visionrig.data.imageset import NO_CLASS, PARTS, ImageSet
 from visionrig.data.photos import Entry, from_files
 from visionrig.data.readers.tree import existing_folder, image_files, listing
 from visionrig.errors import UserError, some
@@ -23,6 +23,7 @@ def folder(
     classes: Sequence[str | int] | None = None,
     skip_unreadable: bool = False,
     mirror_safe: bool = True,
+    open_set: bool = False,
 ) -> ImageSet:
     top = _unwrapped(existing_folder(root))
     parts = {}
@@ -36,7 +37,17 @@ def folder(
                 f"{path} has no class folders with images. The layout is FOLDER/CLASS/image.jpg; "
                 "for labels that are in a file, use dataset=list."
             )
-    return replace(from_files(parts, top, classes, skip_unreadable), mirror_safe=mirror_safe)
+    return replace(
+        from_files(parts, top, classes, skip_unreadable, open_set=open_set), mirror_safe=mirror_safe
+    )
+
+
+def unlabelled(root: str, skip_unreadable: bool = False, mirror_safe: bool = True) -> ImageSet:
+    """The images at any depth of a folder, whatever its subfolders are called."""
+    top = existing_folder(root)
+    if not (entries := [(file, NO_CLASS) for file in image_files(top)]):
+        raise UserError(f"There are no images in {top}.")
+    return replace(from_files({"train": entries}, top, None, skip_unreadable), mirror_safe=mirror_safe)
 
 
 def _unwrapped(path: Path) -> Path:

@@ -44,3 +44,12 @@ def image_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[
         yield from files
         for subfolder in subfolders:
             yield from image_files(subfolder, above | {real})
+
+
+def holding(folder: Path, name: str) -> Path:
+    """The folder, or the one inside it that unzipping left, which has an entry of this name."""
+    if (folder / name).exists():
+        return folder
+    if inner := [each for each in listing(folder)[0] if (each / name).exists()]:
+        return inner[0]
+    raise UserError(f"dataset.root: {folder} has no {name}.")

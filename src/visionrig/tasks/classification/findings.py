@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from visionrig.data.feed import Feed
+from visionrig.data.imageset import ImageSet
 from visionrig.runs.pictures import chart, contact_sheet, shortened
 from visionrig.runs.spreadsheet import write_csv
 
@@ -45,9 +45,8 @@ def confusion(classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -
         return picture()
 
 
-def mistakes(feed: Feed, rows: np.ndarray, guesses: np.ndarray, confidence: np.ndarray) -> Image.Image:
+def mistakes(data: ImageSet, rows: np.ndarray, guesses: np.ndarray, confidence: np.ndarray) -> Image.Image:
     """The wrong answers that the model was surest of. Many are the labels' fault."""
-    data = feed.data
     wrong = np.flatnonzero(guesses != data.labels[rows])
     wrong = wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES_SHOWN]]
     captions = [

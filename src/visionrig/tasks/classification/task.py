@@ -5,28 +5,35 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import torch
-from PIL import Image
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionrig.data.feed import Feed
-from visionrig.data.loader import Batch
+from visionrig.data.batch import Batch
+from visionrig.data.loader import Loader
 from visionrig.errors import UserError
 from visionrig.tasks.classification import findings
-from visionrig.tasks.task import Records, Task
+from visionrig.tasks.logits import checked_logits, named, ranked, supervised
+from visionrig.tasks.needs import Needs
+from visionrig.tasks.task import Answer, Pictures, Records, Task
+
+Smoothing = Annotated[float, Field(ge=0, lt=1)]
+Averaging = Literal["none", "flip", "shift", "flip_shift"]
+Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
 
 
 class Classification(Task):
+    needs = Needs(mixed_labels=True)
+    adjustable = ("tta",)
+
     def __init__(
         self,
         model: nn.Module,
         classes: Sequence[str],
-        label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0,
-        tta: Literal["none", "flip", "shift", "flip_shift"] = "none",
-        monitor: Literal["top1", "top5", "balanced_accuracy", "loss"] = "top1",
+        label_smoothing: Smoothing = 0.0,
+        tta: Averaging = "none",
+        monitor: Monitor = "top1",
     ) -> None:
         super().__init__(model)
         if len(classes) < 2:
@@ -37,25 +44,17 @@ class Classification(Task):
         self.monitor, self.higher_is_better = monitor, monitor != "loss"
 
     def logits(self, images: Tensor) -> Tensor:
-        logits = self.model(images)
-        if getattr(logits, "shape", None) != (images.shape[0], len(self.classes)):
-            raise UserError(
-                f"The model must return one score for each of the {len(self.classes)} classes, but it "
-                f"returned {tuple(getattr(logits, 'shape', ())) or type(logits).__name__}. "
-                "Let it take num_classes."
-            )
-        return logits.float()
+        return checked_logits(self.answering(images), len(images), len(self.classes))
 
-    def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        logits, targets = self.logits(batch.images), batch.targets
-        loss = functional.cross_entropy(logits, targets, label_smoothing=self.label_smoothing)
-        guesses = logits.detach().max(1).indices
-        right = (guesses == targets).float() if targets.ndim == 1 else targets.gather(1, guesses[:, None])
-        return {"loss": loss, "top1": right.mean()}
+    def trial(self, images: Tensor) -> Tensor:
+        return self.logits(images)
+
+    def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
+        return supervised(self.logits(batch.images), batch.targets, self.label_smoothing)
 
     def observe(self, batch: Batch, final: bool) -> Records:
         logits, labels = self.logits(batch.images), batch.targets
-        confidence, guesses = self._ranked(logits, 5)
+        confidence, guesses = ranked(logits, 5)
         records = {
             "label": labels,
             "loss": functional.cross_entropy(logits, labels, reduction="none"),
@@ -67,19 +66,11 @@ class Classification(Task):
             records["tta_guess"] = sum(views, logits.softmax(1)).argmax(1)
         return records
 
-    def predict(self, images: Tensor, top_k: int) -> list[dict[str, Any]]:
-        rows: list[dict[str, Any]] = [{} for _ in images]
-        confidence, guesses = self._ranked(self.logits(images), top_k)
-        for place, ranked in enumerate(zip(guesses.T.tolist(), confidence.T.tolist(), strict=True), start=1):
-            suffix = f"_{place}" if place > 1 else ""
-            for row, guess, probability in zip(rows, *ranked, strict=True):
-                row |= {f"label{suffix}": self.classes[guess], f"confidence{suffix}": round(probability, 6)}
-        return rows
+    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+        return named(self.logits(batch.images), self.classes, top_k)
 
-    def _ranked(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The likeliest classes' probabilities and numbers. Of equals, the first class comes first."""
-        order = logits.argsort(dim=1, descending=True, stable=True)[:, :count].clone()
-        return logits.softmax(1).gather(1, order), order
+    def exported(self) -> tuple[nn.Module, str]:
+        return self.answering, "logits"
 
     def score(self, records: Records) -> dict[str, float]:
         labels = records["label"]
@@ -95,14 +86,12 @@ class Classification(Task):
             values["top1_tta"] = (records["tta_guess"] == labels).double()
         return {name: float(each.numpy().mean()) for name, each in values.items()}
 
-    def describe(
-        self, folder: Path, records: Records, feed: Feed, rows: np.ndarray
-    ) -> dict[str, Image.Image]:
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
         labels, guesses = records["label"].numpy(), records["guesses"][:, 0].numpy()
         findings.write_class_table(folder / "classes.csv", self.classes, labels, guesses)
         return {
             "confusion": findings.confusion(self.classes, labels, guesses),
-            "mistakes": findings.mistakes(feed, rows, guesses, records["confidence"].numpy()),
+            "mistakes": findings.mistakes(loader.data, loader.rows, guesses, records["confidence"].numpy()),
         }
 
     def _other_views(self, images: Tensor) -> Iterator[Tensor]:

@@ -1,0 +1,47 @@
+"""Predictions as the lines of a table, with any pictures among them saved as files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from visionrig.runs.pictures import save
+from visionrig.tasks.task import Answer
+
+
+class Table:
+    def __init__(self, pictures: Path) -> None:
+        self._folder, self._stems = pictures, set[str]()
+        self._lines: list[dict[str, Any]] = []
+
+    def add(self, row: Answer) -> None:
+        """An array takes a column for each value. A list of rows, such as boxes, takes a line for each."""
+        stem = self._unused_stem(Path(row["path"]).stem)
+        cells = {key: cell for name, value in row.items() for key, cell in self._cells(name, value, stem)}
+        several = next((value for value in row.values() if isinstance(value, list)), [])
+        self._lines += [{"path": row["path"], **each, **cells} for each in several] or [cells]
+
+    def rows(self) -> list[list[Any]]:
+        fullest: dict[str, Any] = max(self._lines, key=len)
+        columns = list(fullest)
+        return [columns, *([line.get(column) for column in columns] for line in self._lines)]
+
+    def _cells(self, name: str, value: Any, stem: str) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, Image.Image):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            save(value, path := self._folder / f"{stem}_{name}.png")
+            yield name, str(path)
+        elif isinstance(value, np.ndarray):
+            yield from ((f"{name}_{n}", round(each, 6)) for n, each in enumerate(value.tolist(), start=1))
+        elif not isinstance(value, list):
+            yield name, value
+
+    def _unused_stem(self, stem: str) -> str:
+        """Images of one name, from different folders, must not share their pictures."""
+        name, copy = stem, 1
+        while name.casefold() in self._stems:
+            name = f"{stem}-{(copy := copy + 1)}"
+        self._stems.add(name.casefold())
+        return name

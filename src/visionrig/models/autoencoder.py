@@ -1,0 +1,45 @@
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+
+class Autoencoder(nn.Module):
+    """A strided convolution for each width, down to `latent` numbers, and the mirror of that back up."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        image_size: tuple[int, int],
+        latent: PositiveInt = 32,
+        widths: Annotated[Sequence[PositiveInt], Field(min_length=1)] = (32, 64),
+        variational: bool = False,
+    ) -> None:
+        super().__init__()
+        self.image_size, self.variational = image_size, variational
+        steps = list(pairwise([in_channels, *widths]))
+        grid = (widths[-1], *(math.ceil(side / 2 ** len(widths)) for side in image_size))
+        self.encoder = nn.Sequential()
+        for inputs, outputs in steps:
+            self.encoder.extend([nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.SiLU()])
+        self.encoder.extend([nn.Flatten(), nn.Linear(math.prod(grid), latent * (1 + variational))])
+        self.decoder = nn.Sequential(nn.Linear(latent, math.prod(grid)), nn.Unflatten(1, grid))
+        for outputs, inputs in reversed(steps):
+            # A convolution to four times the channels, shuffled out, is far quicker than a transposed one.
+            self.decoder.extend([nn.SiLU(), nn.Conv2d(inputs, 4 * outputs, 3, padding=1), nn.PixelShuffle(2)])
+
+    def encode(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Each image's code, and its log-variance if the model is variational."""
+        code = self.encoder(images)
+        return code.chunk(2, dim=1) if self.variational else (code, None)
+
+    def decode(self, code: Tensor) -> Tensor:
+        """Pixels from 0 to 1."""
+        height, width = self.image_size
+        return self.decoder(code)[..., :height, :width].float().sigmoid()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.decode(self.encode(images)[0])

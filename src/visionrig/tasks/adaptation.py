@@ -1,0 +1,104 @@
+"""Learning from one domain's labels, for another domain whose labels are not seen."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.data.feed import Feed
+from visionrig.data.loader import Loader
+from visionrig.data.streams import Batches, Stream, Together
+from visionrig.data.subset import within_classes
+from visionrig.errors import UserError
+from visionrig.models.head import Features
+from visionrig.tasks.classification.task import Averaging, Classification
+from visionrig.tasks.logits import supervised
+from visionrig.tasks.needs import Needs
+
+
+class Adaptation(Classification):
+    """`val` scores the source, and `test` the target."""
+
+    needs = Needs(sets="target")
+    keeps_last = True
+    predicts_on = "target"
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        method: Literal["source_only", "dann", "coral"] = "dann",
+        weight: NonNegativeFloat = 1.0,
+        critic_width: PositiveInt = 256,
+        tta: Averaging = "none",
+    ) -> None:
+        super().__init__(model, classes, tta=tta)
+        self.method, self.weight, self.features = method, weight, Features(model)
+        if method == "dann":
+            layers = nn.Linear(self.features.width, critic_width), nn.ReLU(), nn.Linear(critic_width, 1)
+            self.critic = nn.Sequential(*layers)
+
+    def stream(self, feed: Feed) -> Stream:
+        """An epoch is one pass over the source."""
+        self.evaluation(feed, "test")  # a target that could not be scored is refused now, not at the end
+        batches = math.ceil(feed.data.counts["train"] / feed.settings.batch_size)
+        source = feed.training(batches=batches)
+        if self.method == "source_only":
+            return Together([source])
+        return Together([source, _target(feed).without_labels().training(stream="target", batches=batches)])
+
+    def forward(self, batch: Batches, progress: float) -> dict[str, Tensor]:
+        source = batch.parts[0]
+        logits = self.logits(torch.cat([each.images for each in batch.parts]))
+        features, values = self.features.take(), supervised(logits[: len(source)], source.targets)
+        if self.method == "coral":
+            values["coral"] = coral(features[: len(source)], features[len(source) :])
+            values["loss"] = values["loss"] + self.weight * values["coral"]
+        elif self.method == "dann":
+            strength = self.weight * (2 / (1 + math.exp(-10 * progress)) - 1)
+            verdicts = self.critic(reversed_gradient(features, strength)).float()[:, 0]
+            in_target = (torch.arange(len(features), device=features.device) >= len(source)).float()
+            values["domain_loss"] = functional.binary_cross_entropy_with_logits(verdicts, in_target)
+            values["domain_top1"] = ((verdicts > 0) == in_target).float().mean()
+            values["loss"] = values["loss"] + values["domain_loss"]
+        return values
+
+    def evaluation(self, feed: Feed, part: str) -> list[Loader]:
+        if part == "val":
+            return super().evaluation(feed, part)
+        target = _target(feed)
+        if target.data.kind != "labels":
+            return []
+        data = within_classes(target.data, self.classes, "sets.target")
+        # Without a test part, the field's custom is to score the very images that were adapted to.
+        return [replace(target, data=data).evaluation(data.rows("test" if data.counts["test"] else "train"))]
+
+
+def _target(feed: Feed) -> Feed:
+    if "target" not in feed.sets:
+        raise UserError("Adaptation needs a second dataset, as in +dataset@sets.target=usps.")
+    if feed.sets["target"].data.counts["val"]:
+        raise UserError("The target's labels must choose nothing, so sets.target needs the split 'none'.")
+    return feed.sets["target"]
+
+
+def reversed_gradient(features: Tensor, strength: float) -> Tensor:
+    """The same values, through which the gradient goes back times `-strength` (Ganin et al.)."""
+    fixed = features.detach()
+    return fixed - strength * (features - fixed)
+
+
+def coral(source: Tensor, target: Tensor) -> Tensor:
+    """The squared distance between two batches' covariances, over 4d² (Sun and Saenko)."""
+
+    def covariance(features: Tensor) -> Tensor:
+        centred = features - features.mean(0)
+        return centred.T @ centred / max(1, len(features) - 1)
+
+    with torch.autocast(source.device.type, enabled=False):
+        return (covariance(source) - covariance(target)).square().mean() / 4

@@ -1,0 +1,91 @@
+"""Squeezing an image through a few numbers, and drawing it again from them."""
+
+from pathlib import Path
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from visionrig.data.batch import Batch, to_pictures
+from visionrig.data.loader import Loader
+from visionrig.errors import UserError
+from visionrig.runs.pictures import contact_sheet
+from visionrig.tasks.logits import checked
+from visionrig.tasks.needs import Needs
+from visionrig.tasks.task import Answer, Pictures, Records, Task, means
+
+_SHOWN = 16
+_LEAST_ERROR = 1e-10  # so that a perfect image has 100 dB, not an infinite PSNR
+
+
+class Reconstruction(Task):
+    """Errors are those of pixels from 0 to 1, whatever the normalisation of the model's input.
+
+    The model has `encode`, which gives a mean and a log-variance (None, unless it is variational), and
+    `decode`, which gives pixels. Evaluation decodes the mean.
+    """
+
+    needs = Needs(targets=None, known_classes=False)
+    monitor = "loss"
+    higher_is_better = False
+
+    def __init__(self, model: nn.Module, beta: NonNegativeFloat = 0.1) -> None:
+        super().__init__(model)
+        if not hasattr(model, "encode") or not hasattr(model, "decode"):
+            raise UserError(
+                "An autoencoder's model needs encode and decode methods, as model=autoencoder has."
+            )
+        self.beta = beta
+
+    def trial(self, images: Tensor) -> Tensor:
+        return checked(self.model(images), tuple(images.shape), "an image like the one that it is given")
+
+    def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+        return {name: each.mean() for name, each in self._reconstruct(batch)[2].items()}
+
+    def _reconstruct(self, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The codes, the pixels, and each image's errors."""
+        mean, log_variance = self.model.encode(batch.images)  # type: ignore[operator]
+        code = mean = mean.float()
+        if log_variance is not None and self.training:
+            code = mean + torch.randn_like(mean) * (log_variance.float() / 2).exp()
+        pixels = self.model.decode(code).float()  # type: ignore[operator]
+        error = (pixels - batch.pixels).square().mean((1, 2, 3))
+        if log_variance is None:
+            return mean, pixels, {"loss": error, "mse": error}
+        log_variance = log_variance.float()
+        kl = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2
+        return mean, pixels, {"loss": error + kl * (self.beta / pixels[0].numel()), "mse": error, "kl": kl}
+
+    def observe(self, batch: Batch, final: bool) -> Records:
+        errors = self._reconstruct(batch)[2]
+        return {**errors, "psnr": psnr(errors["mse"])}
+
+    def score(self, records: Records) -> dict[str, float]:
+        return means(records, *records)
+
+    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+        codes, pixels, errors = self._reconstruct(batch)
+        columns = (
+            errors["mse"].tolist(),
+            psnr(errors["mse"]).tolist(),
+            to_pictures(pixels),
+            codes.cpu().numpy(),
+        )
+        names = "mse", "psnr", "reconstruction", "code"
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+        batch = next(loader.only(loader.rows[:: max(1, len(loader.rows) // _SHOWN)][:_SHOWN]).batches())
+        images, captions = [], []
+        for original, answer in zip(batch.pictures(), self.predict(batch, 1), strict=True):
+            images += [original, answer["reconstruction"]]
+            captions += ["original", f"{answer['psnr']:.1f} dB"]
+        return {"reconstructions": contact_sheet(images, captions, title="Images and their reconstructions")}
+
+    def exported(self) -> tuple[nn.Module, str]:
+        return self.model, "pixels"
+
+
+def psnr(error: Tensor) -> Tensor:
+    return -10 * error.clamp(min=_LEAST_ERROR).log10()

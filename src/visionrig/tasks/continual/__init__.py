@@ -1,0 +1,3 @@
+from visionrig.tasks.continual.task import Continual
+
+__all__ = ["Continual"]

@@ -1,0 +1,177 @@
+"""Learning one thing after another, and measuring what is forgotten."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.data.batch import Batch, joined
+from visionrig.data.feed import Feed
+from visionrig.data.loader import Loader
+from visionrig.data.streams import Stream
+from visionrig.errors import UserError, suggest
+from visionrig.models.averaging import move_towards
+from visionrig.tasks.continual import matrix
+from visionrig.tasks.continual.stages import InTurn, StageBatches, class_names, plan_stages, stage_feed
+from visionrig.tasks.logits import checked_logits, named, supervised
+from visionrig.tasks.needs import Needs
+from visionrig.tasks.task import Answer, Pictures, Records, Task, means
+
+
+class Continual(Task):
+    """The model has an output for every class of every stage. A stage's own head is its slice of those.
+
+    A copy of the model is kept at each stage's end, so that the test images are needed only once it is over.
+    """
+
+    needs = Needs(sets="*")
+    adjustable = ("stage",)
+    monitor = "top1"
+    keeps_last = True
+    stage_of: Tensor
+    importance: Tensor
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        facts: dict[str, Any],
+        method: Literal["finetune", "replay", "ewc"] = "replay",
+        heads: Literal["each", "shared"] = "each",
+        groups: Annotated[int, Field(ge=2)] | list[list[str | int]] | None = None,
+        memory: PositiveInt = 200,
+        ewc_weight: NonNegativeFloat = 100.0,
+        ewc_samples: PositiveInt = 200,
+        stage: str | int | None = None,
+    ) -> None:
+        super().__init__(model)
+        self.classes, self.method, self.heads, self.memory = classes, method, heads, memory
+        self.ewc_weight, self.ewc_samples = ewc_weight, ewc_samples
+        self.stages = plan_stages(facts["sets"], groups)
+        self.names = [each.name for each in self.stages]
+        if stage is not None and str(stage) not in self.names:
+            raise UserError(f"task.stage={stage} is not among the stages. {suggest(stage, self.names)}")
+        self.asked = None if stage is None else self.stages[self.names.index(str(stage))]
+        self.predicts_on = self.asked.source if self.asked else ""
+        self.stage_of = nn.Buffer(torch.zeros(len(classes), dtype=torch.int64), persistent=False)
+        for number, each in enumerate(self.stages):
+            self.stage_of[each.labels] = number
+        self.earlier = nn.ModuleList(copy.deepcopy(model).requires_grad_(False) for _ in self.stages[1:])
+        if method == "ewc":
+            self.importance = nn.Buffer(torch.zeros_like(self._flat(model)))
+
+    @staticmethod
+    def study(feed: Feed) -> dict[str, Any]:
+        names = class_names(feed)
+        return {"classes": [name for each in names.values() for name in each], "sets": names}
+
+    def trial(self, images: Tensor) -> Tensor:
+        return checked_logits(self.model(images), len(images), len(self.classes))
+
+    def stream(self, feed: Feed) -> Stream:
+        feeds = [stage_feed(feed, stage, self.classes) for stage in self.stages]
+        for part in ("train", "val", "test"):
+            lacking = [
+                name for name, each in zip(self.names, feeds, strict=True) if not each.data.counts[part]
+            ]
+            if lacking and (part == "train" or len(lacking) < len(feeds)):
+                raise UserError(
+                    f"The stage '{lacking[0]}' has no {part} images, and others have. A set can have a split "
+                    "of its own, as in +split@sets.NAME.split=holdout sets.NAME.split.test_size=0.2."
+                )
+        stream = InTurn(feeds, self.memory if self.method == "replay" else 0)
+        len(stream)  # builds each stage's loader, which may refuse
+        return stream
+
+    def forward(self, batch: StageBatches, progress: float) -> dict[str, Tensor]:
+        mixed = joined(batch.parts)
+        values = supervised(self._logits(self.model, mixed.images, mixed.targets), mixed.targets)
+        if self.method == "ewc":
+            # One anchor, at the last stage's end, with the stages' importances added up (Huszár).
+            drift = self._flat(self.model) - self._flat(self.earlier[max(0, batch.stage - 1)])
+            values["penalty"] = (self.importance * drift.square()).sum() * (self.ewc_weight / 2)
+            values["loss"] = values["loss"] + values["penalty"]
+        return values
+
+    def after_step(self, batches: Sequence[StageBatches], step: int) -> None:
+        for batch in batches:
+            if batch.finished and batch.stage < len(self.earlier):
+                move_towards(self.earlier[batch.stage], self.model, 1.0)
+                if self.method == "ewc":
+                    self.importance += self._fisher(batch.finished)
+
+    def _fisher(self, feed: Feed) -> Tensor:
+        """The diagonal of Fisher's information: each image's own squared gradient, for a sampled label."""
+        loader = feed.training(stream="fisher")
+        rows = loader.rows[loader.draws.permutation(len(loader.rows))[: self.ewc_samples]]
+        sample, total = next(loader.only(rows).batches()), torch.zeros_like(self.importance)
+        learning = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.model.eval()
+        with torch.compiler.set_stance("force_eager"):
+            for image, label in zip(sample.images.split(1), sample.targets.split(1), strict=True):
+                logits = self._logits(self.model, image, label)
+                loss = functional.cross_entropy(logits, logits.detach().softmax(1).multinomial(1)[0])
+                gradients = torch.autograd.grad(loss, learning, materialize_grads=True)
+                total += torch.cat([each.flatten() for each in gradients]).square()
+        self.model.train()
+        return total / len(rows)
+
+    def _flat(self, model: nn.Module) -> Tensor:
+        """The parameters that learn, or a copy's counterparts of them, as one vector."""
+        pairs = zip(model.parameters(), self.model.parameters(), strict=True)
+        return torch.cat([each.flatten() for each, live in pairs if live.requires_grad])
+
+    def _logits(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+        """The labels say only which head each image goes to."""
+        logits = model(images).float()
+        if self.heads == "shared":
+            return logits
+        return logits.masked_fill(self.stage_of != self.stage_of[labels, None], -torch.inf)
+
+    def evaluation(self, feed: Feed, part: str) -> list[Loader]:
+        feeds = [stage_feed(feed, stage, self.classes) for stage in self.stages]
+        return [each.evaluation(each.data.rows(part)) for each in feeds if each.data.counts[part]]
+
+    def observe(self, batch: Batch, final: bool) -> Records:
+        labels, stage = batch.targets, int(self.stage_of[batch.targets[0]])
+        logits = self._logits(self.model, batch.images, labels)
+        right = torch.full((len(batch), len(self.stages) if final else 1), torch.nan, device=labels.device)
+        right[:, -1] = logits.argmax(1) == labels
+        for after in range(stage, right.shape[1] - 1):
+            right[:, after] = self._logits(self.earlier[after], batch.images, labels).argmax(1) == labels
+        loss = functional.cross_entropy(logits, labels, reduction="none")
+        return {"loss": loss, "stage": self.stage_of[labels], "right": right}
+
+    def score(self, records: Records) -> dict[str, float]:
+        stages, table = matrix.accuracies(records["stage"].numpy(), records["right"].numpy())
+        each = {f"top1_{self.names[n]}": float(value) for n, value in zip(stages, table[-1], strict=True)}
+        forgetting = {"forgetting": matrix.forgetting(table)} if len(table) > 1 else {}
+        return {**means(records, "loss"), "top1": float(np.mean(table[-1])), **forgetting, **each}
+
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+        _, table = matrix.accuracies(records["stage"].numpy(), records["right"].numpy())
+        matrix.write(folder / "matrix.csv", self.names, table)
+        return {"matrix": matrix.picture(self.names, table)}
+
+    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+        labels = self._asked_labels()
+        return named(self.trial(batch.images)[:, labels], [self.classes[each] for each in labels], top_k)
+
+    def _asked_labels(self) -> list[int]:
+        if self.asked:
+            return self.asked.labels
+        if self.heads == "each" or self.stages[-1].source:
+            raise UserError(
+                "Stages differ in their heads or their preprocessing, so say which one the images belong to: "
+                f"task.stage={'|'.join(self.names)}."
+            )
+        return list(range(len(self.classes)))
+
+    def exported(self) -> tuple[nn.Module, str]:
+        return self.model, "logits"

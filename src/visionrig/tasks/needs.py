@@ -1,0 +1,35 @@
+"""What a task can use of a config's data, so that nothing given to it is passed over in silence."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from visionrig.augment.mix import LABEL_MIXERS
+from visionrig.data.feed import Feed
+from visionrig.errors import UserError
+
+
+@dataclass(frozen=True)
+class Needs:
+    targets: str | None = "labels"  # the kind of set that it learns from; None if any images do
+    sets: str = ""  # a pattern for the names that it takes under `sets`
+    views: str = ""  # likewise, under `aug.views`
+    mixed_labels: bool = False  # whether its loss can follow MixUp and CutMix
+    known_classes: bool = True  # whether other data that it scores must have the run's own classes
+
+    def check(self, feed: Feed, task: str) -> None:
+        if self.targets not in (None, feed.data.kind):
+            raise UserError(
+                f"{task} learns from {self.targets}, but the dataset has {feed.data.kind}. "
+                "See: visionrig list task"
+            )
+        for key, names, pattern in (
+            ("sets", feed.sets, self.sets),
+            ("aug.views", feed.train_views, self.views),
+        ):
+            for name in names:
+                if not fnmatchcase(name, pattern):
+                    takes = f"only {key}.{pattern}" if pattern else f"no {key}"
+                    raise UserError(f"{key}.{name} would have no effect: {task} takes {takes}.")
+        for key, step in (each for pipeline in feed.pipelines for each in pipeline.after_norm.items()):
+            if isinstance(step, LABEL_MIXERS) and not self.mixed_labels:
+                raise UserError(f"{key} blends images and their labels, which {task} cannot learn from.")

@@ -1,0 +1,61 @@
+"""Pictures of what a model is fed."""
+
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from visionrig.data.feed import Feed
+from visionrig.data.loader import Loader
+from visionrig.runs.pictures import contact_sheet, stacked
+
+_SAMPLES, _ORIGINALS, _COLUMNS = 32, 8, 8
+
+
+def samples(feed: Feed) -> Image.Image:
+    """Some training images of each set."""
+    sheets = []
+    for name, each in _named(feed).items():
+        rows = _some_rows(each, _SAMPLES // (4 if name else 1))
+        pictures = _pictures(each.training().only(rows))
+        title = f"Training images{name}, as the model sees them"
+        sheets.append(contact_sheet(pictures, list(map(each.data.caption, rows)), title=title))
+    return stacked(sheets)
+
+
+def preview(feed: Feed) -> Image.Image:
+    """A row for each of a few images: the original, several epochs' draws of each view, and the eval view."""
+    named = _named(feed)
+    return stacked([_preview(each, name, max(2, _ORIGINALS // len(named))) for name, each in named.items()])
+
+
+def _preview(feed: Feed, name: str, count: int) -> Image.Image:
+    data, rows = feed.data, _some_rows(feed, count)
+    loader, columns = feed.training().only(rows), {}
+    views = {"train": loader} | {
+        view: replace(loader, pipeline=pipeline, view=f"view {view}")
+        for view, pipeline in feed.train_views.items()
+    }
+    for view, each in views.items():
+        for epoch in range(max(1, (_COLUMNS - 2) // len(views))):
+            columns[f"{view}, epoch {epoch + 1}"] = _pictures(each, epoch)
+    columns["eval"] = _pictures(replace(loader, pipeline=feed.eval_pipeline))
+    images, captions = [], []
+    for number, row in enumerate(rows):
+        images += [data.thumbnail(row), *(column[number] for column in columns.values())]
+        captions += [data.caption(row) + "\n{} × {}".format(*data.images.sizes[row]), *columns]
+    title = f"Each row{name}: the original, what training sees, and what evaluation sees"
+    return contact_sheet(images, captions, columns=len(columns) + 1, title=title)
+
+
+def _named(feed: Feed) -> dict[str, Feed]:
+    return {"": feed} | {f" of sets.{name}": each for name, each in feed.sets.items()}
+
+
+def _some_rows(feed: Feed, count: int) -> np.ndarray:
+    loader = feed.training()
+    return loader.rows[loader.draws.at("order", 0).permutation(len(loader.rows))[:count]]
+
+
+def _pictures(loader: Loader, epoch: int = 0) -> list[Image.Image]:
+    return next(loader.batches(epoch)).pictures()

@@ -1,0 +1,3 @@
+from visionrig.tasks.reid.task import Reidentification
+
+__all__ = ["Reidentification"]

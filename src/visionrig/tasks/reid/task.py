@@ -1,0 +1,140 @@
+"""Embeddings under which images of one identity lie close, for identities that training never saw."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from PIL import ImageOps
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.data.batch import Batch
+from visionrig.data.feed import Feed
+from visionrig.data.loader import Loader
+from visionrig.data.order import in_teams
+from visionrig.data.streams import Stream
+from visionrig.errors import UserError
+from visionrig.models.head import Features
+from visionrig.runs.pictures import contact_sheet
+from visionrig.tasks.classification.task import Smoothing
+from visionrig.tasks.logits import checked_logits, supervised
+from visionrig.tasks.needs import Needs
+from visionrig.tasks.reid.retrieval import Retrieval
+from visionrig.tasks.task import Answer, Pictures, Records, Task
+
+_QUERIES_SHOWN, _MATCHES_SHOWN = 6, 7
+
+
+class Reidentification(Task):
+    """The embedding is what the model's head takes in. The views share the model, and theirs are joined."""
+
+    needs = Needs(views="*", known_classes=False)
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        instances: Annotated[int, Field(ge=2)] = 4,
+        margin: NonNegativeFloat = 0.3,
+        triplet_weight: NonNegativeFloat = 1.0,
+        identity_weight: NonNegativeFloat = 1.0,
+        label_smoothing: Smoothing = 0.1,
+        monitor: Literal["map", "rank1"] = "map",
+    ) -> None:
+        super().__init__(model)
+        self.classes, self.instances, self.margin, self.monitor = classes, instances, margin, monitor
+        self.triplet_weight, self.identity_weight = triplet_weight, identity_weight
+        self.label_smoothing, self.features = label_smoothing, Features(model)
+
+    def trial(self, images: Tensor) -> Tensor:
+        return checked_logits(self.model(images), len(images), len(self.classes))
+
+    def stream(self, feed: Feed) -> Stream:
+        size, rows = feed.settings.batch_size, feed.data.rows("train")
+        identities, known = size // self.instances, len(np.unique(feed.data.labels[rows]))
+        if size % (self.instances * feed.world) or not 2 * feed.world <= identities <= known:
+            raise UserError(
+                f"loader.batch_size={size} must be task.instances={self.instances} times a number of "
+                f"identities: at least 2 and equally many for each rank, of the {known} in training."
+            )
+        if feed.settings.balanced:
+            raise UserError("loader=balanced has no effect: these batches are balanced by identity anyway.")
+        order = partial(in_teams, identities, self.instances)
+        return feed.training(batches=max(1, len(rows) // size), views=list(feed.train_views), order=order)
+
+    def _embed(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+        """The joined features, and each view's logits."""
+        outputs = [(self.trial(each), self.features.take()) for each in (batch.images, *batch.views.values())]
+        return torch.cat([features for _, features in outputs], dim=1), [logits for logits, _ in outputs]
+
+    def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+        features, logits = self._embed(batch)
+        values = supervised(torch.cat(logits), batch.targets.repeat(len(logits)), self.label_smoothing)
+        identity, triplet = values["loss"], batch_hard(features, batch.targets, self.margin)
+        loss = self.identity_weight * identity + self.triplet_weight * triplet
+        return {**values, "loss": loss, "identity": identity, "triplet": triplet}
+
+    def observe(self, batch: Batch, final: bool) -> Records:
+        # Without cameras, each image counts as taken by one of its own.
+        cameras, queries = batch.extras.get("camera", batch.rows), batch.extras.get("query", batch.rows < 0)
+        return {
+            "embeddings": functional.normalize(self._embed(batch)[0]),
+            "identities": batch.targets,
+            "cameras": torch.from_numpy(cameras),
+            "is_query": torch.from_numpy(queries),
+        }
+
+    def score(self, records: Records) -> dict[str, float]:
+        return _retrieval(records).metrics()
+
+    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+        return [{"embedding": each} for each in functional.normalize(self._embed(batch)[0]).cpu().numpy()]
+
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+        retrieval, data, images, captions = _retrieval(records), loader.data, [], []
+        queries = retrieval.queries[:: max(1, len(retrieval.queries) // _QUERIES_SHOWN)][:_QUERIES_SHOWN]
+        found = list(retrieval.rankings(queries))
+        width = min(_MATCHES_SHOWN, *(len(order) for _, order in found))
+        for query, order in found:
+            for place, row in enumerate(loader.rows[[query, *order[:width]]]):
+                right = data.labels[row] == data.labels[loader.rows[query]]
+                picture, ink = data.thumbnail(row).convert("RGB"), "green" if right else "red"
+                images.append(
+                    ImageOps.expand(picture, max(picture.size) // 30 + 1, ink) if place else picture
+                )
+                captions.append(f"{place or 'query'}: {data.caption(row)}")
+        title = "Queries and their nearest images; green is the same identity"
+        return {"retrieval": contact_sheet(images, captions, columns=width + 1, title=title)}
+
+    def exported(self) -> tuple[nn.Module, str]:
+        return _Embedder(self.model, self.features), "embedding"
+
+
+class _Embedder(nn.Module):
+    def __init__(self, model: nn.Module, features: Features) -> None:
+        super().__init__()
+        self.model, self.features = model, features
+
+    def forward(self, images: Tensor) -> Tensor:
+        self.model(images)
+        return functional.normalize(self.features.take())
+
+
+def _retrieval(records: Records) -> Retrieval:
+    return Retrieval(**{name: values.numpy() for name, values in records.items()})
+
+
+def batch_hard(features: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """An image's farthest match should be `margin` nearer than its nearest stranger (Hermans et al.)."""
+    with torch.autocast(features.device.type, enabled=False):
+        distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
+    same = labels[:, None] == labels
+    farthest, nearest = (
+        distances.masked_fill(~same, 0).amax(1),
+        distances.masked_fill(same, torch.inf).amin(1),
+    )
+    return (farthest - nearest + margin).relu().mean()

@@ -1,0 +1,136 @@
+"""Learning from a few labelled images and many unlabelled ones."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.data.batch import joined
+from visionrig.data.feed import Feed
+from visionrig.data.streams import Batches, Stream, Together
+from visionrig.errors import UserError
+from visionrig.models.averaging import move_towards
+from visionrig.tasks.classification.task import Averaging, Classification, Monitor
+from visionrig.tasks.logits import supervised
+from visionrig.tasks.needs import Needs
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+_SURE = 0.95
+
+
+class _SemiSupervised(Classification):
+    """A batch is a labelled one, then one from each pool of unlabelled images, which has a `strong` view."""
+
+    needs = Needs(sets="unlabelled", views="strong")
+    ratio: int
+    weight: float
+
+    def stream(self, feed: Feed) -> Stream:
+        """An epoch is one pass over the unlabelled images."""
+        pools = [(feed, feed.data.rows("unlabelled"))]
+        pools += [(each, each.data.rows("train")) for each in feed.sets.values()]
+        if not (total := sum(len(rows) for _, rows in pools)):
+            raise UserError(
+                "There are no unlabelled images. Hide labels with split=few_labels split.labels=N, or add a "
+                "folder with +dataset@sets.unlabelled=unlabelled sets.unlabelled.root=…"
+            )
+        size = self.ratio * feed.settings.batch_size
+        batches = math.ceil(total / size)
+        unlabelled = [
+            each.without_labels().training(
+                rows,
+                f"unlabelled {number}",
+                batch_size=max(feed.world, round(size * len(rows) / total)),
+                batches=batches,
+                views=["strong"],
+            )
+            for number, (each, rows) in enumerate(pools)
+            if len(rows) and self.weight
+        ]
+        return Together([feed.training(batches=batches), *unlabelled])
+
+    def forward(self, batch: Batches, progress: float) -> dict[str, Tensor]:
+        labelled, *pools = batch.parts
+        if not pools:
+            return supervised(self.model(labelled.images).float(), labelled.targets)
+        unlabelled = joined(pools)
+        with torch.no_grad():
+            guessed = self.logits(unlabelled.images).softmax(1)
+        logits = self.model(torch.cat([labelled.images, unlabelled.views["strong"]])).float()
+        values = supervised(logits[: len(labelled)], labelled.targets)
+        consistency, confident = self._consistency(logits[len(labelled) :], guessed)
+        values["loss"] = values["loss"] + self._weight_at(progress) * consistency
+        return {**values, "consistency": consistency, "confident": confident.float().mean()}
+
+    def _consistency(self, logits: Tensor, guessed: Tensor) -> tuple[Tensor, Tensor]:
+        """How far the strong view's logits are from the weak view's probabilities, and which were sure."""
+        raise NotImplementedError
+
+    def _weight_at(self, progress: float) -> float:
+        return self.weight
+
+
+class FixMatch(_SemiSupervised):
+    """A confident guess on the weak view becomes the strong view's label (Sohn et al.)."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        ratio: PositiveInt = 7,
+        weight: NonNegativeFloat = 1.0,
+        threshold: Share = _SURE,
+        tta: Averaging = "none",
+        monitor: Monitor = "top1",
+    ) -> None:
+        super().__init__(model, classes, tta=tta, monitor=monitor)
+        self.ratio, self.weight, self.threshold = ratio, weight, threshold
+
+    def stream(self, feed: Feed) -> Stream:
+        if not all("strong" in each.train_views for each in (feed, *feed.sets.values())):
+            raise UserError("FixMatch needs a view called strong, as aug=weak_strong has.")
+        return super().stream(feed)
+
+    def _consistency(self, logits: Tensor, guessed: Tensor) -> tuple[Tensor, Tensor]:
+        confidence, labels = guessed.max(1)
+        confident = confidence >= self.threshold
+        return (functional.cross_entropy(logits, labels, reduction="none") * confident).mean(), confident
+
+
+class MeanTeacher(_SemiSupervised):
+    """The model learns to agree with a running average of itself, which answers (Tarvainen and Valpola)."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        ratio: PositiveInt = 3,
+        weight: NonNegativeFloat = 10.0,
+        decay: Share = 0.99,
+        ramp_up: Share = 0.3,
+        tta: Averaging = "none",
+        monitor: Monitor = "top1",
+    ) -> None:
+        super().__init__(model, classes, tta=tta, monitor=monitor)
+        self.ratio, self.weight, self.decay, self.ramp_up = ratio, weight, decay, ramp_up
+        self.teacher = copy.deepcopy(model).requires_grad_(False)
+
+    @property
+    def answering(self) -> nn.Module:
+        return self.teacher
+
+    def after_step(self, batches: Sequence[Any], step: int) -> None:
+        move_towards(self.teacher, self.model, 1 - min(self.decay, step / (step + 1)))
+
+    def _consistency(self, logits: Tensor, guessed: Tensor) -> tuple[Tensor, Tensor]:
+        return (logits.softmax(1) - guessed).square().sum(1).mean(), guessed.amax(1) >= _SURE
+
+    def _weight_at(self, progress: float) -> float:
+        remaining = max(0.0, 1 - progress / self.ramp_up) if self.ramp_up else 0.0
+        return self.weight * math.exp(-5 * remaining**2)

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+from running import cli, setup_of
+from torch.distributions import Normal, kl_divergence
+
+import visionrig
+
+SMALL = ["task=autoencoder", "dataset=svhn", "image_size=[15,18]", "model.widths=[4,4]", "trainer.threads=1"]
+
+
+def test_errors_are_those_of_pixels_whatever_the_norm_and_export_draws_the_same():
+    run = visionrig.run([*SMALL, "norm=bgr255", "trainer.max_steps=2"])
+    feed = setup_of(*SMALL, "norm=none").feed
+    pixels = next(feed.evaluation(feed.data.rows("test")).batches()).images
+    cli("export", run.dir, "--out", "model.pt2")
+    errors = (
+        (torch.export.load("model.pt2").module()(pixels) - pixels).square().mean((1, 2, 3)).detach().numpy()
+    )
+    assert run.metrics["test/mse"] == pytest.approx(errors.mean(), rel=1e-4)
+    assert run.metrics["test/psnr"] == pytest.approx(np.mean(10 * np.log10(1 / errors)), rel=1e-4)
+    (row,) = visionrig.load(run.dir).predict(feed.data.images.open(feed.data.rows("test")[0]))
+    assert (row["reconstruction"].size, row["code"].shape) == ((18, 15), (32,))
+    assert row["mse"] == pytest.approx(errors[0], rel=1e-4)
+
+
+def test_the_variational_loss_is_the_evidence_bound_and_only_training_samples():
+    setup = setup_of(*SMALL, "model.variational=true", "task.beta=3")
+    task, batch = setup.task(fresh=True), next(setup.feed.training().batches())
+    mean, log_variance = task.model.encode(batch.images)
+    expected = kl_divergence(Normal(mean, (log_variance / 2).exp()), Normal(0, 1)).sum(1).mean()
+    values = task.eval()(batch, 0)
+    torch.testing.assert_close(values["kl"], expected)
+    torch.testing.assert_close(values["loss"], values["mse"] + 3 * expected / (3 * 15 * 18))
+    assert task(batch, 0)["mse"] == values["mse"] != task.train()(batch, 0)["mse"]

@@ -1,0 +1,141 @@
+"""What the shared machinery owes each task. A new task is covered by adding its name to TASKS."""
+
+import csv
+import multiprocessing
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+import samples
+import torch
+from running import cli, outcome, refusal, result
+
+import visionrig
+from visionrig.config.options import options
+from visionrig.inference.scoring import evaluate
+from visionrig.inference.stored import StoredRun
+from visionrig.training.learner import Learner
+
+SMALL = "model.widths=[4,8] model.dropout=0.1"
+FEW = f"{SMALL} dataset=cifar10 split=few_labels split.labels=20 task.ratio=3"
+
+# The settings that make it tiny, what `predict` needs beside images, and a picture that is the task's own.
+TASKS = {
+    "classification": (f"{SMALL} dataset=cifar10", "", "confusion"),
+    "fixmatch": (f"{FEW} aug=weak_strong task.threshold=0.1", "", "confusion"),
+    "mean_teacher": (FEW, "", "confusion"),
+    "adaptation": (f"{SMALL} dataset=usps split.size=10", "", "confusion"),
+    "continual": (
+        f"{SMALL} dataset=usps +dataset@sets.second=svhn task.method=ewc task.ewc_samples=4",
+        "task.stage=second",
+        "matrix",
+    ),
+    "autoencoder": ("dataset=usps model.variational=true model.widths=[4]", "", "reconstructions"),
+    "reid": (f"{SMALL} dataset=market1501 image_size=[16,8] task.instances=2", "", "retrieval"),
+}
+BRIEF = (
+    "loader.batch_size=8 loader.workers=0 trainer.max_steps=7 trainer.checkpoint_every=2 trainer.threads=1 "
+    "trainer.device=cpu trainer.precision=fp32"
+)
+
+
+def train(task, *more):
+    return visionrig.run([f"task={task}", *TASKS[task][0].split(), *BRIEF.split(), *more])
+
+
+@pytest.fixture
+def fork(monkeypatch):
+    """Ranks that start in an instant, and that inherit this process's patches."""
+    if torch.cuda.is_initialized():
+        pytest.skip("a process that has used CUDA cannot fork")
+    context = multiprocessing.get_context("fork")
+    monkeypatch.setattr(multiprocessing, "get_context", lambda method=None: context)
+    return context
+
+
+def die_in_step(patch, fatal):
+    step = Learner.step
+
+    def dying(self, batches, number, *rest):
+        if number == fatal and self.ranks.rank == self.ranks.world - 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return step(self, batches, number, *rest)
+
+    patch.setattr(Learner, "step", dying)
+
+
+def test_every_task_is_listed():
+    assert set(TASKS) == set(options()["task"])
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, fork, monkeypatch):
+    straight, shared = train(task), train(task, "trainer.devices=2")
+    assert {"samples.png", "curves.png", f"{TASKS[task][2]}.png"} <= {p.name for p in straight.dir.iterdir()}
+
+    with monkeypatch.context() as patch:
+        die_in_step(patch, 5)
+        process = fork.Process(target=train, args=(task, "name=cut"))
+        process.start()
+        process.join()
+        with pytest.raises(visionrig.UserError, match="Rank 1 died"):
+            train(task, "trainer.devices=2", "name=cut_shared")
+    assert (process.exitcode, result("outputs/cut")["status"]) == (-signal.SIGKILL, "running")
+    for folder, unbroken in (("outputs/cut", straight), ("outputs/cut_shared", shared)):
+        assert 4 <= result(folder)["steps"] <= 5
+        cli("resume", folder)
+        assert outcome(folder) == outcome(unbroken.dir)
+
+    # One process scores the saved weights as the two ranks did.
+    assert evaluate(StoredRun.open(shared.dir, False), []) == pytest.approx(shared.metrics, abs=1e-5)
+    assert f"val/{result(shared.dir)['monitor']['metric']}" in shared.metrics
+
+    files = [
+        samples.save_image(Path(name), *size) for name, size in (("a/x.png", (40, 56)), ("b/x.jpg", (61, 47)))
+    ]
+    cli(
+        "predict",
+        straight.dir,
+        "a",
+        "b",
+        *TASKS[task][1].split("|") * bool(TASKS[task][1]),
+        "--out",
+        "out.csv",
+    )
+    with Path("out.csv").open(encoding="utf-8-sig") as file:
+        lines = list(csv.DictReader(file))
+    assert {line["path"] for line in lines} == set(map(str, files))
+    assert all(len(line) > 1 and all(line.values()) for line in lines)
+    drawn = [cell for line in lines for cell in line.values() if cell.startswith("predictions")]
+    assert {Path(cell) for cell in drawn} == set(Path("predictions").glob("*"))
+
+    cli("preview", f"task={task}", *TASKS[task][0].split())
+    assert Path("preview.png").stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("+dataset@sets.target=usps", "sets.target would have no effect: Classification takes no sets"),
+        ("aug=weak_strong", "aug.views.strong would have no effect"),
+        ("task=fixmatch", "no unlabelled images"),
+        ("task=fixmatch aug=flip", "needs a view called strong"),
+        ("task=fixmatch aug=[weak_strong,mixup]", "aug.after_norm.mixup blends"),
+        ("task=adaptation dataset=mnist +sets.target.rot=x", "In sets.target.*Did you mean 'root'"),
+        ("task=adaptation dataset=mnist split@sets.target.split=holdout", "needs the split 'none'"),
+        ("task=adaptation dataset=mnist dataset@sets.target=notmnist", "sets.target has classes"),
+        ("task=adaptation dataset=mnist trainer.patience=2", "keeps its last weights"),
+        ("task=continual", "groups of one dataset's classes"),
+        ("task=continual dataset=mnist task.groups=[[0,1],[1,2]]", "each class once"),
+        ("task=continual dataset=mnist +dataset@sets.letters=notmnist", "'letters' has no test images"),
+        ("task=autoencoder model=convnet", "needs encode and decode"),
+        ("model=autoencoder", "one score for each of the 10 classes"),
+        ("dataset=market1501 loader.batch_size=6", "times a number of identities"),
+        ("task._target_=torch.nn.Identity ~task.tta ~task.monitor ~task.label_smoothing", "subclass of"),
+    ],
+)
+def test_what_a_task_cannot_use_is_refused_before_it_starts(overrides, message):
+    assert re.search(message, refusal("train", *overrides.split(), "name=refused"))
+    assert not Path("outputs/refused/result.json").exists()

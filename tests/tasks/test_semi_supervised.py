@@ -1,0 +1,80 @@
+import json
+
+import numpy as np
+import pytest
+import samples
+import torch
+from running import TINY, refusal, setup_of
+from torch.nn import functional
+
+import visionrig
+
+FEW = [*TINY, "split=few_labels", "split.labels=20", "loader.batch_size=8", "task.ratio=2", "aug=weak_strong"]
+
+
+def task_and_batch(*overrides):
+    setup = setup_of(*FEW, *overrides)
+    task = setup.task(fresh=True).eval()
+    return task, next(task.stream(setup.feed).batches(0, 1))
+
+
+def test_labels_are_balanced_and_follow_the_splits_seed_alone():
+    def labelled(*overrides):
+        data = setup_of(*FEW, "task=fixmatch", *overrides).feed.data
+        assert np.bincount(data.labels[data.rows("train")]).tolist() == [2] * 10
+        assert data.labels[data.rows("unlabelled")].tolist() == [-1] * 70
+        return data.rows("train").tolist()
+
+    assert labelled() == labelled("seed=1") != labelled("split.seed=1")
+
+
+@pytest.mark.parametrize(("labels", "message"), [(5, "next number that can is 10"), (100, "has only 9")])
+def test_a_budget_that_cannot_be_balanced_is_refused(labels, message):
+    assert message in refusal("train", *FEW, "task=fixmatch", f"split.labels={labels}")
+
+
+def test_fixmatchs_loss_is_the_papers():
+    task, batch = task_and_batch("task=fixmatch", "task.weight=2")
+    labelled, unlabelled = batch.parts
+    confidence, guesses = task.model(unlabelled.images).softmax(1).max(1)
+    task.threshold = confidence.median().item()
+    sure = confidence >= task.threshold
+    expected = functional.cross_entropy(task.model(labelled.images), labelled.targets)
+    expected += (
+        2
+        * functional.cross_entropy(
+            task.model(unlabelled.views["strong"][sure]), guesses[sure], reduction="sum"
+        )
+        / 16
+    )
+    values = task(batch, 0.5)
+    assert 0 < values["confident"] == sure.sum() / 16 < 1
+    torch.testing.assert_close(values["loss"], expected)
+
+
+def test_views_are_of_the_same_images_and_draw_apart_on_the_batched_path():
+    plain = ["aug.views.strong.train.randaugment=null", "aug.views.strong.after_norm.cutout=null"]
+    _, batch = task_and_batch("task=fixmatch", *plain)
+    assert not torch.equal(batch.parts[1].images, batch.parts[1].views["strong"])
+    _, batch = task_and_batch("task=fixmatch", *plain, "~aug.train.flip", "aug.train.pad.padding=0")
+    assert torch.equal(batch.parts[1].images, batch.parts[1].views["strong"])
+    assert not any(pipeline.reason for pipeline in setup_of(*FEW, "task=fixmatch").feed.pipelines)
+
+
+def test_the_teacher_is_the_students_running_average_and_gives_the_answers():
+    task, batch = task_and_batch("task=mean_teacher", "task.decay=0.9")
+    before = task.teacher[0].weight.clone()
+    task.model[0].weight.data += 1
+    task.after_step([batch], 100)
+    torch.testing.assert_close(task.teacher[0].weight, before + 0.1)
+    assert torch.equal(task.logits(batch.parts[0].images), task.teacher(batch.parts[0].images))
+
+
+def test_a_folder_of_unlabelled_images_joins_in_and_confidence_is_logged(tmp_path):
+    samples.class_folders(tmp_path / "loose", photos=True)
+    folder = ["task=fixmatch", "+dataset@sets.unlabelled=unlabelled", "sets.unlabelled.root=loose"]
+    run = visionrig.run([*FEW, *folder, "split.labels=null", "task.threshold=0", "loader.workers=0"])
+    assert json.loads((run.dir / "metrics.jsonl").read_text().splitlines()[0])["train/confident"] == 1
+    setup = setup_of(*FEW, *folder)
+    assert len(setup.feed.sets["unlabelled"].data.rows("train")) == 12
+    assert list(map(len, next(setup.task(fresh=True).stream(setup.feed).batches(0, 1)).parts)) == [8, 14, 2]
