@@ -6,6 +6,7 @@ import pickle
 import struct
 
 import numpy as np
+import scenes
 import scipy.io
 from PIL import Image
 
@@ -92,7 +93,32 @@ def write_market(root):
         (root / folder / "Thumbs.db").touch()
 
 
+def blocks(height, width, classes, seed=0):
+    """A mask of a few rectangles."""
+    coarse = np.random.default_rng(seed).integers(classes, size=(4, 5), dtype=np.uint8)
+    return np.asarray(Image.fromarray(coarse).resize((width, height), Image.NEAREST))
+
+
+def write_masks(images, masks, count=6, classes=3, size=(36, 44), seed=0):
+    masks.mkdir(parents=True, exist_ok=True)
+    for n in range(count):
+        save_image(images / f"{n}.jpg", *size, seed=[seed, n])
+        Image.fromarray(blocks(*size, classes, [seed, n])).save(masks / f"{n}.png")
+
+
+def write_annotated(root):
+    digits = pixels(10, 28, 28, 1)[..., 0]
+    for seed, (part, count) in enumerate({"train": 20, "val": 5, "test": 5}.items()):
+        write_masks(root / "camvid" / part, root / f"camvid/{part}annot", count, 12, seed=seed)
+        scenes.write_digit_scenes(root / "coco", part, count, digits, labels(10), seed)
+        if part != "val":
+            scenes.write_crowds(root / "ShanghaiTech/part_A", part, count, seed, sides=(30, 60), most=20)
+        if part != "test":
+            scenes.write_clevr(root / "CLEVR_v1.0", part, count, seed)
+
+
 def write_published(root):
+    write_annotated(root)
     write_market(root / "Market-1501-v15.09.15")
     write_idx_set(root / "MNIST/raw")
     write_idx_set(root / "FashionMNIST/raw", zipped=True)

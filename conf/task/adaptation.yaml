@@ -6,5 +6,6 @@ defaults:
 _target_: visionrig.tasks.Adaptation
 method: dann  # or source_only, coral
 weight: 1.0  # of the reversed gradient, or of the CORAL loss
+layer: null  # the model's layer whose input is aligned; null is the head
 critic_width: 256  # for dann
 tta: none

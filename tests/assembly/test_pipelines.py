@@ -7,7 +7,7 @@ from running import setup_of
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
-from visionrig.augment import Cutout
+from visionrig.augment import Cutout, Letterbox, PadToMultiple
 from visionrig.config.options import options
 
 BILINEAR, BICUBIC = Mode.BILINEAR, Mode.BICUBIC
@@ -57,6 +57,11 @@ BY_HAND = {
         [R(PEOPLE)],
     ),
     "weak_strong": (SMALL, [F, Pad(2, padding_mode="reflect"), RC(32)], []),
+    "paired_crop": ([*SMALL, "image_size=40"], [RC(40, pad_if_needed=True), F], []),
+    "edge_pad": (DIGITS, [PadToMultiple(32, "edge", centred=True)], [Pad(2, padding_mode="edge")]),
+    "letterbox": ([*DIGITS, "image_size=[56,60]"], [Letterbox([56, 60])], [R(56), Pad([2, 0], 128)]),
+    "short_side": ([*SMALL, "image_size=32"], [R(32, BILINEAR, max_size=1333)], []),
+    "tiles": ([*DIGITS, "image_size=10"], [PadToMultiple(10)], [Pad([0, 0, 2, 2])]),
     "erase": (SMALL, [v2.RandomErasing()], []),
     "cutout": (SMALL, [Cutout(0.5)], []),
     "randaugment": (SMALL, [v2.RandAugment()], []),
@@ -102,7 +107,9 @@ def test_an_option_is_the_pipeline_written_by_hand(option):
     feed = setup_of(*data, f"aug={option}").feed
     assert list(map(described, steps_of(feed.train_pipeline))) == list(map(described, train))
     assert_evaluates_as(feed, evaluate)
-    assert bool(feed.train_pipeline.reason) == (data is PHOTOS)
+    assert bool(feed.train_pipeline.reason) == (
+        data is PHOTOS or option in ("edge_pad", "letterbox", "tiles")
+    )
 
 
 def test_further_views_are_those_written_by_hand():

@@ -10,9 +10,13 @@ from visionrig.assembly.validation import validate
 from visionrig.config.compose import compose
 from visionrig.config.options import options
 
+OFFLINE = ["model.name=test_resnet", "model.pretrained=false"]
 NEEDS = {
     "dataset=folder": ["dataset.root=photos"],
     "dataset=unlabelled": ["dataset.root=photos"],
+    "dataset=masks": ["dataset.root=${data_dir}/camvid"],
+    "dataset=points": ["dataset.root=${data_dir}/ShanghaiTech"],
+    "dataset=yolo": ["dataset.root=yolo"],
     "split=few_labels": ["split.labels=10"],
     "experiment=office_adaptation": ["model.pretrained=false"],
     "experiment=reid": ["model.pretrained=false"],
@@ -34,6 +38,10 @@ SHORTER = {
     "office_adaptation": ["image_size=32"],
     "five_datasets": ["trainer.max_steps=5"],
     "reid": ["model.name=resnet10t", "image_size=[32,16]", "task.instances=2", "split.size=2"],
+    "camvid_segmentation": [*OFFLINE, "image_size=40"],
+    "coco_detection": [*OFFLINE, "image_size=64"],
+    "crowd_counting": ["image_size=32"],
+    "clevr": ["image_size=32"],
     "imagenet_resnet": ["image_size=64"],
     "imagenet_spiking": ["image_size=72", "model.width=8"],
 }
@@ -43,6 +51,9 @@ SHORTER = {
 def _own_data(tmp_path):
     files = sorted(samples.class_folders(tmp_path / "photos").rglob("*.png"))
     (tmp_path / "photos/train.txt").write_text("".join(f"{file} {file.parent.name}\n" for file in files))
+    samples.class_folders(tmp_path / "yolo", ["images"])
+    (tmp_path / "yolo/labels").mkdir()
+    (tmp_path / "yolo/labels/images0.txt").write_text("1 0.5 0.5 0.2 0.2")
     np.savez("set.npz", x_train=samples.pixels(30), y_train=samples.labels(30, 3))
 
 
@@ -55,13 +66,20 @@ def test_every_option_composes_validates_and_is_described(group):
 
 @pytest.mark.parametrize("name", options()["dataset"])
 def test_every_dataset_gives_batches(name):
-    data = visionrig.loaders(
-        [f"dataset={name}", *NEEDS.get(f"dataset={name}", []), "loader.workers=0", "trainer.device=cpu"]
-    )
-    images, labels = next(iter(data.train))
-    assert images.shape[1:] == data.shape
-    assert 0 <= labels.min() <= labels.max() < len(data.classes)
-    assert len(labels.unique()) >= min(2, len(data.classes))
+    settings = [
+        f"dataset={name}",
+        *NEEDS.get(f"dataset={name}", []),
+        "loader.workers=0",
+        "trainer.device=cpu",
+    ]
+    settings += {"yolo": ["split=none"], "clevr": ["image_size=32"]}.get(name, [])
+    data = visionrig.loaders([*settings, "norm=measured"])
+    images, targets = next(iter(data.train))
+    assert len(images) == len(targets) > 1
+    if not isinstance(targets, list):
+        assert images.shape[1:] == data.shape
+        assert 0 <= targets.min() <= targets.max() < len(data.classes)
+        assert len(targets.unique()) >= min(2, len(data.classes))
     assert abs(images.std() - 1) < 0.9
 
 

@@ -9,6 +9,8 @@ from visionrig.models import MSResNet, WhitenedNet
 from visionrig.models.head import head_of
 from visionrig.models.ms_resnet import Neurons
 
+FOR_OTHER_TASKS = {"autoencoder", "counter", "detector", "fcos", "relation_network", "segmenter", "unet"}
+
 
 def built(*overrides, shape=(3, 32, 32), classes=10):
     node = compose(overrides)[0].config["model"]
@@ -39,7 +41,7 @@ def test_parameter_counts_are_the_papers(overrides, classes, millions):
     assert count / 1e6 == pytest.approx(millions, rel=0.025)
 
 
-@pytest.mark.parametrize("name", sorted(set(options()["model"]) - {"autoencoder"}))
+@pytest.mark.parametrize("name", sorted(set(options()["model"]) - FOR_OTHER_TASKS))
 def test_any_classifier_takes_any_images(name):
     narrow = {
         "wide_resnet": ["model.width=1"],

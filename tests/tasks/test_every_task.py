@@ -19,6 +19,7 @@ from visionrig.inference.stored import StoredRun
 from visionrig.training.learner import Learner
 
 SMALL = "model.widths=[4,8] model.dropout=0.1"
+BACKBONE = "model.name=test_resnet model.pretrained=false"
 FEW = f"{SMALL} dataset=cifar10 split=few_labels split.labels=20 task.ratio=3"
 
 # The settings that make it tiny, what `predict` needs beside images, and a picture that is the task's own.
@@ -34,6 +35,22 @@ TASKS = {
     ),
     "autoencoder": ("dataset=usps model.variational=true model.widths=[4]", "", "reconstructions"),
     "reid": (f"{SMALL} dataset=market1501 image_size=[16,8] task.instances=2", "", "retrieval"),
+    "segmentation": (
+        f"{BACKBONE} dataset=camvid image_size=40 model.widths=[8,8] task.tta=flip",
+        "",
+        "masks",
+    ),
+    "detection": (
+        f"{BACKBONE} dataset=coco aug=short_side image_size=48 model.width=32 model.depth=1",
+        "task.confidence=0",
+        "boxes",
+    ),
+    "counting": ("dataset=shanghaitech image_size=16 model.widths=[4] model.dilated=[4]", "", "densities"),
+    "vqa": (
+        "dataset=clevr image_size=32 model.relation_width=8 model.question_width=8",
+        "task.question=Is there a red thing?",
+        "answers",
+    ),
 }
 BRIEF = (
     "loader.batch_size=8 loader.workers=0 trainer.max_steps=7 trainer.checkpoint_every=2 trainer.threads=1 "
@@ -100,7 +117,7 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
         straight.dir,
         "a",
         "b",
-        *TASKS[task][1].split("|") * bool(TASKS[task][1]),
+        *filter(None, [TASKS[task][1]]),
         "--out",
         "out.csv",
     )
@@ -133,6 +150,17 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
         ("task=autoencoder model=convnet", "needs encode and decode"),
         ("model=autoencoder", "one score for each of the 10 classes"),
         ("dataset=market1501 loader.batch_size=6", "times a number of identities"),
+        ("dataset=camvid task=classification", "learns from labels, but the dataset has masks"),
+        ("task=detection", "learns from boxes, but the dataset has labels"),
+        ("dataset=camvid model=convnet", "must return 11 maps"),
+        ("dataset=coco model=convnet", "one of torchvision's detectors"),
+        ("dataset=clevr model=convnet", "takes images and questions"),
+        ("model=relation_network", "needs task=vqa"),
+        ("dataset=camvid aug=mixup", "would move or mix"),
+        ("dataset=camvid +aug.train.noise._target_=plugins.Noise", "must be a torchvision.transforms.v2"),
+        ("dataset=camvid aug=randaugment", "cannot run on these images"),
+        ("dataset=coco loader=balanced", "needs one label for each image"),
+        ("dataset=coco loader.cache=64", "is for plain photos"),
         ("task._target_=torch.nn.Identity ~task.tta ~task.monitor ~task.label_smoothing", "subclass of"),
     ],
 )

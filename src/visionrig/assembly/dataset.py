@@ -50,6 +50,10 @@ def read_split(draft: Config) -> ImageSet:
 
 
 def decoded(data: ImageSet, short_side: int | None) -> ImageSet:
+    if short_side and data.kind not in ("labels", "no labels"):
+        raise UserError(
+            f"loader.cache is for plain photos, and this set has {data.kind}. Shrink them in aug."
+        )
     if short_side and data.in_memory:
         log.warning("loader.cache has no effect: these images are small, and kept decoded anyway")
     return with_short_side(data, short_side) if short_side and not data.in_memory else data

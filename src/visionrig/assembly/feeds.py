@@ -54,8 +54,10 @@ def _feed(draft: Config, data: ImageSet, weights: Preprocessing | None) -> Feed:
     preprocessing.fit_to_size(draft, data)
     aug, channels = interpolated(draft, "aug"), interpolated(draft, "channels")
     loading = targets.build(interpolated(draft, "loader"), "loader")
+    if data.targets is not None and loading.balanced:
+        raise UserError(f"loader=balanced needs one label for each image, and this set has {data.kind}.")
     sections = [
-        build_pipelines(aug, section, Normalize(0, 1), data.in_memory, loading.reference)
+        build_pipelines(aug, section, Normalize(0, 1), data, loading.reference)
         for section in ("train", "eval")
     ]
     shapes = [

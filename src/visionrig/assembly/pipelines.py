@@ -6,21 +6,23 @@ from visionrig.assembly.steps import build_steps, views_of
 from visionrig.augment import Normalize
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.config.tree import Config
+from visionrig.data.annotated import loader_class
 from visionrig.data.imageset import ImageSet
-from visionrig.data.loader import Loader
 from visionrig.randomness import Draws
 
 
 def build_pipelines(
-    aug: Config, section: str, normalize: Normalize, in_memory: bool, reference: bool
+    aug: Config, section: str, normalize: Normalize, data: ImageSet, reference: bool
 ) -> dict[str, Pipeline]:
     """By view; the main one has no name. Evaluation has only the views that define steps for it."""
+    annotated = data.targets is not None
     return {
         view: plan(
-            build_steps(aug, section, view),
+            build_steps(aug, section, view, annotated),
             normalize,
             build_steps(aug, "after_norm", view) if section == "train" else {},
-            in_memory=in_memory,
+            in_memory=data.in_memory,
+            annotated=annotated,
             reference=reference,
         )
         for view, node in views_of(aug).items()
@@ -34,5 +36,7 @@ def output_shape(pipeline: Pipeline, data: ImageSet, channels: int) -> tuple[int
     heights, widths = data.images.sizes[used].T
     ratios = heights / widths
     rows = np.unique(used[[heights.argmin(), widths.argmin(), ratios.argmin(), ratios.argmax(), -1]])
-    batch = next(Loader(data, rows, [(0, len(rows))], pipeline, channels, Draws.of("trial")).batches())
+    batch = next(
+        loader_class(data)(data, rows, [(0, len(rows))], pipeline, channels, Draws.of("trial")).batches()
+    )
     return batch.images.shape[1], batch.images.shape[2], batch.images.shape[3]

@@ -10,7 +10,7 @@ import numpy as np
 from visionrig.assembly.pipelines import output_shape
 from visionrig.assembly.steps import build_steps, views_of
 from visionrig.augment import Normalize
-from visionrig.augment.operations import rescales
+from visionrig.augment.operations import rescales, takes_any_size
 from visionrig.augment.pipeline import Steps, plan
 from visionrig.config import targets
 from visionrig.config.tree import USUAL_CROP_FRACTION, Config, interpolated, literal, targeted
@@ -77,6 +77,8 @@ def fit_to_size(draft: Config, data: ImageSet) -> None:
         return
     aug = interpolated(draft, "aug")
     steps = {section: build_steps(aug, section) for section in ("train", "eval")}
+    if any(map(takes_any_size, steps["train"].values())):
+        return
     lacking = [section for section in steps if not any(map(rescales, steps[section].values()))]
     if not lacking or ("eval" in lacking and _gives_size(steps["eval"], data, draft["channels"], size)):
         return
@@ -98,7 +100,12 @@ def fit_to_size(draft: Config, data: ImageSet) -> None:
 def _gives_size(steps: Steps, data: ImageSet, channels: int, size: tuple[int, ...]) -> bool:
     try:
         return (
-            output_shape(plan(steps, Normalize(0, 1), in_memory=data.in_memory), data, channels)[1:] == size
+            output_shape(
+                plan(steps, Normalize(0, 1), in_memory=data.in_memory, annotated=data.targets is not None),
+                data,
+                channels,
+            )[1:]
+            == size
         )
     except UserError:
         return False

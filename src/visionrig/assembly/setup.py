@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 from visionrig.assembly.feeds import resolve_feed
 from visionrig.assembly.task import build_task, study, try_model
 from visionrig.assembly.validation import validate
+from visionrig.augment.operations import takes_any_size
 from visionrig.config import targets
 from visionrig.config.compose import Request
 from visionrig.config.tree import Config, interpolated
@@ -108,6 +109,12 @@ def _check_fit(setup: Setup, request: Request, draft: Config) -> None:
                 f"{mirroring[0]} flips digits or letters, which changes what they are. aug=shift has no flip."
             )
             break
+    if (
+        "image_size" in request.overridden
+        and "${image_size}" not in str(draft)
+        and any(map(takes_any_size, feed.train_pipeline.steps.values()))
+    ):
+        log.warning("image_size has no effect: these aug steps keep each image's own size")
     for key in ("interpolation", "crop_fraction"):
         if key in request.overridden and f"${{{key}}}" not in str(draft):
             log.warning(f"{key} has no effect: no aug step uses it, and the images need no resizing")

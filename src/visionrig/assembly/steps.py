@@ -1,18 +1,19 @@
 """The steps of an `aug` section, as transforms."""
 
-from typing import Any, Literal, get_args
+import copy
+from typing import Any, get_args
 
+from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment import Cutout
+from visionrig.augment.framing import Interpolation
 from visionrig.augment.pipeline import Steps
 from visionrig.config import targets
-from visionrig.config.tree import Config
+from visionrig.config.tree import Config, targeted
 from visionrig.errors import UserError, suggest
 
 SECTIONS = ("train", "eval", "after_norm")
-
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "hamming"]
 
 # Arguments that torchvision takes as enumerations, which YAML can only name.
 _NAMED = {
@@ -43,8 +44,12 @@ def step_nodes(aug: Config, section: str, view: str = "") -> dict[str, Config]:
     return nodes
 
 
-def build_steps(aug: Config, section: str, view: str = "") -> Steps:
-    steps = {key: _build(node, key) for key, node in step_nodes(aug, section, view).items()}
+def build_steps(aug: Config, section: str, view: str = "", annotated: bool = False) -> Steps:
+    nodes = copy.deepcopy(step_nodes(aug, section, view))
+    for _, node in targeted(nodes) if annotated else ():
+        if node.get("fill") and node["_target_"].startswith("torchvision."):  # a colour is no class
+            node["fill"] = {tv_tensors.Mask: 0, "others": node["fill"]}
+    steps = {key: _build(node, key) for key, node in nodes.items()}
     for key, step in steps.items():
         kind = type(step)
         stock_random = kind.__module__.startswith("torchvision.") and kind.__name__.startswith("Random")

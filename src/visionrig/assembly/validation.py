@@ -1,12 +1,12 @@
 """Checking a config's names, types and ranges, before any data is read."""
 
 import copy
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from visionrig.assembly.steps import SECTIONS, Interpolation, step_nodes, views_of
+from visionrig.assembly.steps import SECTIONS, step_nodes, views_of
+from visionrig.augment.framing import Interpolation, Sides
 from visionrig.config import targets
 from visionrig.config.sets import OWN_GROUPS, for_set, naming_set
 from visionrig.config.tree import Config, interpolated, targeted
@@ -14,7 +14,6 @@ from visionrig.data.subset import Subset
 from visionrig.errors import UserError, suggest
 
 Auto = Literal["auto"]
-Size = PositiveInt | Annotated[Sequence[PositiveInt], Field(min_length=2, max_length=2)]
 
 # For each group, the arguments that the launcher passes to a target that takes them.
 SUPPLIED = {
@@ -35,7 +34,7 @@ def _root(
     seed: Annotated[int, Field(ge=0, lt=2**63)],
     name: str | Annotated[float, Field(allow_inf_nan=True)] | None,
     data_dir: str | int,
-    image_size: Size | Auto,
+    image_size: Sides | Auto,
     channels: Literal[1, 3, "auto"],
     interpolation: Interpolation | Auto,
     crop_fraction: Annotated[float, Field(gt=0, le=2)] | Auto | None,
@@ -45,7 +44,7 @@ def _root(
 
 
 def _aug(
-    size: Size | None,
+    size: Sides | None,
     train: dict[str, Any],
     eval: dict[str, Any],
     after_norm: dict[str, Any],

@@ -6,7 +6,8 @@ They may change their input. No image's result depends on the others in its batc
 
 from visionrig.augment.band import Band
 from visionrig.augment.erase import Cutout
+from visionrig.augment.framing import Letterbox, PadToMultiple
 from visionrig.augment.mix import RandomPatch
 from visionrig.augment.normalize import Normalize
 
-__all__ = ["Band", "Cutout", "Normalize", "RandomPatch"]
+__all__ = ["Band", "Cutout", "Letterbox", "Normalize", "PadToMultiple", "RandomPatch"]

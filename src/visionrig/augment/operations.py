@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.augment import band, color, erase, geometry, mix, policies, resize, warp
+from visionrig.augment import band, color, erase, framing, geometry, mix, policies, resize, warp
 from visionrig.randomness import Draws
 
 Operation = Callable[[Any, Tensor, Draws], Tensor]
@@ -59,7 +59,16 @@ def _has_supported_arguments(step: Any) -> bool:
 
 
 def rescales(step: object) -> bool:
-    return isinstance(step, v2.Resize | v2.RandomResizedCrop)
+    return isinstance(step, v2.Resize | v2.RandomResizedCrop | framing.Letterbox)
+
+
+def takes_any_size(step: object) -> bool:
+    """Whether the step is there so that images can keep their own scale, whatever their size."""
+    return isinstance(step, framing.PadToMultiple) or getattr(step, "pad_if_needed", False)
+
+
+def moves_pixels(step: object) -> bool:
+    return type(step).__module__ in (v2.Resize.__module__, band.__name__, framing.__name__)
 
 
 def fixes_size(step: object) -> bool:

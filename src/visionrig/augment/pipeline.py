@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torchvision.transforms import v2
 
 from visionrig.augment import fused, shrink
 from visionrig.augment.mix import LABEL_MIXERS, RandomPatch, mix_labels
 from visionrig.augment.normalize import Normalize
-from visionrig.augment.operations import batched_form, fixes_size
+from visionrig.augment.operations import batched_form, fixes_size, moves_pixels
+from visionrig.augment.targets import Carried
 from visionrig.augment.tensors import channels_first, channels_last, take
 from visionrig.errors import UserError
 from visionrig.randomness import Draws, borrowed_globals, seed_globals
@@ -83,6 +85,16 @@ class Pipeline:
         alike = len({array.shape for array in arrays}) == 1
         return [torch.from_numpy(np.stack(group)) for group in ([arrays] if alike else zip(arrays))]
 
+    def prepare_with(self, image: Image.Image, targets: Carried, draws: Draws) -> tuple[np.ndarray, Carried]:
+        """Run the per-image steps on one image together with its targets."""
+        with borrowed_globals():
+            for key, step in self.per_image.items():
+                seed_globals(draws.at(key).keys[0])
+                with _blaming(key, step):
+                    image, targets = step(image, targets)
+                image = _as_picture(image, key)
+        return np.atleast_3d(np.array(image)), targets
+
     def fetch(self, source: Tensor, rows: np.ndarray, draws: Draws) -> tuple[Tensor, "Pipeline"]:
         """Some images of a set that is one array, and the pipeline that they have yet to pass."""
         keys, steps = list(self.batched), list(self.batched.values())
@@ -139,6 +151,7 @@ def plan(
     *,
     in_memory: bool,
     reference: bool = False,
+    annotated: bool = False,
 ) -> Pipeline:
     """Batch the longest tail of steps that have a batched form, once images are of one size."""
     keys = list(steps)
@@ -155,8 +168,22 @@ def plan(
             cut, reason = position + 1, f"{key} ({type(step).__name__}) has no batched form as it is set"
     if reference:
         cut, reason = len(keys), "of loader=reference"
+    if annotated:
+        _check_for_targets(steps, after_norm or {})
+        cut, reason = len(keys), "targets move with each image"
     head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
-    return Pipeline(head, tail, normalize, after_norm or {}, reason, reference)
+    return Pipeline(head, tail, normalize, after_norm or {}, reason, reference or annotated)
+
+
+def _check_for_targets(steps: Steps, after_norm: Steps) -> None:
+    for key, step in steps.items():
+        if not isinstance(step, v2.Transform):
+            raise UserError(f"{key} must be a torchvision.transforms.v2.Transform, to move the targets too.")
+    for key, step in after_norm.items():
+        if moves_pixels(step) or _mixes(step):
+            raise UserError(
+                f"{key} would move or mix the images after their masks, boxes or points are made."
+            )
 
 
 def _mixes(step: object) -> bool:

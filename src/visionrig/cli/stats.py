@@ -44,9 +44,9 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def _print_counts(data: "ImageSet") -> None:
-    counts = {
-        part: np.bincount(data.labels[data.rows(part)], minlength=len(data.classes)) for part in data.counts
-    }
+    from visionrig.data.survey import images_by_class
+
+    counts = {part: images_by_class(data, data.rows(part)) for part in data.counts}
     rows = [
         ("class", *counts),
         *zip(data.classes, *counts.values(), strict=True),

@@ -9,6 +9,8 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from visionrig.augment.pipeline import Pipeline
+from visionrig.data.annotated import loader_class
+from visionrig.data.images import ArrayImages
 from visionrig.data.imageset import UNLABELLED, ImageSet
 from visionrig.data.loader import Loader
 from visionrig.data.order import Order, balanced, batch_spans, fixed, lapping, shuffled
@@ -86,13 +88,27 @@ class Feed:
         """In order, each sample once, through the eval steps."""
         spans = batch_spans(len(rows), self.settings.eval_batch_size)
         return self._loader(
-            rows, spans, self.eval_pipeline, Draws.of("evaluation"), order=fixed, views=self.eval_views
+            rows,
+            spans,
+            self.eval_pipeline,
+            Draws.of("evaluation"),
+            order=fixed,
+            views=self.eval_views,
+            scoring=True,
         )
 
     def without_labels(self) -> "Feed":
         """The same images, whose labels can reach neither a batch nor the order."""
         data = replace(self.data, labels=np.full_like(self.data.labels, UNLABELLED))
         return replace(self, data=data, settings=replace(self.settings, balanced=False))
+
+    def without_images(self) -> "Feed":
+        """One black pixel for each, for a model that does not look: nothing is decoded."""
+        data = replace(
+            self.data, images=ArrayImages(np.zeros((len(self.data.labels), 1, 1, self.shape[0]), np.uint8))
+        )
+        plain = Pipeline({}, {}, self.eval_pipeline.normalize)
+        return replace(self, data=data, train_pipeline=plain, eval_pipeline=plain, channels=self.shape[0])
 
     def throughout(self, **changes: Any) -> "Feed":
         """With these fields changed here and in each of the further sets."""
@@ -114,7 +130,7 @@ class Feed:
         self, rows: np.ndarray, spans: list[tuple[int, int]], pipeline: Pipeline, draws: Draws, **more: Any
     ) -> Loader:
         workers = self.settings.workers
-        return Loader(
+        return loader_class(self.data)(
             self.data,
             rows,
             spans,

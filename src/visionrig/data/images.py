@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -68,6 +69,25 @@ class FileImages:
             return decode(self.paths[row], shrink)[0]
         except UnreadableImage as error:
             raise UserError(f"{self.paths[row]} has become unreadable: {error}") from None
+
+
+@dataclass(frozen=True)
+class SharedImages:
+    """Several rows to an image, as when each is a question about it."""
+
+    images: Images
+    index: np.ndarray
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self.images.sizes[self.index]
+
+    @property
+    def channels(self) -> int:
+        return self.images.channels
+
+    def open(self, row: int, shrink: float = 1) -> Image.Image:
+        return self.images.open(self.index[row], shrink)
 
 
 class PackedImages:

@@ -3,18 +3,24 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
 
+from visionrig.augment.targets import Target
 from visionrig.data.images import ArrayImages, Images
 from visionrig.errors import UserError
 
 PARTS = ("train", "val", "test")
 UNLABELLED = -1
 NO_CLASS = "unlabelled"  # the one class of a set that has no labels at all
+ANNOTATED = ("masks", "boxes", "points")
 PHOTO_SIZE = 224
+
+
+class Targets(Protocol):
+    def __getitem__(self, row: int, /) -> Target: ...
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class ImageSet:
         default_factory=dict
     )  # more columns, such as cameras; `digest` covers them
     groups: np.ndarray | None = None  # a number for each row; a split keeps rows of one number together
+    kind: str = "labels"  # what a task can learn from it: also "no labels", "questions", or one of ANNOTATED
+    targets: Targets | None = None  # in an ANNOTATED set, whose `labels` are all 0
 
     def rows(self, part: str) -> np.ndarray:
         return self.parts.get(part, np.empty(0, np.int64))
@@ -41,16 +49,14 @@ class ImageSet:
         return str(row) if self.names is None else self.names[row]
 
     def caption(self, row: int) -> str:
-        return NO_CLASS if self.labels[row] == UNLABELLED else self.classes[self.labels[row]]
+        if self.targets is not None:
+            return self.name(row).rpartition("/")[2]
+        label = NO_CLASS if self.labels[row] == UNLABELLED else self.classes[self.labels[row]]
+        return f"{self.extras['question'][row]} {label}" if self.kind == "questions" else label
 
     def thumbnail(self, row: int) -> Image.Image:
         """The image, cheaply, at no less than a few hundred pixels."""
         return self.images.open(row, shrink=self.images.sizes[row].min() / PHOTO_SIZE)
-
-    @property
-    def kind(self) -> str:
-        """What a task can learn from it."""
-        return "no labels" if list(self.classes) == [NO_CLASS] else "labels"
 
     @property
     def counts(self) -> dict[str, int]:
@@ -70,7 +76,11 @@ class ImageSet:
     def natural_size(self) -> tuple[int, int]:
         """The size to train at when nothing else says: the images' own, unless they are photos."""
         size = self.size
-        return size if size and (self.in_memory or max(size) <= PHOTO_SIZE) else (PHOTO_SIZE, PHOTO_SIZE)
+        return (
+            size
+            if size and (self.in_memory or self.targets is not None or max(size) <= PHOTO_SIZE)
+            else (PHOTO_SIZE, PHOTO_SIZE)
+        )
 
     @property
     def fingerprint(self) -> str:

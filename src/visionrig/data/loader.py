@@ -45,6 +45,7 @@ class Loader:
     order: Order = fixed
     views: Mapping[str, Pipeline] = field(default_factory=dict)
     view: str = "images"  # views share the order, and draw all else for themselves
+    scoring: bool = False  # masks, boxes and points then stay in the original image's pixels
     image_pixels: int = 32 * 32  # the largest that an image gets on its way
     rank: int = 0
     world: int = 1
@@ -67,6 +68,10 @@ class Loader:
     def only(self, rows: np.ndarray) -> Self:
         """These rows as one batch, in this process alone."""
         return replace(self, rows=rows, spans=[(0, len(rows))], order=fixed, rank=0, world=1, workers=0)
+
+    def spread(self, count: int) -> np.ndarray:
+        """Some of its rows, evenly spaced."""
+        return self.rows[:: max(1, len(self.rows) // count)][:count]
 
     def _with_views(self, start: int, stop: int) -> Generator[Batch, None, None]:
         main = replace(self, views={})

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import PositiveInt
 
-from visionrig.data.imageset import PARTS, UNLABELLED, ImageSet
+from visionrig.augment.targets import IGNORED, Target
+from visionrig.data.imageset import PARTS, UNLABELLED, ImageSet, Targets
 from visionrig.errors import UserError, some, suggest
 from visionrig.randomness import Draws
 
@@ -25,6 +26,8 @@ class Subset:
         if self.max_per_class is None and self.max_images is None:
             return data
         rows, draws = data.rows("train"), Draws.of("subset")
+        if self.max_per_class and data.targets is not None:
+            raise UserError(f"dataset.max_per_class cannot cap a set of {data.kind}. Use dataset.max_images.")
         if self.max_per_class:
             rows = rows[ranks_in_class(data.labels[rows], draws)[0] < self.max_per_class]
         if self.max_images:
@@ -57,13 +60,35 @@ def within_classes(data: ImageSet, classes: Sequence[str], owner: str) -> ImageS
 
 
 def relabel(data: ImageSet, classes: Sequence[str]) -> ImageSet:
-    """Number the classes as they stand in `classes`, and drop the images of all others."""
+    """Number the classes as they stand in `classes`, and drop the images, boxes or pixels of all others."""
     number = {name: index for index, name in enumerate(classes)}
     if len(number) < len(classes):
         raise UserError("dataset.classes names a class twice.")
-    labels = np.array([*(number.get(name, UNLABELLED) for name in data.classes), UNLABELLED])[data.labels]
+    table = np.array([*(number.get(name, UNLABELLED) for name in data.classes), UNLABELLED])
+    if data.targets is not None:
+        return replace(data, classes=list(classes), targets=_Relabelled(data.targets, table))
+    labels = table[data.labels]
     kept = {part: rows[labels[rows] != UNLABELLED] for part, rows in data.parts.items() if part in PARTS}
     return replace(data, labels=labels, classes=list(classes), parts={**data.parts, **kept})
+
+
+@dataclass(frozen=True)
+class _Relabelled:
+    targets: Targets
+    table: np.ndarray  # each class's new number
+
+    def __getitem__(self, row: int) -> Target:
+        target = self.targets[row]
+        if target.mask is not None:
+            table = np.where(self.table == UNLABELLED, IGNORED, self.table).astype(np.uint8)
+            return replace(target, mask=table.take(target.mask, mode="clip"))
+        if target.labels is None:
+            return target
+        labels = self.table[target.labels]
+        columns = {
+            name: each for name, each in vars(replace(target, labels=labels)).items() if each is not None
+        }
+        return Target(**{name: each[labels != UNLABELLED] for name, each in columns.items()})
 
 
 def ranks_in_class(labels: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:

@@ -2,9 +2,21 @@
 
 import hashlib
 
+import numpy as np
+
 from visionrig.data.decode import with_channels
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.photos import in_threads
+
+
+def images_by_class(data: ImageSet, rows: np.ndarray) -> np.ndarray:
+    """An image with a mask or boxes counts for each class that it shows."""
+    shown = data.labels[rows]
+    if data.targets is not None and data.kind != "points":
+        targets = (data.targets[row] for row in rows.tolist())
+        classes = [np.unique(each.labels if each.mask is None else each.mask) for each in targets]  # type: ignore[arg-type]
+        shown = np.concatenate([shown[:0], *classes])
+    return np.bincount(shown, minlength=len(data.classes))[: len(data.classes)]
 
 
 def leaks(data: ImageSet) -> dict[str, list[tuple[int, int]]]:

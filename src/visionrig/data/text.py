@@ -1,6 +1,8 @@
 """Text files in the encodings that editors and spreadsheets save."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 
@@ -12,7 +14,18 @@ def read_text(path: str | Path) -> str:
         data = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if data.isascii() and b"\0" not in data:  # as most are, which spares the guessing
+        return data.decode()
     text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if text is None or "\0" in str(text):
         raise UserError(f"{path} is not a text file. Save it as CSV or plain text, in UTF-8.")
     return str(text)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None

@@ -13,18 +13,21 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from visionrig.assembly.task import task_class
+from visionrig.augment.targets import Target
 from visionrig.config.tree import interpolated
 from visionrig.console import log
+from visionrig.data.annotated import loader_class
 from visionrig.data.batch import Batch, joined
 from visionrig.data.decode import UnreadableImage, decode, with_channels
 from visionrig.data.images import ArrayImages, FileImages, Images, as_picture
-from visionrig.data.imageset import ImageSet
-from visionrig.data.loader import Loader
+from visionrig.data.imageset import ANNOTATED, ImageSet
 from visionrig.data.photos import cached_sizes, open_at
 from visionrig.data.readers.tree import image_files
 from visionrig.errors import UserError
 from visionrig.inference.stored import StoredRun
 from visionrig.randomness import Draws
+from visionrig.tasks.drawing import drawn
 from visionrig.training.devices import choose_device
 
 Row = dict[str, Any]
@@ -32,8 +35,10 @@ Row = dict[str, Any]
 
 class Predictor:
     def __init__(self, run: StoredRun, device: torch.device, overrides: Sequence[str] = ()) -> None:
-        self._device = device
-        self._task = run.task(device, interpolated(run.request(overrides, run.adjustable).config))
+        self._device, kind = device, task_class(run.config)
+        self._annotated = kind.needs.targets in ANNOTATED
+        request = run.request(overrides, tuple(f"task.{name}" for name in kind.predict_settings))
+        self._task = run.task(device, interpolated(request.config))
         self._run = run.of_set(self._task.predicts_on)
         self._pipelines = lru_cache(maxsize=4)(self._run.eval_pipelines)
         self.classes: Sequence[str] = run.classes
@@ -64,33 +69,27 @@ class Predictor:
             ready = []
             for row, source in zip(rows, batch, strict=True):
                 try:
-                    ready.append((row, self._batch(source)))
+                    store = _store(source)
+                    ready.append((row, store, self._batch(store)))
                 except (UnreadableImage, UserError) as error:
                     row["error"] = str(error)
-            for shapes in {each.shapes for _, each in ready}:
-                alike = [(row, each) for row, each in ready if each.shapes == shapes]
+            for shapes in {each.shapes for *_, each in ready}:
+                alike = [each for each in ready if each[2].shapes == shapes]
                 with torch.no_grad():
-                    answers = self._task.predict(joined([each for _, each in alike]), top_k)
-                for (row, _), answer in zip(alike, answers, strict=True):
-                    row |= answer
+                    answers = self._task.predict(joined([each for *_, each in alike]), top_k)
+                for (row, store, _), answer in zip(alike, answers, strict=True):
+                    for name, value in answer.items():
+                        row[name] = (
+                            drawn(store.open(0), value, self.classes) if isinstance(value, Target) else value
+                        )
             yield from rows
 
     def preprocess(self, image: Any) -> Tensor:
         """One file or image as the normalised [C, H, W] tensor that the model takes."""
-        return self._batch(image).images[0].cpu()
+        return self._batch(_store(image)).images[0].cpu()
 
-    def _batch(self, image: Any) -> Batch:
+    def _batch(self, store: Images) -> Batch:
         config, known = self._run.config, self._run.result["input"]
-        if isinstance(image, str | os.PathLike):
-            picture, size = decode(os.fspath(image), shrink=8)
-            whole = picture.size == size[::-1]
-            store: Images = (
-                _Single(picture)
-                if whole
-                else FileImages([os.fspath(image)], np.array([size]), len(picture.mode))
-            )
-        else:
-            store = _Single(as_picture(image))
         if config["loader"]["cache"] and not known["in_memory"]:
             store = _Single(open_at(store, 0, cached_sizes(store.sizes, config["loader"]["cache"])[0]))
         usual = store.sizes[0].tolist() == known["source_size"]
@@ -98,15 +97,21 @@ class Predictor:
             store = ArrayImages(
                 np.atleast_3d(np.asarray(with_channels(store.open(0), config["channels"])))[None]
             )
-        views = dict(
-            self._pipelines(tuple(known["source_size"]) if usual else None, isinstance(store, ArrayImages))
-        )
+        size = tuple(known["source_size"]) if usual else None
+        views = dict(self._pipelines(size, isinstance(store, ArrayImages)))
         rows, main = np.zeros(1, np.int64), views.pop("")
-        data, draws = ImageSet(store, rows, self.classes, {}, digest=""), Draws.of("evaluation")
-        loader = Loader(
-            data, rows, [(0, 1)], main, config["channels"], draws, views=views, device=self._device
-        )
-        return next(loader.batches())
+        data = ImageSet(store, rows, self.classes, {}, "", targets=[Target()] if self._annotated else None)
+        shared = data, rows, [(0, 1)], main, config["channels"], Draws.of("evaluation")
+        return next(loader_class(data)(*shared, views=views, scoring=True, device=self._device).batches())
+
+
+def _store(image: Any) -> Images:
+    if not isinstance(image, str | os.PathLike):
+        return _Single(as_picture(image))
+    picture, size = decode(os.fspath(image), shrink=8)
+    if picture.size == size[::-1]:
+        return _Single(picture)
+    return FileImages([os.fspath(image)], np.array([size]), len(picture.mode))
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ _CHANGEABLE = (
 
 
 def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
-    request = run.request(overrides, (*_CHANGEABLE, *run.adjustable))
+    own = (f"task.{name}" for name in task_class(run.config).eval_settings)
+    request = run.request(overrides, (*_CHANGEABLE, *own))
     if fixed := [key for key in request.overridden if within(key, ("sets.*.aug", "sets.*.norm"))]:
         raise UserError(f"{fixed[0]} cannot be applied to a stored run, which keeps its preprocessing.")
     validate(request.config)

@@ -13,7 +13,7 @@ from visionrig.assembly.steps import build_steps, views_of
 from visionrig.assembly.task import build_task, load_weights, placed, task_class
 from visionrig.assembly.trust import refuse_foreign_code
 from visionrig.assembly.validation import validate
-from visionrig.augment.operations import rescales
+from visionrig.augment.operations import rescales, takes_any_size
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.config import targets
 from visionrig.config.compose import Request, compose, parse_value
@@ -21,6 +21,7 @@ from visionrig.config.options import admit, options
 from visionrig.config.sets import OWN_GROUPS, dataset_nodes, for_set
 from visionrig.config.settings import within
 from visionrig.config.tree import Config, flattened, interpolated, literal
+from visionrig.data.imageset import ANNOTATED
 from visionrig.errors import UserError, some, suggest
 from visionrig.runs.checkpoints import load_best
 from visionrig.runs.folder import RunFolder, override_key
@@ -61,7 +62,8 @@ class StoredRun:
         for override in overrides:
             if not within(override_key(override).replace("@", "."), allowed):
                 raise UserError(
-                    f"{override} cannot be applied to a stored run. Only these can: {some(allowed, 20)}."
+                    f"{override} cannot be applied to a stored run here."
+                    + f" Only these can: {some(allowed, 30)}." * bool(allowed)
                 )
         chosen = [each for each in overrides if override_key(each).partition("@")[0] in options()]
         for override in chosen:
@@ -78,11 +80,6 @@ class StoredRun:
     def classes(self) -> list[str]:
         """Those of the model's outputs."""
         return self.result["facts"].get("classes", self.result["classes"])
-
-    @property
-    def adjustable(self) -> tuple[str, ...]:
-        """The task's settings that may change after training."""
-        return tuple(f"task.{name}" for name in task_class(self.config).adjustable)
 
     def of_set(self, name: str) -> "StoredRun":
         """The run with the preprocessing of one of its `sets`; without a name, as it is."""
@@ -104,14 +101,18 @@ class StoredRun:
     def eval_pipelines(self, size: tuple[int, int] | None, in_memory: bool) -> dict[str, Pipeline]:
         """The run's eval steps by view, for images of this size (None if they differ)."""
         aug, source_size = self.config["aug"], self.result["input"]["source_size"]
+        annotated = task_class(self.config).needs.targets in ANNOTATED
+        one_size = source_size and not any(map(takes_any_size, build_steps(aug, "train").values()))
         normalize, pipelines = targets.build(self.config["norm"], "norm"), {}
         for view in (view for view, node in views_of(aug).items() if "eval" in node):
-            steps = build_steps(aug, "eval", view)
-            if source_size and size != tuple(source_size) and not any(map(rescales, steps.values())):
+            steps = build_steps(aug, "eval", view, annotated)
+            if one_size and size != tuple(source_size) and not any(map(rescales, steps.values())):
                 resize = v2.Resize(source_size, InterpolationMode(self.config["interpolation"]))
                 steps = {"aug.eval.source": resize, **steps}
             reference = self.config["loader"]["reference"]
-            pipelines[view] = plan(steps, normalize, in_memory=in_memory, reference=reference)
+            pipelines[view] = plan(
+                steps, normalize, in_memory=in_memory, reference=reference, annotated=annotated
+            )
         return pipelines
 
 

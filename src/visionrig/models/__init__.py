@@ -2,12 +2,16 @@
 
 from visionrig.models.autoencoder import Autoencoder
 from visionrig.models.convnet import ConvNet
+from visionrig.models.counter import DilatedCounter
+from visionrig.models.detectors import TimmDetector, TorchvisionDetector
 from visionrig.models.lenet import LeNet
 from visionrig.models.mlp import MLP
 from visionrig.models.ms_resnet import MSResNet
 from visionrig.models.pretrained import TimmModel, TorchvisionModel
 from visionrig.models.pyramidnet import PyramidNet
+from visionrig.models.relation import RelationNetwork
 from visionrig.models.resnet import ResNet
+from visionrig.models.segmenters import TorchvisionSegmenter, UNet
 from visionrig.models.whitened import WhitenedNet
 from visionrig.models.wide_resnet import WideResNet
 
@@ -15,12 +19,18 @@ __all__ = [
     "MLP",
     "Autoencoder",
     "ConvNet",
+    "DilatedCounter",
     "LeNet",
     "MSResNet",
     "PyramidNet",
+    "RelationNetwork",
     "ResNet",
+    "TimmDetector",
     "TimmModel",
+    "TorchvisionDetector",
     "TorchvisionModel",
+    "TorchvisionSegmenter",
+    "UNet",
     "WhitenedNet",
     "WideResNet",
 ]

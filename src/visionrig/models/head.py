@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from visionrig.errors import UserError
+from visionrig.errors import UserError, suggest
 
 
 def head_name(model: nn.Module) -> str:
@@ -24,10 +24,17 @@ def head_of(model: nn.Module) -> nn.Module:
 class Features:
     """Listens to what a model's head takes in: the features of any classifier, whatever its insides."""
 
-    def __init__(self, model: nn.Module) -> None:
-        head = head_of(model)
-        if not isinstance(head, nn.Linear | nn.Conv2d):
-            raise UserError("This task needs a model whose last layer is linear or convolutional.")
+    def __init__(self, model: nn.Module, layer: str | int | None = None) -> None:
+        """`layer` names another linear or convolutional layer to listen to."""
+        known = {
+            name: each for name, each in model.named_modules() if isinstance(each, nn.Linear | nn.Conv2d)
+        }
+        name = head_name(model) if layer is None else str(layer)
+        if name not in known:
+            raise UserError(
+                f"The model has no linear or convolutional layer '{name}'. {suggest(name, known)}"
+            )
+        head = known[name]
         self.width, self._heard = head.weight.shape[1], torch.empty(0)
         head.register_forward_pre_hook(self)
 

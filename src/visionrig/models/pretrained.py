@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Self
 
 import torchvision
@@ -17,9 +18,9 @@ class Preprocessing:
     """How the images that a set of weights learnt from were prepared."""
 
     source: str
-    image_size: int | Sequence[int]
+    image_size: int | Sequence[int] | None
     channels: int
-    interpolation: str
+    interpolation: str | None
     crop_fraction: float | None
     norm: dict[str, Any]
 
@@ -58,10 +59,10 @@ class TimmModel(_Borrowed):
     ) -> None:
         import timm
 
-        known = _timm_config(name, pretrained)
+        known = timm_config(name, pretrained)
         sized = {"img_size": image_size} if known and known.fixed_input_size else {}
         arguments = {"num_classes": num_classes, "in_chans": in_channels, **sized, **(options or {})}
-        with _building(name, fetches=pretrained and load_weights):
+        with building(name, fetches=pretrained and load_weights):
             net = timm.create_model(name, pretrained=pretrained and load_weights, **arguments)
         super().__init__(net, pretrained, freeze)
 
@@ -69,7 +70,7 @@ class TimmModel(_Borrowed):
     def preprocessing(
         name: str = "resnet18.a1_in1k", pretrained: bool = True, **_: Any
     ) -> Preprocessing | None:
-        known = _timm_config(name, pretrained)
+        known = timm_config(name, pretrained)
         if not pretrained:
             return None
         channels, height, width = known.input_size
@@ -91,7 +92,7 @@ class TorchvisionModel(_Borrowed):
         options: dict[str, Any] | None = None,
         load_weights: bool = True,
     ) -> None:
-        weights = _torchvision_weights(name, pretrained)
+        weights = torchvision_weights(name, pretrained)
         fetches, arguments = bool(weights and load_weights), dict(options or {})
         if name in ("googlenet", "inception_v3"):  # whose builders change the network when given weights
             arguments |= {
@@ -99,7 +100,7 @@ class TorchvisionModel(_Borrowed):
                 "init_weights": not fetches,
                 "aux_logits": fetches,
             }
-        with _building(name, fetches):
+        with building(name, fetches):
             net = torchvision.models.get_model(name, weights=weights if fetches else None, **arguments)
         if getattr(net, "aux_logits", False):
             net.aux_logits = False
@@ -122,7 +123,7 @@ class TorchvisionModel(_Borrowed):
     def preprocessing(
         name: str = "resnet18", pretrained: bool | str = True, **_: Any
     ) -> Preprocessing | None:
-        if not (weights := _torchvision_weights(name, pretrained)):
+        if not (weights := torchvision_weights(name, pretrained)):
             return None
         preset = weights.transforms()
         size, norm = preset.crop_size[0], {"mean": list(preset.mean), "std": list(preset.std)}
@@ -130,7 +131,7 @@ class TorchvisionModel(_Borrowed):
         return Preprocessing(f"the weights {weights}", size, 3, preset.interpolation.value, fraction, norm)
 
 
-def _timm_config(name: str, pretrained: bool) -> Any:
+def timm_config(name: str, pretrained: bool) -> Any:
     import timm
 
     if not timm.is_model(name):
@@ -145,10 +146,10 @@ def _timm_config(name: str, pretrained: bool) -> Any:
     return known
 
 
-def _torchvision_weights(name: str, pretrained: bool | str) -> Any:
-    known = torchvision.models.list_models(torchvision.models)
+def torchvision_weights(name: str, pretrained: bool | str, family: ModuleType = torchvision.models) -> Any:
+    known = torchvision.models.list_models(family)
     if name not in known:
-        raise UserError(f"torchvision has no classifier '{name}'. {suggest(name, known)}")
+        raise UserError(f"{family.__name__} has no '{name}'. {suggest(name, known)}")
     if not pretrained:
         return None
     choices = torchvision.models.get_model_weights(name).__members__
@@ -158,8 +159,22 @@ def _torchvision_weights(name: str, pretrained: bool | str) -> Any:
     return choices[key]
 
 
+def refitted(name: str, weights: Any, **arguments: Any) -> nn.Module:
+    """A torchvision detector or segmenter, with those of the weights that do not depend on the classes."""
+    with building(name, fetches=bool(weights)):
+        net = torchvision.models.get_model(name, weights=None, weights_backbone=None, **arguments)
+        stored = weights.get_state_dict(check_hash=True) if weights else {}
+    own = net.state_dict()
+    # Loading, not matching, sorts out the names: torchvision renames those of its older files as it loads.
+    net.load_state_dict(
+        {key: value for key, value in stored.items() if own.get(key, value).shape == value.shape},
+        strict=False,
+    )
+    return net
+
+
 @contextmanager
-def _building(name: str, fetches: bool) -> Iterator[None]:
+def building(name: str, fetches: bool) -> Iterator[None]:
     try:
         yield
     except (TypeError, AssertionError) as error:

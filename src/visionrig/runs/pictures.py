@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from visionrig.storage import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CELL, _GAP, _LINE = 128, 6, 14
+_GAP, _LINE, _LETTER = 6, 14, 6.4
 _PAPER = "#f2f2f2"
 _STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -41,7 +42,7 @@ def shortened(text: str, most: int, *, keep_end: bool = False) -> str:
 
 
 @cache
-def _font() -> ImageFont.FreeTypeFont:
+def font() -> ImageFont.FreeTypeFont:
     """matplotlib's copy of DejaVu Sans, which has far more letters than Pillow's own font."""
     spec = find_spec("matplotlib")
     assert spec is not None and spec.origin is not None
@@ -49,23 +50,33 @@ def _font() -> ImageFont.FreeTypeFont:
 
 
 def contact_sheet(
-    images: Sequence[Image.Image], captions: Sequence[str], columns: int = 8, title: str = ""
+    images: Sequence[Image.Image], captions: Sequence[str], columns: int = 8, title: str = "", cell: int = 128
 ) -> Image.Image:
     """A grid of captioned images. Small ones are enlarged without smoothing, so that each pixel shows."""
-    lines = max((caption.count("\n") + 1 for caption in captions), default=0)
-    across, down, top = _CELL + _GAP, _CELL + _GAP + lines * _LINE + 2, _GAP + 2 * _LINE * bool(title)
+    texts = [
+        [
+            part
+            for line in caption.split("\n")
+            for part in textwrap.wrap(line, int(cell / _LETTER), max_lines=6, placeholder="…")
+        ]
+        for caption in captions
+    ]
+    lines = max(map(len, texts), default=0)
+    tall = max((max(1, round(cell * each.height / max(each.size))) for each in images), default=cell)
+    across, down, top = cell + _GAP, tall + _GAP + lines * _LINE + 2, _GAP + 2 * _LINE * bool(title)
     sheet = Image.new("RGB", (columns * across + _GAP, math.ceil(len(images) / columns) * down + top), _PAPER)
     draw = ImageDraw.Draw(sheet)
-    draw.text((_GAP, _GAP), title, "black", _font())
-    for number, (image, caption) in enumerate(zip(images, captions, strict=True)):
+    draw.text((_GAP, _GAP), title, "black", font())
+    for number, (image, text) in enumerate(zip(images, texts, strict=True)):
         x, y = _GAP + number % columns * across, top + number // columns * down
-        scale = _CELL / max(image.size)
+        scale = cell / max(image.size)
         size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
         resample = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.BICUBIC
-        sheet.paste(image.resize(size, resample), (x, y + _CELL - size[1]))
-        for row, line in enumerate(caption.split("\n")):
-            text = shortened(line, 20).encode(errors="replace").decode()
-            draw.text((x, y + _CELL + 2 + row * _LINE), text, "black", _font())
+        sheet.paste(image.resize(size, resample), (x, y + tall - size[1]))
+        for row, line in enumerate(text):
+            draw.text(
+                (x, y + tall + 2 + row * _LINE), line.encode(errors="replace").decode(), "black", font()
+            )
     return sheet
 
 

@@ -6,8 +6,12 @@ from visionrig.tasks.adaptation import Adaptation
 from visionrig.tasks.autoencoder import Reconstruction
 from visionrig.tasks.classification import Classification
 from visionrig.tasks.continual import Continual
+from visionrig.tasks.counting import Counting
+from visionrig.tasks.detection import Detection
 from visionrig.tasks.needs import Needs
+from visionrig.tasks.questions import QuestionAnswering
 from visionrig.tasks.reid import Reidentification
+from visionrig.tasks.segmentation import Segmentation
 from visionrig.tasks.semi_supervised import FixMatch, MeanTeacher
 from visionrig.tasks.task import Task
 
@@ -16,11 +20,15 @@ __all__ = [
     "Batch",
     "Classification",
     "Continual",
+    "Counting",
+    "Detection",
     "FixMatch",
     "MeanTeacher",
     "Needs",
+    "QuestionAnswering",
     "Reconstruction",
     "Reidentification",
+    "Segmentation",
     "Task",
     "Together",
 ]

@@ -17,8 +17,8 @@ from visionrig.data.subset import within_classes
 from visionrig.errors import UserError
 from visionrig.models.head import Features
 from visionrig.tasks.classification.task import Averaging, Classification
-from visionrig.tasks.logits import supervised
 from visionrig.tasks.needs import Needs
+from visionrig.tasks.outputs import supervised
 
 
 class Adaptation(Classification):
@@ -34,11 +34,12 @@ class Adaptation(Classification):
         classes: Sequence[str],
         method: Literal["source_only", "dann", "coral"] = "dann",
         weight: NonNegativeFloat = 1.0,
+        layer: str | int | None = None,
         critic_width: PositiveInt = 256,
         tta: Averaging = "none",
     ) -> None:
         super().__init__(model, classes, tta=tta)
-        self.method, self.weight, self.features = method, weight, Features(model)
+        self.method, self.weight, self.features = method, weight, Features(model, layer)
         if method == "dann":
             layers = nn.Linear(self.features.width, critic_width), nn.ReLU(), nn.Linear(critic_width, 1)
             self.critic = nn.Sequential(*layers)

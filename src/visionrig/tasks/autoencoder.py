@@ -10,8 +10,8 @@ from visionrig.data.batch import Batch, to_pictures
 from visionrig.data.loader import Loader
 from visionrig.errors import UserError
 from visionrig.runs.pictures import contact_sheet
-from visionrig.tasks.logits import checked
 from visionrig.tasks.needs import Needs
+from visionrig.tasks.outputs import checked
 from visionrig.tasks.task import Answer, Pictures, Records, Task, means
 
 _SHOWN = 16
@@ -76,7 +76,7 @@ class Reconstruction(Task):
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
-        batch = next(loader.only(loader.rows[:: max(1, len(loader.rows) // _SHOWN)][:_SHOWN]).batches())
+        batch = next(loader.only(loader.spread(_SHOWN)).batches())
         images, captions = [], []
         for original, answer in zip(batch.pictures(), self.predict(batch, 1), strict=True):
             images += [original, answer["reconstruction"]]

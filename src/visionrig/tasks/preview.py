@@ -6,20 +6,25 @@ import numpy as np
 from PIL import Image
 
 from visionrig.data.feed import Feed
+from visionrig.data.imageset import ANNOTATED
 from visionrig.data.loader import Loader
 from visionrig.runs.pictures import contact_sheet, stacked
+from visionrig.tasks.drawing import CELL, drawn
 
-_SAMPLES, _ORIGINALS, _COLUMNS = 32, 8, 8
+_SAMPLES, _ORIGINALS, _WIDTH = 32, 8, 1024
 
 
 def samples(feed: Feed) -> Image.Image:
     """Some training images of each set."""
     sheets = []
     for name, each in _named(feed).items():
-        rows = _some_rows(each, _SAMPLES // (4 if name else 1))
+        cell = _cell(each)
+        rows = _some_rows(each, _SAMPLES // (4 if name or cell == CELL else 1))
         pictures = _pictures(each.training().only(rows))
         title = f"Training images{name}, as the model sees them"
-        sheets.append(contact_sheet(pictures, list(map(each.data.caption, rows)), title=title))
+        sheets.append(
+            contact_sheet(pictures, list(map(each.data.caption, rows)), _WIDTH // cell, title, cell)
+        )
     return stacked(sheets)
 
 
@@ -37,15 +42,20 @@ def _preview(feed: Feed, name: str, count: int) -> Image.Image:
         for view, pipeline in feed.train_views.items()
     }
     for view, each in views.items():
-        for epoch in range(max(1, (_COLUMNS - 2) // len(views))):
+        for epoch in range(max(1, (_WIDTH // _cell(feed) - 2) // len(views))):
             columns[f"{view}, epoch {epoch + 1}"] = _pictures(each, epoch)
     columns["eval"] = _pictures(replace(loader, pipeline=feed.eval_pipeline))
     images, captions = [], []
     for number, row in enumerate(rows):
-        images += [data.thumbnail(row), *(column[number] for column in columns.values())]
+        original = (
+            data.thumbnail(row)
+            if data.targets is None
+            else drawn(data.images.open(row), data.targets[row], data.classes, CELL)
+        )
+        images += [original, *(column[number] for column in columns.values())]
         captions += [data.caption(row) + "\n{} × {}".format(*data.images.sizes[row]), *columns]
     title = f"Each row{name}: the original, what training sees, and what evaluation sees"
-    return contact_sheet(images, captions, columns=len(columns) + 1, title=title)
+    return contact_sheet(images, captions, len(columns) + 1, title, _cell(feed))
 
 
 def _named(feed: Feed) -> dict[str, Feed]:
@@ -58,4 +68,14 @@ def _some_rows(feed: Feed, count: int) -> np.ndarray:
 
 
 def _pictures(loader: Loader, epoch: int = 0) -> list[Image.Image]:
-    return next(loader.batches(epoch)).pictures()
+    batch = next(loader.batches(epoch))
+    if not batch.placements:
+        return batch.pictures()
+    return [
+        drawn(picture.crop((0, 0, *place.shape[::-1])), target, loader.data.classes, CELL)
+        for picture, target, place in zip(batch.pictures(), batch.targets, batch.placements, strict=True)
+    ]
+
+
+def _cell(feed: Feed) -> int:
+    return CELL if feed.data.kind in (*ANNOTATED, "questions") else 128

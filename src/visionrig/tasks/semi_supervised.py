@@ -16,8 +16,8 @@ from visionrig.data.streams import Batches, Stream, Together
 from visionrig.errors import UserError
 from visionrig.models.averaging import move_towards
 from visionrig.tasks.classification.task import Averaging, Classification, Monitor
-from visionrig.tasks.logits import supervised
 from visionrig.tasks.needs import Needs
+from visionrig.tasks.outputs import supervised
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -25,7 +25,8 @@ class Task(nn.Module, ABC):
     """Its `state_dict` is all that a checkpoint keeps of it, so any state must be a parameter or a buffer."""
 
     needs: ClassVar[Needs] = Needs()
-    adjustable: ClassVar[tuple[str, ...]] = ()  # the settings that `eval` and `predict` may change
+    eval_settings: ClassVar[tuple[str, ...]] = ()  # those that `eval` may change after training
+    predict_settings: ClassVar[tuple[str, ...]] = ()  # likewise
     monitor: str  # the validation metric that picks the checkpoint and ranks a sweep
     higher_is_better = True
     keeps_last = False  # for a task whose validation score cannot tell the best checkpoint
@@ -86,7 +87,10 @@ class Task(nn.Module, ABC):
 
     @abstractmethod
     def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        """An answer for each image. The batch's targets mean nothing."""
+        """An answer for each image. The batch's targets mean nothing.
+
+        A `Target` among the columns becomes a picture of it on the original image.
+        """
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
         """Write any tables about a scored part into `folder`. `loader` is the first of that part's."""

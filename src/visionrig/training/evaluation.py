@@ -30,9 +30,9 @@ def _observe(task: Task, loader: Loader, ranks: Ranks, final: bool, stop: Stop) 
         for batch in batches:
             if number := ranks.highest(stop())[0]:
                 raise Interrupted(number)
-            if len(batch):
-                seen.append(task.observe(batch, final))
-                rows.append(batch.rows)
+            for each in batch.unpadded() if len(batch) else ():
+                seen.append(task.observe(each, final))
+                rows.append(each.rows)
     shares = ranks.gather(([_joined(seen)] if seen else [], rows))
     place = np.empty(len(loader.data.labels), np.int64)
     place[loader.rows] = np.arange(len(loader.rows))

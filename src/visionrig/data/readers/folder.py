@@ -47,7 +47,9 @@ def unlabelled(root: str, skip_unreadable: bool = False, mirror_safe: bool = Tru
     top = existing_folder(root)
     if not (entries := [(file, NO_CLASS) for file in image_files(top)]):
         raise UserError(f"There are no images in {top}.")
-    return replace(from_files({"train": entries}, top, None, skip_unreadable), mirror_safe=mirror_safe)
+    return replace(
+        from_files({"train": entries}, top, None, skip_unreadable), kind="no labels", mirror_safe=mirror_safe
+    )
 
 
 def _unwrapped(path: Path) -> Path:

@@ -14,8 +14,8 @@ from visionrig.data.batch import Batch
 from visionrig.data.loader import Loader
 from visionrig.errors import UserError
 from visionrig.tasks.classification import findings
-from visionrig.tasks.logits import checked_logits, named, ranked, supervised
 from visionrig.tasks.needs import Needs
+from visionrig.tasks.outputs import checked_logits, named, ranked, supervised
 from visionrig.tasks.task import Answer, Pictures, Records, Task
 
 Smoothing = Annotated[float, Field(ge=0, lt=1)]
@@ -25,7 +25,7 @@ Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
 
 class Classification(Task):
     needs = Needs(mixed_labels=True)
-    adjustable = ("tta",)
+    eval_settings = ("tta",)
 
     def __init__(
         self,

@@ -19,8 +19,8 @@ from visionrig.errors import UserError, suggest
 from visionrig.models.averaging import move_towards
 from visionrig.tasks.continual import matrix
 from visionrig.tasks.continual.stages import InTurn, StageBatches, class_names, plan_stages, stage_feed
-from visionrig.tasks.logits import checked_logits, named, supervised
 from visionrig.tasks.needs import Needs
+from visionrig.tasks.outputs import checked_logits, named, supervised
 from visionrig.tasks.task import Answer, Pictures, Records, Task, means
 
 
@@ -31,7 +31,7 @@ class Continual(Task):
     """
 
     needs = Needs(sets="*")
-    adjustable = ("stage",)
+    predict_settings = ("stage",)
     monitor = "top1"
     keeps_last = True
     stage_of: Tensor

@@ -21,8 +21,8 @@ from visionrig.errors import UserError
 from visionrig.models.head import Features
 from visionrig.runs.pictures import contact_sheet
 from visionrig.tasks.classification.task import Smoothing
-from visionrig.tasks.logits import checked_logits, supervised
 from visionrig.tasks.needs import Needs
+from visionrig.tasks.outputs import checked_logits, supervised
 from visionrig.tasks.reid.retrieval import Retrieval
 from visionrig.tasks.task import Answer, Pictures, Records, Task
 

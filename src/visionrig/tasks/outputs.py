@@ -1,4 +1,4 @@
-"""What the tasks that score classes share."""
+"""Checking a model's output, and turning class scores into a loss or into answers."""
 
 from collections.abc import Sequence
 

@@ -1,0 +1,9 @@
+# Masks from the polygons and run lengths in COCO's JSON.
+defaults:
+  - override /task@_global_.task: segmentation
+_target_: visionrig.data.readers.coco_masks
+root: ${data_dir}/coco
+train: null  # a JSON file; null looks for annotations/instances_train*.json and its kin
+val: null
+test: null
+skip_unreadable: false

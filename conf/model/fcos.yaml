@@ -1,0 +1,6 @@
+# For detection: torchvision's FCOS on any timm backbone.
+_target_: visionrig.models.TimmDetector
+name: resnet18.a1_in1k
+pretrained: true
+width: 128
+depth: 2  # convolutions in each head

@@ -1,0 +1,58 @@
+"""Batches of images whose masks, boxes or points move with them. Every step runs on one image at a time."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from visionrig.augment.targets import Placement, Target, arrived, carried, corners
+from visionrig.data.batch import Batch
+from visionrig.data.decode import with_channels
+from visionrig.data.imageset import ImageSet
+from visionrig.data.loader import Chunk, Loader
+from visionrig.data.workers import in_workers
+
+_Sample = tuple[np.ndarray, Target, Placement]
+
+
+def loader_class(data: ImageSet) -> type[Loader]:
+    return Loader if data.targets is None else AnnotatedLoader
+
+
+@dataclass(frozen=True)
+class AnnotatedLoader(Loader):
+    """Images of different sizes are padded to the batch's largest, to the right and below."""
+
+    def _batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
+        chunks = self._chunks(start, stop)  # of one batch each, as on any per-image path
+        for chunk, samples in in_workers(self._samples, chunks, self.workers, pin_memory=False):
+            placements = [placement for *_, placement in samples]
+            sides = np.max([each.shape for each in placements] or [(0, 0)], axis=0)
+            channels = samples[0][0].shape[2] if samples else self.channels
+            images = torch.zeros(len(samples), *sides, channels, device=self.device).permute(0, 3, 1, 2)
+            for number, (pixels, _, placement) in enumerate(samples):
+                image = self._to_device(torch.from_numpy(pixels))[None]
+                image, _ = self.pipeline.finish(
+                    image, image.new_zeros(1), 1, chunk.draws[number : number + 1]
+                )
+                images[number, :, : placement.shape[0], : placement.shape[1]] = image[0]
+            targets = [target for _, target, _ in samples]
+            yield Batch(
+                images, targets, chunk.rows, chunk.totals[0], self.pipeline.normalize, placements=placements
+            )
+
+    def _samples(self, chunk: Chunk) -> list[_Sample]:
+        assert self.data.targets is not None
+        samples = []
+        for number, row in enumerate(chunk.rows.tolist()):
+            image, target = with_channels(self.data.images.open(row), self.channels), self.data.targets[row]
+            size = image.height, image.width
+            parts = corners(size) if self.scoring else carried(target, size)
+            pixels, parts = self.pipeline.prepare_with(image, parts, chunk.draws[number : number + 1])
+            shape = pixels.shape[0], pixels.shape[1]
+            frame = parts["corners"].numpy().ravel() if self.scoring else np.array([0, 0, *shape[::-1]])
+            samples.append(
+                (pixels, target if self.scoring else arrived(parts, shape), Placement(size, shape, frame))
+            )
+        return samples

@@ -1,0 +1,103 @@
+"""Folders of images and of their masks: class numbers in grey or through a palette, or 0 and 255."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from pydantic import NonNegativeInt
+
+from visionrig.augment.targets import IGNORED, Size, Target
+from visionrig.data import cache
+from visionrig.data.imageset import ImageSet, digest_of
+from visionrig.data.readers.pairs import BadAnnotation, beside, checked, paired
+from visionrig.errors import UserError
+
+_FOLDERS = ("masks", "mask", "labels", "annotations")
+_FILES = tuple(
+    f"{{}}{ending}.{kind}" for kind in ("png", "PNG", "tif", "tiff", "bmp", "gif") for ending in ("", "_mask")
+)
+
+
+@dataclass(frozen=True)
+class _MaskFiles:
+    files: Sequence[Path | None]
+    table: np.ndarray  # from a stored value to a class number
+
+    def __getitem__(self, row: int) -> Target:
+        file = self.files[row]
+        assert file is not None
+        try:
+            return Target(mask=self.table[_values(file)])
+        except BadAnnotation as error:
+            raise UserError(f"A mask has become unreadable. {error}") from None
+
+
+def masks(
+    root: str,
+    names: Sequence[str | int] | None = None,
+    ignore_index: NonNegativeInt | None = IGNORED,
+    skip_unreadable: bool = False,
+) -> ImageSet:
+    top, parts, stems = paired(root, _FOLDERS)
+    files = {image: beside(stem, _FILES) for image, stem in stems.items()}
+    present = [str(file) for file in files.values() if file]
+    surveys = cache.cached_value(
+        ("masks", str(top)), lambda: {each: _survey(each) for each in present}, cache.stamp(present)
+    )
+    seen = {value for each in surveys.values() for value in each.get("values", ())}
+    binary = seen == {0, 255} and len(names or "ab") == 2
+    count = len(names) if names else 2 if binary else min(max(seen - {ignore_index}, default=0) + 1, IGNORED)
+    if count > IGNORED:
+        raise UserError(f"dataset.names has {count} classes, and a mask can hold {IGNORED}.")
+
+    def check(image: str, size: Size) -> Path:
+        if (file := files[image]) is None:
+            raise BadAnnotation(f"{image}: it has no mask {stems[image]}.png")
+        survey = surveys[str(file)]
+        if "fault" in survey:
+            raise BadAnnotation(survey["fault"])
+        if tuple(survey["size"]) != size:
+            raise BadAnnotation(
+                "{}: it is {} × {}, and its image {} × {}".format(file, *survey["size"], *size)
+            )
+        if not binary and (beyond := [each for each in survey["values"] if count <= each != ignore_index]):
+            raise BadAnnotation(f"{file}: it has the label {beyond[0]}, beyond the {count} classes")
+        return file
+
+    data, found = checked(parts, top, check, skip_unreadable)
+    table = np.where(np.arange(1 << 16) < count, np.arange(1 << 16), IGNORED).astype(np.uint8)
+    if binary:
+        table[255] = 1
+    elif ignore_index is not None and ignore_index < count:
+        table[ignore_index] = IGNORED
+    classes = list(map(str, names or (("background", "object") if binary else range(count))))
+    digest = digest_of(data.digest, table, *(surveys[str(file)]["digest"] for file in found if file))
+    return replace(data, kind="masks", classes=classes, targets=_MaskFiles(found, table), digest=digest)
+
+
+def _survey(file: str) -> dict:
+    try:
+        values = _values(Path(file))
+    except BadAnnotation as error:
+        return {"fault": str(error)}
+    used = np.flatnonzero(np.bincount(values.ravel())).tolist()
+    return {"size": values.shape, "values": used, "digest": digest_of(values)}
+
+
+def _values(file: Path) -> np.ndarray:
+    """As they are stored: a palette's indices, not its colours."""
+    try:
+        with Image.open(file, formats=("PNG", "TIFF", "BMP", "GIF")) as image:
+            values = np.asarray(image.convert("L") if image.mode in ("1", "LA") else image)
+    except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged input
+        raise BadAnnotation(f"{file}: it cannot be read ({error})") from None
+    if values.ndim == 3 and (values[..., 1:3] != values[..., :1]).any():
+        raise BadAnnotation(
+            f"{file}: it holds colours, not class numbers. Save it in grey, or with a palette"
+        )
+    values = values[..., 0] if values.ndim == 3 else values
+    if values.dtype.kind not in "ui" or not 0 <= values.min() <= values.max() < 1 << 16:
+        raise BadAnnotation(f"{file}: its values, {values.min()} to {values.max()}, are not class numbers")
+    return values

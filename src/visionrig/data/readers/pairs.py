@@ -1,0 +1,139 @@
+"""What the readers of masks, boxes and points share: finding each image's file, and reporting bad ones."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from visionrig.augment.targets import Size, Target
+from visionrig.console import log
+from visionrig.data.imageset import NO_CLASS, PARTS, ImageSet, digest_of
+from visionrig.data.photos import from_files, in_threads
+from visionrig.data.readers.tree import existing_folder, image_files, listing
+from visionrig.errors import UserError, indented
+
+T = TypeVar("T")
+
+_IMAGE_FOLDERS = ("images", "image", "imgs", "img")
+_PART = re.compile(r"(train|val|test)(ing|id|idation)?(_data|\d{4})?", re.IGNORECASE)
+
+
+class BadAnnotation(Exception):
+    """Its message names the file that is at fault, and the fault."""
+
+
+def paired(root: str, names: Sequence[str]) -> tuple[Path, dict[str, list[str]], dict[str, Path]]:
+    """The top folder, each part's images, and for each image the path of its annotation, less the suffix.
+
+    `names` are what a folder of annotations may be called.
+    """
+    top = existing_folder(root)
+    while not (folders := _layout(top, names)):
+        if len(inner := listing(top)[0]) != 1 or inner[0].resolve() == top.resolve():
+            raise UserError(
+                f"{root} has none of these layouts: images/ beside {names[0]}/, with or without train, val "
+                "and test above or below them; or train/ beside trainannot/."
+            )
+        top = inner[0]  # a wrapper from unzipping
+    parts = {part: list(image_files(images)) for part, (images, _) in folders.items()}
+    stems = {
+        file: targets / Path(file).relative_to(images).with_suffix("")
+        for part, (images, targets) in folders.items()
+        for file in parts[part]
+    }
+    return top, parts, stems
+
+
+def _layout(top: Path, names: Sequence[str]) -> dict[str, tuple[Path, Path]]:
+    if pair := _pair(top, names):
+        images, targets = pair
+        return {part: (each, targets / each.name) for part, each in _parts(images).items()} or {"train": pair}
+    found = {}
+    for part, folder in _parts(top).items():
+        beside = (top / f"{folder.name}{suffix}" for suffix in ("annot", *(f"_{name}" for name in names)))
+        if pair := _pair(folder, names) or next(((folder, each) for each in beside if each.is_dir()), None):
+            found[part] = pair
+        elif part != "train" and found:
+            log.warning(f"Not using {folder}, which has no folder of {names[0]}")
+    return found if "train" in found else {}
+
+
+def _pair(folder: Path, names: Sequence[str]) -> tuple[Path, Path] | None:
+    inside = {each.name.lower(): each for each in listing(folder)[0]}
+    images, targets = (
+        next((inside[n] for n in each if n in inside), None) for each in (_IMAGE_FOLDERS, names)
+    )
+    return (images, targets) if images and targets else None
+
+
+def _parts(folder: Path) -> dict[str, Path]:
+    found = {match[1].lower(): each for each in listing(folder)[0] if (match := _PART.fullmatch(each.name))}
+    return {part: found[part] for part in PARTS if part in found}
+
+
+def beside(stem: Path, patterns: Sequence[str]) -> Path | None:
+    """The first file there is, of patterns such as `GT_{}.mat`."""
+    return next(filter(Path.is_file, (stem.with_name(each.format(stem.name)) for each in patterns)), None)
+
+
+def checked(
+    parts: Mapping[str, Sequence[str]], root: Path, read: Callable[[str, Size], T], skip: bool
+) -> tuple[ImageSet, list[T | None]]:
+    """The images, and what `read` makes of each one's path and size. Every fault is reported at once."""
+    entries = {part: [(file, NO_CLASS) for file in files] for part, files in parts.items() if files}
+    if "train" not in entries:
+        raise UserError(f"{root} has no training images.")
+    data, faults = from_files(entries, root, None, skip), {}
+    paths = [file for files in parts.values() for file in files if file not in data.skipped]
+
+    def attempt(row: int) -> T | None:
+        try:
+            return read(paths[row], tuple(data.images.sizes[row].tolist()))
+        except (BadAnnotation, UserError) as error:
+            faults[row] = str(error)
+            return None
+
+    found = list(in_threads("Checking annotations", attempt, len(paths)))
+    listed = indented(faults[row] for row in sorted(faults))
+    if faults and not skip:
+        raise UserError(
+            f"{len(faults):,} images have bad annotations. Mend them, or leave those images out with "
+            f"dataset.skip_unreadable=true.{listed}"
+        )
+    if faults:
+        log.warning(f"Skipping {len(faults):,} images with bad annotations:{listed}")
+    kept = {part: np.setdiff1d(rows, list(faults)) for part, rows in data.parts.items()}
+    skipped = {**data.skipped, **{paths[row]: fault for row, fault in sorted(faults.items())}}
+    return replace(data, parts=kept, skipped=skipped), found
+
+
+def with_targets(
+    data: ImageSet, kind: str, classes: Sequence[str], found: Sequence[Target | None]
+) -> ImageSet:
+    """For boxes and points, which are small enough to keep."""
+    targets = [each or Target() for each in found]
+    arrays = [value for each in targets for value in vars(each).values() if value is not None]
+    digest = digest_of(data.digest, np.array(list(map(len, arrays))), *(each for each in arrays if each.size))
+    return replace(data, kind=kind, classes=list(classes), targets=targets, digest=digest)
+
+
+def within_image(boxes: np.ndarray, size: Size, source: object) -> np.ndarray:
+    """[K, 4] corners, which may overhang by a rounding error: a pixel, or a hundredth of the side."""
+    sides = np.tile(size[::-1], 2)
+    slack = np.maximum(1, sides / 100)
+    for wrong, fault in (
+        (~np.isfinite(boxes).all(1) | (boxes[:, 2:] < boxes[:, :2]).any(1), "has no valid size"),
+        (
+            ((boxes < -slack) | (boxes > sides + slack)).any(1),
+            f"lies outside its image of {size[1]} × {size[0]}",
+        ),
+    ):
+        if wrong.any():
+            left, top, right, bottom = boxes[wrong][0]
+            raise BadAnnotation(
+                f"{source}: the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) {fault}"
+            )
+    return boxes.clip(0, sides).astype(np.float32)

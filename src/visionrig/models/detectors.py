@@ -1,0 +1,119 @@
+"""torchvision's detectors, which here neither normalise nor resize: the run's own steps have done both.
+
+As in torchvision, class 0 is the background, training gives a dict of losses, and evaluation a list of boxes.
+"""
+
+from collections import OrderedDict
+from typing import Annotated, Any, Self
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torchvision import ops
+from torchvision.models import detection
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
+
+from visionrig.errors import UserError
+from visionrig.models.encoder import Encoder, encoder_preprocessing
+from visionrig.models.pretrained import Preprocessing, refitted, torchvision_weights
+
+_DEFAULT = "fasterrcnn_mobilenet_v3_large_fpn"
+_LEVELS = 3
+
+
+class _Batching(GeneralizedRCNNTransform):
+    """Only pads images into a batch; but SSD's anchors are for one size, so its images are still resized."""
+
+    def __init__(self, original: GeneralizedRCNNTransform) -> None:
+        super().__init__(1, 1, [], [], original.size_divisible, original.fixed_size)
+
+    def normalize(self, image: Tensor) -> Tensor:
+        return image
+
+    def resize(self, image: Tensor, target: Any = None) -> tuple[Tensor, Any]:
+        return super().resize(image, target) if self.fixed_size else (image, target)
+
+
+class _Detector(nn.Module):
+    def __init__(self, net: Any) -> None:
+        super().__init__()
+        self.net, net.transform = net, _Batching(net.transform)
+
+    def get_classifier(self) -> nn.Module:
+        return self.net.roi_heads if hasattr(self.net, "roi_heads") else self.net.head
+
+    def forward(self, images: Tensor, targets: list[dict[str, Tensor]] | None = None) -> Any:
+        return self.net(images, targets)
+
+
+class TorchvisionDetector(_Detector):
+    def __init__(
+        self,
+        num_classes: int,
+        name: str = _DEFAULT,
+        pretrained: bool | str = True,
+        options: dict[str, Any] | None = None,
+        load_weights: bool = True,
+    ) -> None:
+        weights = torchvision_weights(name, pretrained, detection)
+        if name.startswith(("maskrcnn", "keypointrcnn")):
+            raise UserError(
+                f"{name} learns from more than boxes. Its detector alone is fasterrcnn_resnet50_fpn."
+            )
+        super().__init__(
+            refitted(name, weights if load_weights else None, num_classes=num_classes + 1, **options or {})
+        )
+        self.pretrained = bool(weights)
+
+    def train(self, mode: bool = True) -> Self:
+        """A detector's batches are too small to improve on a pretrained backbone's statistics."""
+        super().train(mode)
+        self.net.backbone.train(mode and not self.pretrained)
+        return self
+
+    def forward(self, images: Tensor, targets: list[dict[str, Tensor]] | None = None) -> Any:
+        return self.net(images.expand(-1, 3, -1, -1), targets)
+
+    @staticmethod
+    def preprocessing(name: str = _DEFAULT, pretrained: bool | str = True, **_: Any) -> Preprocessing | None:
+        if not (weights := torchvision_weights(name, pretrained, detection)):
+            return None
+        with torch.random.fork_rng(devices=[]):
+            own = refitted(name, None).get_submodule("transform")
+        norm = {"mean": own.image_mean, "std": own.image_std}
+        return Preprocessing(f"the weights {weights}", None, 3, None, None, norm)
+
+
+class TimmDetector(_Detector):
+    """torchvision's FCOS and feature pyramid, on the last three stages of a timm model."""
+
+    preprocessing = staticmethod(encoder_preprocessing)
+
+    def __init__(
+        self,
+        in_channels: int,
+        image_size: tuple[int, int],
+        num_classes: int,
+        name: str = "resnet18.a1_in1k",
+        pretrained: bool = True,
+        width: Annotated[int, Field(gt=0, multiple_of=32)] = 128,
+        depth: PositiveInt = 2,
+        load_weights: bool = True,
+    ) -> None:
+        encoder = Encoder(name, pretrained, load_weights, in_channels, image_size)
+        strides = encoder.strides[-_LEVELS:]
+        anchors = AnchorGenerator([(each,) for each in strides], [(1.0,)] * len(strides))
+        head = detection.fcos.FCOSHead(width, 1, num_classes + 1, depth)
+        super().__init__(detection.FCOS(_Pyramid(encoder, width), None, anchor_generator=anchors, head=head))
+
+
+class _Pyramid(nn.Module):
+    def __init__(self, encoder: Encoder, width: int) -> None:
+        super().__init__()
+        self.encoder, self.out_channels = encoder, width
+        self.fpn = ops.FeaturePyramidNetwork(encoder.widths[-_LEVELS:], width)
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        maps = self.encoder(images.contiguous(memory_format=torch.channels_last))[-_LEVELS:]
+        return self.fpn(OrderedDict((str(level), each) for level, each in enumerate(maps)))

@@ -1,0 +1,44 @@
+"""Any timm model as a source of feature maps, for the heads that label pixels or find boxes."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from visionrig.errors import UserError
+from visionrig.models.pretrained import Preprocessing, TimmModel, building, timm_config
+
+
+class Encoder(nn.Module):
+    """Gives a map for each stage, the finest first. `widths` and `strides` describe them."""
+
+    def __init__(
+        self, name: str, pretrained: bool, load_weights: bool, in_channels: int, image_size: tuple[int, int]
+    ) -> None:
+        import timm
+
+        super().__init__()
+        known, fetches = timm_config(name, pretrained), pretrained and load_weights
+        sized: dict[str, Any] = {"img_size": image_size} if known and known.fixed_input_size else {}
+        try:
+            with building(name, fetches):
+                net: Any = timm.create_model(name, fetches, features_only=True, in_chans=in_channels, **sized)
+        except RuntimeError as error:
+            raise UserError(f"timm's {name} gives no feature maps: {error}") from None
+        self.net, self.widths, self.strides = net, net.feature_info.channels(), net.feature_info.reduction()
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.net(images)
+        return (
+            [each.permute(0, 3, 1, 2) for each in maps]
+            if getattr(self.net, "output_fmt", "") == "NHWC"
+            else maps
+        )
+
+
+def encoder_preprocessing(
+    name: str = "resnet18.a1_in1k", pretrained: bool = True, **_: Any
+) -> Preprocessing | None:
+    """The weights' channels and statistics. The size and crop that they classified at do not carry over."""
+    known = TimmModel.preprocessing(name, pretrained)
+    return known and replace(known, image_size=None, interpolation=None, crop_fraction=None)

@@ -1,0 +1,83 @@
+"""Networks that give each pixel a score for each class."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import torch
+import torchvision
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.models.encoder import Encoder, encoder_preprocessing
+from visionrig.models.layers import conv
+from visionrig.models.pretrained import Preprocessing, refitted, torchvision_weights
+
+_SEGMENTATION = torchvision.models.segmentation
+
+
+class UNet(nn.Module):
+    """Takes any size: on the way up, each map is resized to the encoder's map that it joins."""
+
+    preprocessing = staticmethod(encoder_preprocessing)
+
+    def __init__(
+        self,
+        in_channels: int,
+        image_size: tuple[int, int],
+        num_classes: int,
+        name: str = "resnet18.a1_in1k",
+        pretrained: bool = True,
+        widths: Annotated[Sequence[PositiveInt], Field(min_length=1)] = (128, 64, 48, 32),
+        load_weights: bool = True,
+    ) -> None:
+        super().__init__()
+        self.encoder = Encoder(name, pretrained, load_weights, in_channels, image_size)
+        self.decoder, inputs = nn.ModuleList(), self.encoder.widths[-1]
+        for skip, width in zip(self.encoder.widths[-2::-1], widths, strict=False):
+            self.decoder.append(nn.Sequential(*_layer(inputs + skip, width), *_layer(width, width)))
+            inputs = width
+        self.decoder.append(nn.Conv2d(inputs, num_classes, 1))
+
+    def get_classifier(self) -> nn.Module:
+        return self.decoder
+
+    def forward(self, images: Tensor) -> Tensor:
+        *skips, x = self.encoder(images)
+        for block, skip in zip(self.decoder[:-1], reversed(skips), strict=False):
+            x = block(torch.cat([functional.interpolate(x, skip.shape[2:]).to(skip.dtype), skip], dim=1))
+        return functional.interpolate(self.decoder[-1](x).float(), images.shape[2:], mode="bilinear")
+
+
+def _layer(inputs: int, outputs: int) -> list[nn.Module]:
+    return [conv(inputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+
+class TorchvisionSegmenter(nn.Module):
+    def __init__(
+        self,
+        num_classes: int,
+        name: str = "lraspp_mobilenet_v3_large",
+        pretrained: bool | str = True,
+        load_weights: bool = True,
+    ) -> None:
+        super().__init__()
+        weights = torchvision_weights(name, pretrained, _SEGMENTATION)
+        self.net = refitted(name, weights if load_weights else None, num_classes=num_classes)
+
+    def get_classifier(self) -> nn.Module:
+        return self.net.get_submodule("classifier")
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(images.expand(-1, 3, -1, -1))["out"]
+
+    @staticmethod
+    def preprocessing(
+        name: str = "lraspp_mobilenet_v3_large", pretrained: bool | str = True, **_: Any
+    ) -> Preprocessing | None:
+        if not (weights := torchvision_weights(name, pretrained, _SEGMENTATION)):
+            return None
+        preset = weights.transforms()
+        return Preprocessing(
+            f"the weights {weights}", None, 3, None, None, {"mean": preset.mean, "std": preset.std}
+        )

@@ -1,0 +1,63 @@
+"""For tasks with an output for each pixel: running a model whole or in tiles, and batching masks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.augment.targets import IGNORED
+from visionrig.data.batch import Batch
+from visionrig.tasks.outputs import checked
+
+Tile = int | Sequence[int] | None
+
+
+def planes(model: nn.Module, images: Tensor, depth: int, tile: Tile, real: Tensor | None = None) -> Tensor:
+    """[N, depth, H, W], at the images' size. A tile with none of the `real` [N, H, W] pixels stays 0."""
+    if tile is None:
+        wanted = f"{depth} map{'s' * (depth > 1)} for each image"
+        output = checked(model(images), (images.shape[0], depth, -1, -1), wanted)
+        same = output.shape[2:] == images.shape[2:]
+        return output if same else functional.interpolate(output, images.shape[2:], mode="bilinear")
+    tiles = cut(images, tile).contiguous(memory_format=torch.channels_last)
+    if real is None:
+        return stitch(planes(model, tiles, depth, None), images.shape[2:])
+    used = cut(real[:, None], tile).flatten(1).any(1)
+    output = tiles.new_zeros(len(tiles), depth, *tiles.shape[2:])
+    output[used] = planes(model, tiles[used], depth, None)
+    return stitch(output, images.shape[2:])
+
+
+def cut(images: Tensor, tile: int | Sequence[int]) -> Tensor:
+    """Each image's tiles, row by row. The last ones are filled with zeros."""
+    height, width = (tile, tile) if isinstance(tile, int) else tile
+    padded = functional.pad(images, (0, -images.shape[3] % width, 0, -images.shape[2] % height))
+    grid = padded.unflatten(3, (-1, width)).unflatten(2, (-1, height))
+    return grid.permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+
+
+def stitch(tiles: Tensor, size: Sequence[int]) -> Tensor:
+    rows, columns = (-(-side // each) for side, each in zip(size, tiles.shape[2:], strict=True))
+    grid = tiles.unflatten(0, (-1, rows, columns)).permute(0, 3, 1, 4, 2, 5)
+    return grid.flatten(4).flatten(2, 3)[..., : size[0], : size[1]]
+
+
+def batched_masks(batch: Batch) -> Tensor:
+    """[N, H, W] of a training batch, IGNORED wherever an image is padded."""
+    masks = np.full((len(batch), *batch.images.shape[2:]), IGNORED, np.uint8)
+    for canvas, target in zip(masks, batch.targets, strict=True):
+        canvas[: target.mask.shape[0], : target.mask.shape[1]] = target.mask
+    return torch.from_numpy(masks).to(batch.images.device)
+
+
+class Whole(nn.Module):
+    """`planes` as a module, for export."""
+
+    def __init__(self, model: nn.Module, depth: int, tile: Tile, scale: float = 1.0) -> None:
+        super().__init__()
+        self.model, self.depth, self.tile, self.scale = model, depth, tile, scale
+
+    def forward(self, images: Tensor) -> Tensor:
+        return planes(self.model, images, self.depth, self.tile) * self.scale

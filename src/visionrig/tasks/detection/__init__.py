@@ -1,0 +1,3 @@
+from visionrig.tasks.detection.task import Detection
+
+__all__ = ["Detection"]

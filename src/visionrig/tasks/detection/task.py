@@ -1,0 +1,135 @@
+"""A box and a class for each object."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field
+from torch import Tensor, nn
+
+from visionrig.augment.targets import Target
+from visionrig.data.batch import Batch
+from visionrig.data.feed import Feed
+from visionrig.data.loader import Loader
+from visionrig.data.streams import Stream
+from visionrig.errors import UserError, require_extra
+from visionrig.runs.spreadsheet import write_csv
+from visionrig.tasks.comparison import truth_and_guess
+from visionrig.tasks.detection.precision import average_precisions
+from visionrig.tasks.drawing import CELL, drawn
+from visionrig.tasks.needs import Needs
+from visionrig.tasks.task import Answer, Pictures, Records, Task
+
+Threshold = Annotated[float, Field(ge=0, le=1)]
+
+_SHOWN_FROM = 0.5  # the confidence of the boxes in the run's picture
+
+
+class Detection(Task):
+    """The model is called as torchvision's detectors are, with class 0 for the background."""
+
+    needs = Needs(targets="boxes")
+    eval_settings, predict_settings = ("scoring_confidence", "scoring_nms"), ("confidence", "nms")
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        confidence: Threshold = 0.8,
+        nms: Threshold = 0.4,
+        scoring_confidence: Threshold = 0.01,
+        scoring_nms: Threshold = 0.5,
+        monitor: Literal["map", "ap50"] = "map",
+    ) -> None:
+        super().__init__(model)
+        self.classes, self.monitor = classes, monitor
+        self.shown, self.scored = (confidence, nms), (scoring_confidence, scoring_nms)
+        if not self._filters():
+            raise UserError(
+                "Detection needs one of torchvision's detectors, as model=fcos or model=detector."
+            )
+
+    def _filters(self) -> list[Any]:
+        """What thresholds the final boxes. A two-stage detector's proposals have thresholds of their own."""
+        return [each for each in self.model.modules() if hasattr(each, "detections_per_img")]
+
+    def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+        device = batch.images.device
+        targets = [
+            {
+                "boxes": torch.from_numpy(each.boxes).to(device),
+                "labels": torch.from_numpy(each.labels + 1).to(device),
+            }
+            for each in batch.targets
+        ]
+        losses = {
+            name.removeprefix("loss_"): each.float()
+            for name, each in self.model(batch.images, targets).items()
+        }
+        return {"loss": torch.stack(list(losses.values())).sum(), **losses}
+
+    def _detect(self, batch: Batch, confidence: float, nms: float) -> list[Target]:
+        """In each original image's pixels, the surest first."""
+        for each in self._filters():
+            each.score_thresh, each.nms_thresh = confidence, nms
+        found = []
+        for place, output in zip(batch.placements, self.model(batch.images), strict=True):
+            boxes, labels, scores = (output[name].cpu().numpy() for name in ("boxes", "labels", "scores"))
+            boxes = place.boxes_back(boxes)
+            kept = (labels > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)  # not the background, nor all padding
+            found.append(Target(boxes=boxes[kept], labels=labels[kept] - 1, scores=scores[kept]))
+        return found
+
+    def stream(self, feed: Feed) -> Stream:
+        require_extra("pycocotools", "coco", "Scoring a detector")  # now, not after the first epoch
+        return super().stream(feed)
+
+    def observe(self, batch: Batch, final: bool) -> Records:
+        return {"truth": batch.targets, "guess": self._detect(batch, *self.scored)}
+
+    def _precisions(self, records: Records) -> np.ndarray:
+        require_extra("pycocotools", "coco", "Scoring a detector")
+        return average_precisions(records["truth"], records["guess"], len(self.classes))
+
+    def score(self, records: Records) -> dict[str, float]:
+        table = self._precisions(records)
+        if np.isnan(table).all():
+            raise UserError("None of the scored images has an object, so there is no precision to measure.")
+        return {
+            name: float(np.nanmean(rows))
+            for name, rows in (("map", table), ("ap50", table[0]), ("ap75", table[5]))
+        }
+
+    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+        return [{"boxes": self._listed(each), "picture": each} for each in self._detect(batch, *self.shown)]
+
+    def _listed(self, found: Any) -> list[Answer]:
+        columns = found.labels.tolist(), found.scores.tolist(), found.boxes.tolist()
+        return [
+            {"label": self.classes[label], "confidence": round(score, 6)}
+            | {
+                side: round(value, 2)
+                for side, value in zip(("left", "top", "right", "bottom"), box, strict=True)
+            }
+            for label, score, box in zip(*columns, strict=True)
+        ]
+
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+        table = self._precisions(records)
+        counts = np.bincount(
+            np.concatenate([each.labels for each in records["truth"]]), minlength=len(self.classes)
+        )
+        scores = (
+            [None if np.isnan(each) else each for each in row.tolist()] for row in (table.mean(0), table[0])
+        )
+        rows = zip(self.classes, counts.tolist(), *scores, strict=True)
+        write_csv(folder / "classes.csv", [("class", "objects", "ap", "ap50"), *rows])
+
+        def guess(batch: Batch, original: Image.Image) -> tuple[Image.Image, str]:
+            (found,) = self._detect(batch, _SHOWN_FROM, self.shown[1])
+            return drawn(original, found, self.classes, CELL), f"found, from {_SHOWN_FROM:.0%}"
+
+        return {"boxes": truth_and_guess(loader, guess)}

@@ -1,0 +1,160 @@
+"""A class for each pixel."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.augment.framing import Sides
+from visionrig.augment.targets import IGNORED, Target
+from visionrig.data.batch import Batch
+from visionrig.data.loader import Loader
+from visionrig.errors import UserError
+from visionrig.runs.spreadsheet import write_csv
+from visionrig.tasks import dense
+from visionrig.tasks.comparison import truth_and_guess
+from visionrig.tasks.drawing import CELL, PALETTE, drawn, palette_picture
+from visionrig.tasks.needs import Needs
+from visionrig.tasks.task import Answer, Pictures, Records, Task
+
+
+class Segmentation(Task):
+    """Predictions go back through the eval steps, and are scored against the mask as it was stored."""
+
+    needs = Needs(targets="masks")
+    eval_settings = predict_settings = ("tta",)
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        cross_entropy: NonNegativeFloat = 1.0,
+        dice: NonNegativeFloat = 1.0,
+        mask_size: Sides | None = None,
+        tile: Sides | None = None,
+        tta: Literal["none", "flip"] = "none",
+        monitor: Literal["miou", "pixel_accuracy", "loss"] = "miou",
+    ) -> None:
+        super().__init__(model)
+        if len(classes) < 2:
+            raise UserError(
+                f"Segmentation needs at least two classes, but the masks have only {list(classes)}."
+            )
+        self.classes, self.cross_entropy, self.dice, self.mask_size = classes, cross_entropy, dice, mask_size
+        self.tile, self.tta, self.monitor, self.higher_is_better = tile, tta, monitor, monitor != "loss"
+
+    def trial(self, images: Tensor) -> Tensor:
+        return dense.planes(self.model, images, len(self.classes), self.tile)
+
+    def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+        masks = dense.batched_masks(batch)
+        logits = dense.planes(self.model, batch.images, len(self.classes), self.tile)
+        if self.mask_size:
+            logits = functional.interpolate(logits, self.mask_size, mode="bilinear")
+            masks = functional.interpolate(masks[:, None], self.mask_size, mode="nearest-exact")[:, 0]
+        # Pixels as rows: classes then lie side by side in memory, and the ignored pixels are simply left out.
+        known = masks.flatten() != IGNORED
+        log_chances, labels = (
+            logits.permute(0, 2, 3, 1).flatten(0, 2)[known].log_softmax(1),
+            masks.flatten()[known].long(),
+        )
+        entropy = functional.nll_loss(log_chances, labels, reduction="sum") / max(1, len(labels))
+        dice = soft_dice(log_chances.exp(), labels)
+        return {
+            "loss": self.cross_entropy * entropy + self.dice * dice,
+            "cross_entropy": entropy,
+            "dice": dice,
+        }
+
+    def _chances(self, batch: Batch, flipped: bool = False) -> list[Tensor]:
+        """Each image's [classes, H, W] probabilities, at its own size."""
+        logits = self.trial(batch.images.flip(3)).flip(3) if flipped else self.trial(batch.images)
+        return [
+            place.planes_back(each).softmax(0) for place, each in zip(batch.placements, logits, strict=True)
+        ]
+
+    def _averaged(self, batch: Batch, plain: list[Tensor]) -> list[Tensor]:
+        return [
+            (each + other) / 2 for each, other in zip(plain, self._chances(batch, flipped=True), strict=True)
+        ]
+
+    def observe(self, batch: Batch, final: bool) -> Records:
+        chances = self._chances(batch)
+        masks = [torch.tensor(each.mask, device=batch.images.device).long() for each in batch.targets]
+        losses = [
+            functional.nll_loss(
+                each[None].clamp(min=1e-30).log(), mask[None], ignore_index=IGNORED, reduction="sum"
+            )
+            for each, mask in zip(chances, masks, strict=True)
+        ]
+        records = {"loss": torch.stack(losses), "pixels": torch.stack(list(map(overlap, chances, masks)))}
+        if final and self.tta != "none":
+            records["tta_pixels"] = torch.stack(list(map(overlap, self._averaged(batch, chances), masks)))
+        return records
+
+    def score(self, records: Records) -> dict[str, float]:
+        right, true, _ = records["pixels"].sum(0).numpy()
+        if not true.sum():
+            raise UserError("Every pixel of the scored masks is ignored. Check dataset.ignore_index.")
+        means = {
+            name: float(np.nanmean(ious(records[key])))
+            for name, key in (("miou", "pixels"), ("miou_tta", "tta_pixels"))
+            if key in records
+        }
+        loss = float(records["loss"].double().numpy().sum() / true.sum())
+        return {"loss": loss, **means, "pixel_accuracy": float(right.sum() / true.sum())}
+
+    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+        chances = self._chances(batch)
+        masks = [
+            each.argmax(0).byte().cpu().numpy()
+            for each in (chances if self.tta == "none" else self._averaged(batch, chances))
+        ]
+        return [{"mask": palette_picture(mask), "overlay": Target(mask=mask)} for mask in masks]
+
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+        pixels, colours = (
+            records["pixels"].sum(0)[1].tolist(),
+            [f"#{each.tobytes().hex()}" for each in PALETTE],
+        )
+        scores = [None if np.isnan(each) else each for each in ious(records["pixels"]).tolist()]
+        rows = zip(self.classes, pixels, scores, colours, strict=False)
+        write_csv(folder / "classes.csv", [("class", "pixels", "iou", "colour"), *rows])
+
+        def guess(batch: Batch, original: Image.Image) -> tuple[Image.Image, str]:
+            return drawn(original, self.predict(batch, 1)[0]["overlay"], self.classes, CELL), "predicted"
+
+        return {"masks": truth_and_guess(loader, guess)}
+
+    def exported(self) -> tuple[nn.Module, str]:
+        return dense.Whole(self.model, len(self.classes), self.tile), "logits"
+
+
+def soft_dice(chances: Tensor, labels: Tensor) -> Tensor:
+    """One less the Dice overlap of [pixels, classes], on average over the classes that the batch has."""
+    truth = torch.zeros_like(chances).scatter_(1, labels[:, None], 1.0)
+    sizes = truth.sum(0)
+    missed = 1 - 2 * (chances * truth).sum(0) / (chances.sum(0) + sizes).clamp(min=1)
+    return (missed * (sizes > 0)).sum() / (sizes > 0).sum().clamp(min=1)
+
+
+def overlap(chances: Tensor, mask: Tensor) -> Tensor:
+    """[3, classes]: each class's rightly guessed pixels, its true ones, and those guessed to be it."""
+    known = mask != IGNORED
+    guessed, true = chances.max(0).indices[known], mask[known]
+    return torch.stack(
+        [each.bincount(minlength=len(chances)) for each in (true[true == guessed], true, guessed)]
+    )
+
+
+def ious(pixels: Tensor) -> np.ndarray:
+    """Over all the images' pixels together. NaN for a class that is neither there nor guessed."""
+    right, true, guessed = pixels.sum(0).numpy()
+    with np.errstate(invalid="ignore"):
+        return right / (true + guessed - right)

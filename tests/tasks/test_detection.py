@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from running import setup_of
+
+import visionrig
+from visionrig.augment.targets import Target
+from visionrig.models import TorchvisionDetector
+from visionrig.tasks.detection.precision import average_precisions
+
+FCOS = [
+    "dataset=coco",
+    "model.name=test_resnet",
+    "model.pretrained=false",
+    "model.width=32",
+    "trainer.threads=1",
+]
+
+
+def through_the_letterbox_and_back(*overrides):
+    feed = setup_of(*FCOS, "loader.workers=0", *overrides).feed
+    scored, truths, guesses = feed.evaluation(feed.data.rows("train")), [], []
+    for batch, boxed in zip(scored.batches(), replace(scored, scoring=False).batches(), strict=True):
+        assert batch.images.shape[2:] == (416, 416)
+        truths += batch.targets
+        for place, each in zip(batch.placements, boxed.targets, strict=True):
+            guesses.append(
+                Target(
+                    boxes=place.boxes_back(each.boxes), labels=each.labels, scores=np.ones(len(each.boxes))
+                )
+            )
+    return np.nanmean(average_precisions(truths, guesses, len(feed.data.classes)))
+
+
+def test_the_truth_through_the_letterbox_and_back_scores_one():
+    assert through_the_letterbox_and_back() == pytest.approx(1)
+
+
+@pytest.mark.realdata
+def test_real_truth_through_the_letterbox_and_back_scores_one(real_data):
+    assert through_the_letterbox_and_back(f"dataset.root={real_data}/coco_tiny") == pytest.approx(1)
+
+
+def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
+    run = visionrig.run([*FCOS, "image_size=64", "loader.workers=0", "trainer.epochs=6", "optimizer.lr=0.01"])
+    rows = visionrig.load(run.dir, ["task.confidence=0.01", "task.nms=0.5"]).predict(data_dir / "coco/test")
+    found = [
+        {
+            "image_id": number,
+            "category_id": int(box["label"]) + 1,
+            "score": box["confidence"],
+            "bbox": [box["left"], box["top"], box["right"] - box["left"], box["bottom"] - box["top"]],
+        }
+        for number, row in enumerate(rows)
+        for box in row["boxes"]
+    ]
+    truth = COCO(data_dir / "coco/annotations/instances_test.json")
+    judge = COCOeval(truth, truth.loadRes(found), "bbox")
+    judge.evaluate(), judge.accumulate(), judge.summarize()
+    assert [run.metrics[f"test/{name}"] for name in ("map", "ap50", "ap75")] == pytest.approx(
+        judge.stats[:3], abs=1e-4
+    )
+    assert judge.stats[1] > 0
+    assert rows[0]["picture"].size == (truth.imgs[0]["width"], truth.imgs[0]["height"])
+
+    level = float(np.median([box["confidence"] for box in rows[0]["boxes"]]))
+    (row,) = visionrig.load(run.dir, [f"task.confidence={level}", "task.nms=0"]).predict(
+        data_dir / "coco/test/0.png"
+    )
+    assert 0 < len(row["boxes"]) < len(rows[0]["boxes"]) / 2
+    assert min(box["confidence"] for box in row["boxes"]) >= level
+
+
+@pytest.mark.parametrize("name", ["fasterrcnn_mobilenet_v3_large_320_fpn", "ssdlite320_mobilenet_v3_large"])
+def test_torchvisions_detectors_keep_their_weights_and_are_normalised_once(name, monkeypatch):
+    stock = torchvision.models.get_model(name, weights=None, weights_backbone=None, num_classes=91).eval()
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: stock.state_dict())
+    setup = setup_of(
+        "dataset=coco", "model=detector", f"model.name={name}", "image_size=320", "loader.batch_size=2"
+    )
+    task, batch = setup.task(fresh=True), next(setup.feed.training().batches())
+    assert isinstance(task.model, TorchvisionDetector)
+    seen = []
+    for net in (stock, task.model.net):
+        net.backbone.register_forward_hook(lambda _, inputs, maps: seen.append((inputs[0], maps["0"])))
+    stock(batch.pixels)
+    assert task.train()(batch, 0)["loss"].isfinite()
+    torch.testing.assert_close(*seen, atol=1e-4, rtol=1e-3)
+
+
+def test_bgr255_reaches_the_backbone_as_it_is():
+    setup = setup_of(*FCOS, "norm=bgr255", "image_size=64")
+    task, batch, seen = setup.task(fresh=True), next(setup.feed.training().batches()), []
+    task.model.net.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    task.train()(batch, 0)
+    expected = batch.pixels.flip(1) * 255 - torch.tensor([102.9801, 115.9465, 122.7717])[:, None, None]
+    torch.testing.assert_close(seen[0], expected, atol=1e-3, rtol=0)
