@@ -1,6 +1,7 @@
 """The docs' files are written out, and their `console` and `python` blocks run, on small data."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import samples
 from running import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 SHORTER = ["trainer.max_steps=2", "trainer.threads=1", "dataset.max_images=200", "loader.workers=0"]
 
@@ -37,6 +38,11 @@ def test_what_a_page_shows_runs(page, tmp_path, capsys):
             for line in text.splitlines():
                 run_command(line)
                 assert capsys.readouterr().out
+
+
+def test_the_option_reference_is_current():
+    written = runpy.run_path(ROOT / "scripts/write_options.py")["page"]()
+    assert (ROOT / "docs/options.md").read_text() == written, "run: python scripts/write_options.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -45,5 +45,5 @@ def indented(items: Iterable[object], most: int = 20) -> str:
 def require_extra(module: str, extra: str, feature: str) -> None:
     if find_spec(module) is None:
         raise UserError(
-            f"{feature} needs the '{extra}' extra. In visionrig's checkout, run: pip install '.[{extra}]'"
+            f"{feature} needs the '{extra}' extra. Install visionrig with it: pip install '.[{extra}]'"
         )

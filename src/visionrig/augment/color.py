@@ -11,18 +11,16 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
-from visionrig.augment.tensors import channels_first, channels_last, per_image, take, where
+from visionrig.augment.tensors import (
+    from_planes,
+    per_image,
+    take,
+    to_planes,
+    where,
+)
 from visionrig.randomness import Draws
 
 Adjustment = Callable[[Tensor, Tensor], Tensor]
-
-
-def to_planes(images: Tensor) -> Tensor:
-    return channels_first(images).to(torch.float32, memory_format=torch.contiguous_format)
-
-
-def from_planes(planes: Tensor) -> Tensor:
-    return channels_last(planes.to(torch.uint8))
 
 
 def grey(planes: Tensor) -> Tensor:

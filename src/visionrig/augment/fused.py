@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
-from visionrig.augment.geometry import crop, pad
+from visionrig.augment.geometry import crop, cut_out, draw_corner, pad
 from visionrig.augment.tensors import take
 from visionrig.randomness import Draws
 
@@ -25,24 +25,15 @@ def fetch_cropped(
 ) -> Tensor:
     """What `random_crop(pad(source[rows], margin))` gives, for a crop no larger than the images."""
     count, height, width, channels = source.shape
-    top = draws.integers("top", height + 2 * margin - size[0] + 1)
-    left = draws.integers("left", width + 2 * margin - size[1] + 1)
-    y = (top - margin)[:, None] + np.arange(size[0])
-    # A line that reaches into the padding picks up its neighbours' pixels, which are blanked below.
-    runs = source.view(-1).unfold(0, size[1] * channels, channels)
-    starts = (rows[:, None] * height + y) * width + (left - margin)[:, None]
-    lines = take(runs, starts.ravel().clip(0, len(runs) - 1))
-    lines.numpy()[np.flatnonzero((y < 0) | (y >= height))] = 0
+    top, left = draw_corner(np.array([height, width]) + 2 * margin - size, draws)
+    images = cut_out(source, rows, top - margin, left - margin, size)
+    # What the lines picked up in place of the padding is blanked: whole lines, then the ends of the others.
+    y, lines = (top - margin)[:, None] + np.arange(size[0]), images.view(len(rows), size[0], -1)
+    lines.flatten(0, 1).numpy()[np.flatnonzero((y < 0) | (y >= height))] = 0
     real = np.pad(np.ones(width * channels, np.uint8), margin * channels)
     masks = np.lib.stride_tricks.sliding_window_view(real, size[1] * channels)[left * channels]
-    images = (
-        lines.view(len(rows), size[0], -1).mul_(torch.from_numpy(masks)[:, None]).view(-1, *size, channels)
-    )
+    lines.mul_(torch.from_numpy(masks)[:, None])
     # The set's first and last images have no neighbours, so their lines were clipped out of place.
-    if len(
-        ends := np.flatnonzero(
-            (rows * height * width < margin) | ((count - 1 - rows) * height * width < margin)
-        )
-    ):
+    if len(ends := np.flatnonzero(np.minimum(rows, count - 1 - rows) * height * width < margin)):
         images[ends] = crop(pad(take(source, rows[ends]), margin), top[ends], left[ends], size)
     return images

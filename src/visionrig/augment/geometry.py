@@ -29,11 +29,25 @@ def pad(images: Tensor, padding: int | Sequence[int], mode: str = "constant", fi
 
 
 def crop(images: Tensor, top: np.ndarray, left: np.ndarray, size: Sequence[int]) -> Tensor:
-    """Each line of a crop is a run of bytes that starts at some pixel. Take those runs."""
-    count, height, width, channels = images.shape
-    runs = images.contiguous().view(-1).unfold(0, size[1] * channels, channels)
-    starts = ((np.arange(count) * height + top) * width + left)[:, None] + np.arange(size[0]) * width
-    return take(runs, starts.ravel()).view(count, *size, channels)
+    return cut_out(images.contiguous(), np.arange(len(images)), top, left, size)
+
+
+def cut_out(
+    source: Tensor, rows: np.ndarray, top: np.ndarray, left: np.ndarray, size: Sequence[int]
+) -> Tensor:
+    """Each line of a crop is a run of bytes that starts at some pixel. Take those runs.
+
+    A line that reaches beyond its image picks up whatever lies next to it in memory.
+    """
+    _, height, width, channels = source.shape
+    runs = source.view(-1).unfold(0, size[1] * channels, channels)
+    starts = ((rows * height + top) * width + left)[:, None] + np.arange(size[0]) * width
+    return take(runs, starts.ravel().clip(0, len(runs) - 1)).view(len(rows), *size, channels)
+
+
+def draw_corner(room: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """The top and left of crops that have this much `room` to move down and across."""
+    return draws.integers("top", room[0] + 1), draws.integers("left", room[1] + 1)
 
 
 def flip(images: Tensor, chosen: np.ndarray, axis: int) -> Tensor:
@@ -58,7 +72,7 @@ def random_crop(step: v2.RandomCrop, images: Tensor, draws: Draws) -> Tensor:
         )
     if any((left, top, right, bottom)):
         images = pad(images, (left, top, right, bottom), step.padding_mode, step.fill)
-    return crop(images, draws.integers("top", room[0] + 1), draws.integers("left", room[1] + 1), step.size)
+    return crop(images, *draw_corner(room, draws), step.size)
 
 
 def center_crop(step: v2.CenterCrop, images: Tensor, draws: Draws) -> Tensor:

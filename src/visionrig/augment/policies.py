@@ -10,7 +10,7 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment import color
-from visionrig.augment.tensors import Fill, on_device, per_image, where
+from visionrig.augment.tensors import Fill, from_planes, on_device, per_image, to_planes, where
 from visionrig.augment.warp import inverse_affine, warp
 from visionrig.randomness import Draws
 
@@ -93,9 +93,9 @@ def operate(images: Tensor, name: str, magnitude: np.ndarray, mode: Interpolatio
             )
             return images.bitwise_xor_(bright.mul_(255).to(torch.uint8))
         case "AutoContrast":
-            return color.from_planes(_autocontrast(color.to_planes(images)))
+            return from_planes(_autocontrast(to_planes(images)))
         case "Equalize":
-            return color.from_planes(_equalize(color.to_planes(images)))
+            return from_planes(_equalize(to_planes(images)))
     return warp(images, _matrices(name, magnitude, images.shape[1], images.shape[2]), mode, fill)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.augment.tensors import channels_first, channels_last, on_device
+from visionrig.augment.tensors import channels_first, channels_last, from_planes, on_device, to_planes
 from visionrig.randomness import Draws
 
 ATTEMPTS = 10  # as in torchvision, before it gives up on finding a box that fits
@@ -46,9 +46,9 @@ def resized_crop(images: Tensor, boxes: np.ndarray, size: Sequence[int], mode: I
     top, left, height, width = on_device(boxes.astype(np.float32), images).T
     across = _resampling(left, width, images.shape[2], size[1], mode)
     down = _resampling(top, height, images.shape[1], size[0], mode)
-    planes = channels_first(images).to(torch.float32, memory_format=torch.contiguous_format)
+    planes = to_planes(images)
     planes = (planes.flatten(1, 2) @ across.mT).round_().clamp_(0, 255).unflatten(1, planes.shape[1:3])
-    return channels_last((down[:, None] @ planes).round_().clamp_(0, 255).to(torch.uint8))
+    return from_planes((down[:, None] @ planes).round_().clamp_(0, 255))
 
 
 def _resampling(start: Tensor, length: Tensor, source: int, target: int, mode: InterpolationMode) -> Tensor:

@@ -20,6 +20,15 @@ def channels_last(images: Tensor) -> Tensor:
     return seen if seen.is_contiguous() else torch.stack(images.unbind(1), dim=-1)
 
 
+def to_planes(images: Tensor) -> Tensor:
+    """uint8 [N, H, W, C] as contiguous float [N, C, H, W], for arithmetic."""
+    return channels_first(images).to(torch.float32, memory_format=torch.contiguous_format)
+
+
+def from_planes(planes: Tensor) -> Tensor:
+    return channels_last(planes.to(torch.uint8))
+
+
 def per_image(values: np.ndarray, like: Tensor) -> Tensor:
     """One float for each image, shaped to broadcast over `like`."""
     return on_device(values.astype(np.float32), like).view(-1, *[1] * (like.ndim - 1))

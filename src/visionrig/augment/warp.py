@@ -7,7 +7,13 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment.geometry import pad
-from visionrig.augment.tensors import Fill, channels_first, channels_last, fill_color, on_device
+from visionrig.augment.tensors import (
+    Fill,
+    fill_color,
+    from_planes,
+    on_device,
+    to_planes,
+)
 from visionrig.randomness import Draws
 
 Pair = tuple[ArrayLike, ArrayLike]
@@ -50,9 +56,9 @@ def warp(images: Tensor, matrices: np.ndarray, mode: InterpolationMode, fill: Fi
         return _pixels(pad(images, 1, fill=fill).view(-1, channels), index)
     color = fill_color(fill, images)[:, None, None]
     grid = torch.stack([(across * 2 + 1) / width - 1, (down * 2 + 1) / height - 1], dim=-1)
-    planes = channels_first(images).to(torch.float32, memory_format=torch.contiguous_format).sub_(color)
+    planes = to_planes(images).sub_(color)
     sampled = torch.nn.functional.grid_sample(planes, grid, align_corners=False)
-    return channels_last(sampled.add_(color).round_().to(torch.uint8))
+    return from_planes(sampled.add_(color).round_())
 
 
 def _pixels(table: Tensor, index: Tensor) -> Tensor:

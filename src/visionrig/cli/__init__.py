@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": "label image files with a run's model",
     "export": "write a run's model as ONNX or as a torch.export program",
     "report": "tables and plots over run folders",
+    "completion": 'tab completion for bash; switch it on with: eval "$(visionrig completion)"',
 }
 
 
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         if command in ("-h", "--help"):
             print("usage: visionrig COMMAND [--help] …\n")
-            print("\n".join(f"  {name:<9}{text}" for name, text in COMMANDS.items()))
+            print("\n".join(f"  {name:<12}{text}" for name, text in COMMANDS.items()))
         elif command == "--version":
             print(f"visionrig {metadata.version('visionrig')}")
         elif command in COMMANDS:

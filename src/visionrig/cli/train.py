@@ -16,15 +16,14 @@ from visionrig.config.compose import composed, explained, readable, request_from
 from visionrig.config.options import CONF, admit
 from visionrig.errors import UserError
 from visionrig.processes import importing_torch
-from visionrig.sweeps.grid import parse_grid, with_configured
+from visionrig.sweeps.grid import latest, parse_grid, with_configured
 
 
 def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     args = get_args_parser().parse_intermixed_args(argv)
     given, config_dirs = args.overrides or [], [args.config_dir] if args.config_dir else []
     flags = [argument for argument in argv if argument not in given]
-    # The last value of a key wins. Optuna's sweeper would let a fixed one beat a later range.
-    overrides = list({override.partition("=")[0]: readable(override) for override in given}.values())
+    overrides = latest(map(readable, given))
     if args.config_path or args.config_name or args.experimental_rerun:
         raise UserError(
             "The root config is fixed. Keep your own recipes as experiment options in a --config-dir."

@@ -1,6 +1,6 @@
 """The jobs that a multirun's overrides stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -44,15 +44,19 @@ class Grid:
         return [first, *others]
 
 
+def latest(overrides: Iterable[str]) -> list[str]:
+    """The last value of a key wins. Optuna's sweeper would let a fixed one beat a later range."""
+    return list({override.partition("=")[0]: override for override in overrides}.values())
+
+
 def parse_grid(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> Grid:
     with explained(overrides, config_dirs):
-        parsed = OverridesParser.create(_OptionLister(config_dirs)).parse_overrides(list(overrides))  # type: ignore[arg-type]
-    latest = {override.get_key_element(): override for override in parsed}  # as in Hydra, the last one wins
-    swept = [override.key_or_group for override in latest.values() if override.is_sweep_override()]
+        parsed = OverridesParser.create(_OptionLister(config_dirs)).parse_overrides(latest(overrides))  # type: ignore[arg-type]
+    swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
     return Grid(
-        [_forms(override) for override in latest.values()],
+        [_forms(override) for override in parsed],
         swept,
-        any(override.is_interval_sweep() for override in latest.values()),
+        any(override.is_interval_sweep() for override in parsed),
     )
 
 

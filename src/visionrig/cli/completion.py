@@ -1,0 +1,55 @@
+"""Tab completion. Hydra's own script knows no subcommands, so this one asks `visionrig` instead."""
+
+import itertools
+import os
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Sequence
+from contextlib import suppress
+
+from visionrig.cli import COMMANDS
+from visionrig.errors import UserError
+
+_SCRIPT = "complete -o nospace -o default -C 'visionrig completion --' visionrig"
+_TAKE_OVERRIDES = ("train", "preview", "stats")
+
+
+def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
+    parser.add_argument(
+        "asked", nargs="*", help=SUPPRESS
+    )  # the shell's: the program, this word, the last one
+    asked = parser.parse_args(argv).asked
+    if not asked:
+        print(_SCRIPT)
+        return
+    line = os.environ.get("COMP_LINE", "")
+    line = line[: int(os.environ.get("COMP_POINT", len(line)))]
+    *before, current = line.split()[1:] + [""] * line.endswith(" ") or [""]
+    # The shell breaks words at = too, and replaces only the last piece.
+    kept = len(current) - len(asked[1]) if len(asked) > 1 else 0
+    for candidate in _candidates(before, current):
+        if candidate.startswith(current):
+            print(candidate[kept:])
+
+
+def _candidates(before: list[str], current: str) -> list[str]:
+    if not before:
+        return [f"{name} " for name in COMMANDS]
+    from visionrig.config.compose import compose
+    from visionrig.config.options import options
+    from visionrig.config.tree import flattened
+
+    folders = [word for flag, word in itertools.pairwise(before) if flag in ("--config-dir", "-cd")]
+    groups = options(folders)
+    if before == ["list"]:
+        return [f"{group} " for group in groups]
+    if before[0] not in _TAKE_OVERRIDES:
+        return []
+    if "=" in current:
+        group = current.lstrip("+").partition("=")[0].partition("@")[0]
+        typed = current[: max(map(current.rfind, "=,[")) + 1]
+        return [typed + option for option in groups.get(group, ())]
+    keys = list(groups)
+    chosen = [word for word in before if word.partition("=")[0] in groups and "," not in word]
+    with suppress(UserError):
+        keys += [key for key in flattened(compose(chosen, folders)[0].config) if not key.endswith("_")]
+    return [f"{key}=" for key in keys]
