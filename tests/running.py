@@ -23,6 +23,26 @@ TINY = [
     "trainer.threads=1",
     "trainer.precision=fp32",
 ]
+OFFLINE = ["model.name=test_resnet", "model.pretrained=false"]
+# The recipes as they stand, but for what would take minutes or needs more images than the small files have.
+SHORTER_RECIPES = {
+    "mnist_padded": ["split.size=10"],
+    "cifar10_translate": ["split.size=10"],
+    "cifar10_wide_resnet": ["model.width=1"],
+    "fixmatch": ["split.labels=10", "model.depth=10"],
+    "mean_teacher": ["split.labels=10", "model.depth=10"],
+    "mnist_100_labels": ["split.labels=10", "split.size=10"],
+    "digits_adaptation": ["split.size=10"],
+    "office_adaptation": [*OFFLINE, "image_size=32"],
+    "five_datasets": ["trainer.max_steps=5"],
+    "reid": [*OFFLINE, "image_size=[32,16]", "task.instances=2", "split.size=2"],
+    "camvid_segmentation": [*OFFLINE, "image_size=40"],
+    "coco_detection": [*OFFLINE, "image_size=64"],
+    "crowd_counting": ["image_size=32"],
+    "clevr": ["image_size=32"],
+    "imagenet_resnet": ["image_size=64"],
+    "imagenet_spiking": ["image_size=72", "model.width=8"],
+}
 
 
 def setup_of(*overrides):

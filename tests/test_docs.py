@@ -7,27 +7,48 @@ from pathlib import Path
 
 import pytest
 import samples
-from running import cli
+from running import OFFLINE, SHORTER_RECIPES, cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 SHORTER = ["trainer.max_steps=2", "trainer.threads=1", "dataset.max_images=200", "loader.workers=0"]
+# For the commands that have these words: what the small data, or a machine without a network, calls for.
+FITTED = {
+    "timm|finetune": [*OFFLINE, "model.freeze=false", "image_size=64"],
+    "dataset=coco": [*OFFLINE, "image_size=64"],
+    "task=continual": ["trainer.max_steps=5"],
+    "task=reid": ["dataset=cifar10"],
+    **{f"experiment={name}\\b": overrides for name, overrides in SHORTER_RECIPES.items()},
+}
 
 
-def run_command(line):
+def run_command(line, one_seed):
     words = shlex.split(line.removeprefix("$ ").replace("python train.py", "visionrig train"), comments=True)
     assert words[0] == "visionrig"
-    offline = ["model.pretrained=false", "model.freeze=false"] if re.search("timm|finetune", line) else []
-    cli(*words[1:], *(SHORTER + offline if words[1] == "train" else []))
+    if words[1] == "train":
+        words += SHORTER + [
+            each for pattern in FITTED if re.search(pattern, line) for each in FITTED[pattern]
+        ]
+        words += ["seed=0"] * one_seed
+    cli(*words[1:])
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
 )
-def test_what_a_page_shows_runs(page, tmp_path, capsys):
+def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys):
     samples.class_folders(tmp_path / "photos", ["cat", "dog"], each=8, photos=True)
     samples.class_folders(tmp_path / "more_photos", ["dog"], photos=True, seed=1)
+    Path("scenes").mkdir()
+    sets = {
+        "scenes/digits": "coco",
+        "scenes/crowds": "ShanghaiTech",
+        "scenes/shapes": "CLEVR_v1.0",
+        "coco_tiny": "coco",
+    }
+    for name, folder in sets.items():
+        Path(name).symlink_to(data_dir / folder)
     for file, language, text in BLOCK.findall(page.read_text()):
         if file:
             Path(file).parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +57,7 @@ def test_what_a_page_shows_runs(page, tmp_path, capsys):
             exec(text, {})
         elif language == "console":
             for line in text.splitlines():
-                run_command(line)
+                run_command(line, one_seed=page.name != "sweeps.md")
                 assert capsys.readouterr().out
 
 

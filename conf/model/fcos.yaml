@@ -1,5 +1,5 @@
 # For detection: torchvision's FCOS on any timm backbone.
-_target_: visionrig.models.TimmDetector
+_target_: visionrig.models.FCOS
 name: resnet18.a1_in1k
 pretrained: true
 width: 128

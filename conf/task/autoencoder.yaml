@@ -2,5 +2,5 @@
 defaults:
   - override /model@_global_.model: autoencoder
   - override /optimizer@_global_.optimizer: adam
-_target_: visionrig.tasks.Reconstruction
+_target_: visionrig.tasks.Autoencoding
 beta: 0.1  # for a variational model: the weight of the KL term, against an image's summed squared error

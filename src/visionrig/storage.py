@@ -1,10 +1,13 @@
-"""Writing files so that a kill or a full disk never leaves half of one."""
+"""Reading files with clear errors, and writing them so that no kill or full disk leaves half of one."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+from visionrig.errors import UserError
 
 
 @contextmanager
@@ -24,6 +27,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         partial.unlink(missing_ok=True)
     _sync_folder(path.parent)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 import samples
 import timm
@@ -30,7 +33,25 @@ def test_the_user_comes_before_the_weights_and_the_weights_before_the_data(model
     setup = setup_of("dataset=mnist", *model)
     assert [setup.config[key] for key in KEYS] == expected
     assert setup.feed.eval_pipeline.normalize.mean[0] == mean
-    assert setup.eval_shape == (expected[1], expected[0], expected[0])
+    assert setup.feed.eval_shape == (expected[1], expected[0], expected[0])
+
+
+def test_predict_and_export_follow_a_swapped_backbone(monkeypatch):
+    create, name = timm.create_model, "test_efficientnet_gn.r160_in1k"
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **more: create(name, False, **more))
+    brief = ["trainer.max_steps=1", "trainer.threads=1", "loader.workers=0", "optimizer.lr=0.001"]
+    run = visionrig.run(["dataset=cub200", "model=timm", f"model.name={name}", *brief])
+    known, photo = timm.get_pretrained_cfg(name), samples.save_image(Path("photo.jpg"), 200, 260)
+    assert (known.input_size, known.mean) == ((3, 160, 160), (0.5, 0.5, 0.5))
+    theirs = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=known.to_dict()))
+    model, expected = visionrig.load(run.dir, device="cpu"), theirs(Image.open(photo))
+    torch.testing.assert_close(model.preprocess(photo), expected)
+
+    cli("export", run.dir, "--out", "net.pt2")
+    resize, crop = json.loads(Path("net.pt2.json").read_text())["resize"]
+    assert (resize["size"], resize["interpolation"], crop["size"]) == (168, "bicubic", 160)
+    exported = torch.export.load("net.pt2").module()(expected[None] / 2 + 0.5)
+    torch.testing.assert_close(exported, model.model(expected[None]), atol=1e-4, rtol=0)
 
 
 def test_the_log_says_where_each_value_came_from(capsys):

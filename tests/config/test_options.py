@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 import samples
-from running import cli, refusal, result, setup_of
+from running import SHORTER_RECIPES, cli, refusal, result, setup_of
 
 import visionrig
 from visionrig.assembly.validation import validate
 from visionrig.config.compose import compose
 from visionrig.config.options import options
 
-OFFLINE = ["model.name=test_resnet", "model.pretrained=false"]
 NEEDS = {
     "dataset=folder": ["dataset.root=photos"],
     "dataset=unlabelled": ["dataset.root=photos"],
@@ -18,32 +17,11 @@ NEEDS = {
     "dataset=points": ["dataset.root=${data_dir}/ShanghaiTech"],
     "dataset=yolo": ["dataset.root=yolo"],
     "split=few_labels": ["split.labels=10"],
-    "experiment=office_adaptation": ["model.pretrained=false"],
-    "experiment=reid": ["model.pretrained=false"],
     "dataset=list": ["dataset.train=photos/train.txt"],
     "dataset=arrays": ["dataset.root=set.npz"],
     "dataset=torchvision": ["dataset.source._target_=torchvision.datasets.MNIST", "dataset.download=false"],
     "split=ids": ["split.val=[1,2]"],
     "experiment=finetune": ["dataset.root=photos", "model.pretrained=false"],
-}
-# The recipes as they stand, but for what would take minutes or needs more images than the small files have.
-SHORTER = {
-    "mnist_padded": ["split.size=10"],
-    "cifar10_translate": ["split.size=10"],
-    "cifar10_wide_resnet": ["model.width=1"],
-    "fixmatch": ["split.labels=10", "model.depth=10"],
-    "mean_teacher": ["split.labels=10", "model.depth=10"],
-    "mnist_100_labels": ["split.labels=10", "split.size=10"],
-    "digits_adaptation": ["split.size=10"],
-    "office_adaptation": ["image_size=32"],
-    "five_datasets": ["trainer.max_steps=5"],
-    "reid": ["model.name=resnet10t", "image_size=[32,16]", "task.instances=2", "split.size=2"],
-    "camvid_segmentation": [*OFFLINE, "image_size=40"],
-    "coco_detection": [*OFFLINE, "image_size=64"],
-    "crowd_counting": ["image_size=32"],
-    "clevr": ["image_size=32"],
-    "imagenet_resnet": ["image_size=64"],
-    "imagenet_spiking": ["image_size=72", "model.width=8"],
 }
 
 
@@ -87,7 +65,7 @@ def test_every_dataset_gives_batches(name):
 def test_every_experiment_trains(name):
     brief = ["trainer.max_steps=2", "loader.batch_size=4", "trainer.threads=1", "loader.workers=0"]
     run = visionrig.run(
-        [f"experiment={name}", *NEEDS.get(f"experiment={name}", []), *brief, *SHORTER.get(name, [])]
+        [f"experiment={name}", *NEEDS.get(f"experiment={name}", []), *brief, *SHORTER_RECIPES.get(name, [])]
     )
     assert result(run.dir)["steps"] in (2, 5)
     assert run.metrics[f"val/{result(run.dir)['monitor']['metric']}"] >= 0

@@ -31,7 +31,7 @@ def test_other_data_is_matched_by_class_name_and_brought_to_size(tmp_path):
     rows = visionrig.load(run.dir).predict("other")
     expected = sum(Path(row["path"]).parent.name == row["label"] for row in rows) / 8
     assert scores(run.dir, "dataset=folder", "dataset.root=other")["test/top1"] == expected
-    assert "does not know the classes 0, 1" in refusal("eval", run.dir, "dataset=mnist")
+    assert "the run does not know: 0, 1" in refusal("eval", run.dir, "dataset=mnist")
     shutil.copytree("set", "copy")
     assert scores(run.dir, "dataset.root=copy") == pytest.approx(run.metrics)
     Path("set/a/a0.png").unlink()

@@ -9,7 +9,15 @@ from visionrig.models import MSResNet, WhitenedNet
 from visionrig.models.head import head_of
 from visionrig.models.ms_resnet import Neurons
 
-FOR_OTHER_TASKS = {"autoencoder", "counter", "detector", "fcos", "relation_network", "segmenter", "unet"}
+FOR_OTHER_TASKS = {
+    "autoencoder",
+    "counter",
+    "torchvision_detector",
+    "fcos",
+    "relation_network",
+    "torchvision_segmenter",
+    "unet",
+}
 
 
 def built(*overrides, shape=(3, 32, 32), classes=10):

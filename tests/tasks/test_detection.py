@@ -81,7 +81,11 @@ def test_torchvisions_detectors_keep_their_weights_and_are_normalised_once(name,
     stock = torchvision.models.get_model(name, weights=None, weights_backbone=None, num_classes=91).eval()
     monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: stock.state_dict())
     setup = setup_of(
-        "dataset=coco", "model=detector", f"model.name={name}", "image_size=320", "loader.batch_size=2"
+        "dataset=coco",
+        "model=torchvision_detector",
+        f"model.name={name}",
+        "image_size=320",
+        "loader.batch_size=2",
     )
     task, batch = setup.task(fresh=True), next(setup.feed.training().batches())
     assert isinstance(task.model, TorchvisionDetector)

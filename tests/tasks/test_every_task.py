@@ -48,7 +48,7 @@ TASKS = {
     "counting": ("dataset=shanghaitech image_size=16 model.widths=[4] model.dilated=[4]", "", "densities"),
     "vqa": (
         "dataset=clevr image_size=32 model.relation_width=8 model.question_width=8",
-        "task.question=Is there a red thing?",
+        "task.question=Is there a red thing, or not?",
         "answers",
     ),
 }

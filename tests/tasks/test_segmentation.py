@@ -74,7 +74,9 @@ def test_dice_is_zero_when_right_and_counts_only_the_classes_that_are_there():
     assert soft_dice(all_first[:0], labels[:0]) == 0
 
 
-@pytest.mark.parametrize("model", ["segmenter", "unet model.name=test_convnext", "unet model.name=test_vit"])
+@pytest.mark.parametrize(
+    "model", ["torchvision_segmenter", "unet model.name=test_convnext", "unet model.name=test_vit"]
+)
 def test_other_models_give_a_map_of_the_images_size(model):
     setup = setup_of(
         "dataset=masks",

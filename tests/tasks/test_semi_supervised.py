@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import samples
 import torch
-from running import TINY, refusal, setup_of
+from running import TINY, cli, refusal, setup_of
 from torch.nn import functional
 
 import visionrig
@@ -31,6 +31,17 @@ def test_labels_are_balanced_and_follow_the_splits_seed_alone():
 @pytest.mark.parametrize(("labels", "message"), [(5, "next number that can is 10"), (100, "has only 9")])
 def test_a_budget_that_cannot_be_balanced_is_refused(labels, message):
     assert message in refusal("train", *FEW, "task=fixmatch", f"split.labels={labels}")
+
+
+def test_a_report_ranks_the_methods_against_the_supervised_baseline_but_no_other_task(capsys):
+    few = ["split=few_labels", "split.labels=20", "aug=none", "trainer.max_steps=1"]
+    cli("train", "-m", *TINY, *few, "task=classification,mean_teacher,autoencoder")
+    verdicts = [
+        line.split()[-1]
+        for line in capsys.readouterr().out.splitlines()
+        if line.startswith(" ") and " 1 " in line
+    ]
+    assert sorted(verdicts) == ["best", "best", "tell"]
 
 
 def test_fixmatchs_loss_is_the_papers():

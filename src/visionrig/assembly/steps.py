@@ -7,11 +7,11 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment import Cutout
-from visionrig.augment.framing import Interpolation
 from visionrig.augment.pipeline import Steps
 from visionrig.config import targets
 from visionrig.config.tree import Config, targeted
 from visionrig.errors import UserError, suggest
+from visionrig.ranges import Interpolation
 
 SECTIONS = ("train", "eval", "after_norm")
 

@@ -55,7 +55,7 @@ def build_task(
             raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
         task = targets.build(config["task"], "task", model=model, classes=outputs, facts=facts)
     if earlier is not None:
-        _start_from(task, Path(earlier), classes)
+        _start_from(task, Path(earlier), outputs)
     return task
 
 
@@ -109,7 +109,7 @@ def _start_from(task: Task, earlier: Path, classes: Sequence[str]) -> None:
         new_head = any(name in weights and weights[name].shape != value.shape for name, value in head.items())
     else:
         folder = RunFolder.open(earlier)
-        weights, new_head = load_best(folder), folder.result()["classes"] != list(classes)
+        weights, new_head = load_best(folder), folder.output_classes() != list(classes)
     # The earlier task may be another. Only the model carries over, not what either task keeps beside it.
     beside = {name: value for name, value in task.state_dict().items() if not name.startswith("model.")}
     model = {name: value for name, value in weights.items() if name.startswith("model.")}

@@ -6,14 +6,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from visionrig.assembly.steps import SECTIONS, step_nodes, views_of
-from visionrig.augment.framing import Interpolation, Sides
 from visionrig.config import targets
 from visionrig.config.sets import OWN_GROUPS, for_set, naming_set
 from visionrig.config.tree import Config, interpolated, targeted
 from visionrig.data.subset import Subset
 from visionrig.errors import UserError, suggest
-
-Auto = Literal["auto"]
+from visionrig.ranges import Auto, Interpolation, Sides
 
 # For each group, the arguments that the launcher passes to a target that takes them.
 SUPPLIED = {

@@ -1,15 +1,13 @@
 """A fixed horizontal band of an image."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
 from torch import Tensor
 from torchvision.transforms import v2
 
 from visionrig.errors import UserError
 from visionrig.randomness import Draws
-
-Fraction = Annotated[float, Field(ge=0, le=1)]
+from visionrig.ranges import Fraction
 
 
 class Band(v2.Transform):

@@ -1,15 +1,14 @@
 """Steps that fit an image of any size into a frame, without cutting or distorting it."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
-Sides = PositiveInt | Annotated[Sequence[PositiveInt], Field(min_length=2, max_length=2)]
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "hamming"]
+from visionrig.ranges import Interpolation, Sides
+
 Byte = Annotated[int, Field(ge=0, le=255)]
 
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
 import torch
-from pydantic import Field
 from torch import Tensor
 from torchvision.transforms import v2
 
@@ -13,6 +11,7 @@ from visionrig.augment.erase import draw_erased, inside
 from visionrig.augment.geometry import crop
 from visionrig.augment.tensors import channels_first, channels_last
 from visionrig.randomness import Draws, borrowed_globals, seed_globals
+from visionrig.ranges import Fraction
 
 LABEL_MIXERS = (v2.MixUp, v2.CutMix)
 
@@ -21,7 +20,7 @@ LABEL_MIXERS = (v2.MixUp, v2.CutMix)
 class RandomPatch:
     """Paste a random patch of another training image, as an occlusion (Zhou et al.). The label stays."""
 
-    p: Annotated[float, Field(ge=0, le=1)] = 0.5
+    p: Fraction = 0.5
     scale: Sequence[float] = (0.01, 0.5)
     ratio: Sequence[float] = (0.1, 10.0)
 

@@ -1,6 +1,8 @@
 import re
+import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from visionrig.cli.arguments import add_run
@@ -28,15 +30,15 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     from visionrig.inference.predictor import Predictor
     from visionrig.inference.table import Table
 
-    predictor = Predictor.of(args.run, args.device, args.trust_code, overrides)
     table = Table(args.pictures or (args.out or Path("table")).with_name("predictions"))
     answered, faults = 0, []
-    for row in predictor.rows(paths, args.top_k):
-        if "error" in row:
-            faults.append(f"{row['path']}: {row['error']}")
-        else:
-            table.add(row)
-            answered += 1
+    with redirect_stdout(sys.stderr):  # no warning may end up in a printed table
+        for row in Predictor.of(args.run, args.device, args.trust_code, overrides).rows(paths, args.top_k):
+            if "error" in row:
+                faults.append(f"{row['path']}: {row['error']}")
+            else:
+                table.add(row)
+                answered += 1
     if not answered and not faults:
         raise UserError(f"There are no images in {some(paths) or 'the command'}.")
     if answered and args.out:

@@ -153,6 +153,8 @@ def parse_value(override: str) -> object:
     """The value of `key=value`, by Hydra's grammar."""
     with explained([override], ()):
         parsed = OverridesParser.create().parse_overrides([readable(override)])[0]
+    if parsed.is_sweep_override() and ", " in override:  # a sentence, not a list
+        return override.partition("=")[2]
     if parsed.is_sweep_override() or parsed.is_delete():
         raise UserError(f"{override!r} must give one value here.")
     return parsed.value()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,13 +16,14 @@ from visionrig.data.loader import Loader
 from visionrig.data.order import Order, balanced, batch_spans, fixed, lapping, shuffled
 from visionrig.errors import UserError
 from visionrig.randomness import Draws
+from visionrig.ranges import Auto
 
 
 @dataclass(frozen=True)
 class Loading:
     batch_size: PositiveInt = 128
     eval_batch_size: PositiveInt = 128
-    workers: NonNegativeInt | Literal["auto"] = "auto"
+    workers: NonNegativeInt | Auto = "auto"
     pin_memory: bool = True
     drop_last: bool = False
     cache: PositiveInt | None = None

@@ -69,9 +69,9 @@ class Loader:
         """These rows as one batch, in this process alone."""
         return replace(self, rows=rows, spans=[(0, len(rows))], order=fixed, rank=0, world=1, workers=0)
 
-    def spread(self, count: int) -> np.ndarray:
-        """Some of its rows, evenly spaced."""
-        return self.rows[:: max(1, len(self.rows) // count)][:count]
+    def some_rows(self, count: int) -> np.ndarray:
+        """A fixed random few, in their order."""
+        return self.rows[np.sort(self.draws.at("some").permutation(len(self.rows))[:count])]
 
     def _with_views(self, start: int, stop: int) -> Generator[Batch, None, None]:
         main = replace(self, views={})

@@ -1,8 +1,6 @@
 """Text files in the encodings that editors and spreadsheets save."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import charset_normalizer
 
@@ -20,12 +18,3 @@ def read_text(path: str | Path) -> str:
     if text is None or "\0" in str(text):
         raise UserError(f"{path} is not a text file. Save it as CSV or plain text, in UTF-8.")
     return str(text)
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from None

@@ -90,7 +90,7 @@ def _notes(run: StoredRun, output: str) -> dict[str, Any]:
         steps.insert(0, {"step": "torchvision.transforms.v2.Resize", **resize})
     return {
         "format": FORMAT,
-        "classes": run.classes,
+        "classes": run.folder.output_classes(),
         "input": {
             "shape": ["batch", *known["eval"]],
             "dtype": "float32",

@@ -41,7 +41,7 @@ class Predictor:
         self._task = run.task(device, interpolated(request.config))
         self._run = run.of_set(self._task.predicts_on)
         self._pipelines = lru_cache(maxsize=4)(self._run.eval_pipelines)
-        self.classes: Sequence[str] = run.classes
+        self.classes: Sequence[str] = run.folder.output_classes()
         self.model = self._task.answering  # takes what `preprocess` gives, stacked into a batch
 
     @classmethod

@@ -76,11 +76,6 @@ class StoredRun:
         origin = {key: asked[key] for key in ("overrides", "settings")}
         return Request(config, overrides, asked["choices"], asked["config_dirs"], origin)
 
-    @property
-    def classes(self) -> list[str]:
-        """Those of the model's outputs."""
-        return self.result["facts"].get("classes", self.result["classes"])
-
     def of_set(self, name: str) -> "StoredRun":
         """The run with the preprocessing of one of its `sets`; without a name, as it is."""
         if not name:

@@ -3,7 +3,7 @@
 from visionrig.models.autoencoder import Autoencoder
 from visionrig.models.convnet import ConvNet
 from visionrig.models.counter import DilatedCounter
-from visionrig.models.detectors import TimmDetector, TorchvisionDetector
+from visionrig.models.detectors import FCOS, TorchvisionDetector
 from visionrig.models.lenet import LeNet
 from visionrig.models.mlp import MLP
 from visionrig.models.ms_resnet import MSResNet
@@ -16,6 +16,7 @@ from visionrig.models.whitened import WhitenedNet
 from visionrig.models.wide_resnet import WideResNet
 
 __all__ = [
+    "FCOS",
     "MLP",
     "Autoencoder",
     "ConvNet",
@@ -25,7 +26,6 @@ __all__ = [
     "PyramidNet",
     "RelationNetwork",
     "ResNet",
-    "TimmDetector",
     "TimmModel",
     "TorchvisionDetector",
     "TorchvisionModel",

@@ -1,10 +1,10 @@
 import math
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
+
+from visionrig.ranges import Widths
 
 
 class Autoencoder(nn.Module):
@@ -15,7 +15,7 @@ class Autoencoder(nn.Module):
         in_channels: int,
         image_size: tuple[int, int],
         latent: PositiveInt = 32,
-        widths: Annotated[Sequence[PositiveInt], Field(min_length=1)] = (32, 64),
+        widths: Widths = (32, 64),
         variational: bool = False,
     ) -> None:
         super().__init__()

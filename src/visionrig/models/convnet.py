@@ -4,7 +4,8 @@ from itertools import pairwise
 from pydantic import PositiveInt
 from torch import nn
 
-from visionrig.models.layers import Dropout, GlobalAverage
+from visionrig.models.layers import GlobalAverage
+from visionrig.ranges import BelowOne
 
 _POOLED_LAYERS = 3
 
@@ -17,7 +18,7 @@ class ConvNet(nn.Sequential):
         in_channels: int,
         num_classes: int,
         widths: Sequence[PositiveInt] = (32, 64, 128, 256),
-        dropout: Dropout = 0.0,
+        dropout: BelowOne = 0.0,
     ) -> None:
         sizes = [in_channels, *widths]
         super().__init__()

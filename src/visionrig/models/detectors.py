@@ -85,7 +85,7 @@ class TorchvisionDetector(_Detector):
         return Preprocessing(f"the weights {weights}", None, 3, None, None, norm)
 
 
-class TimmDetector(_Detector):
+class FCOS(_Detector):
     """torchvision's FCOS and feature pyramid, on the last three stages of a timm model."""
 
     preprocessing = staticmethod(encoder_preprocessing)

@@ -1,13 +1,8 @@
 """Pieces that several architectures use."""
 
-from typing import Annotated
-
-from pydantic import Field
 from torch import Tensor, nn
 
 from visionrig.errors import UserError
-
-Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 class GlobalAverage(nn.Module):

@@ -5,7 +5,7 @@ from itertools import pairwise
 from pydantic import PositiveInt
 from torch import nn
 
-from visionrig.models.layers import Dropout
+from visionrig.ranges import BelowOne
 
 
 class MLP(nn.Sequential):
@@ -15,7 +15,7 @@ class MLP(nn.Sequential):
         image_size: tuple[int, int],
         num_classes: int,
         widths: Sequence[PositiveInt] = (512, 256),
-        dropout: Dropout = 0.0,
+        dropout: BelowOne = 0.0,
     ) -> None:
         sizes = [in_channels * math.prod(image_size), *widths]
         super().__init__(nn.Flatten())

@@ -1,13 +1,14 @@
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
+from torch.nn import functional
 
 from visionrig.errors import UserError
-from visionrig.models.layers import Dropout, conv
+from visionrig.models.layers import conv
+from visionrig.ranges import BelowOne, Widths
 
 
 class RelationNetwork(nn.Module):
@@ -20,14 +21,15 @@ class RelationNetwork(nn.Module):
     def __init__(
         self,
         in_channels: int,
+        image_size: tuple[int, int],
         num_classes: int,
         facts: dict[str, Any],
         source: Literal["pixels", "scenes", "none"] = "pixels",
-        widths: Annotated[Sequence[PositiveInt], Field(min_length=1)] = (24, 24, 24, 24),
+        widths: Widths = (24, 24, 24, 24),
         question_width: PositiveInt = 128,
         relation_width: PositiveInt = 256,
         relation_depth: PositiveInt = 4,
-        dropout: Dropout = 0.1,
+        dropout: BelowOne = 0.1,
     ) -> None:
         super().__init__()
         if "vocabulary" not in facts:
@@ -35,6 +37,7 @@ class RelationNetwork(nn.Module):
         if source == "scenes" and not facts["scene_width"]:
             raise UserError("model.source=scenes needs the set's scenes/CLEVR_train_scenes.json.")
         self.source, self.eye, width = source, nn.Sequential(), relation_width
+        self.shape = in_channels, *image_size
         for inputs, outputs in pairwise([in_channels, *widths] if source != "scenes" else []):
             self.eye.extend([conv(inputs, outputs, stride=2), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
         self.words = nn.Embedding(len(facts["vocabulary"]), 32, padding_idx=0)
@@ -56,10 +59,15 @@ class RelationNetwork(nn.Module):
 
     def forward(self, seen: Tensor, words: Tensor) -> Tensor:
         """`seen` is [N, C, H, W] or [N, objects, features]; `words` is [N, L]. Both are padded with zeros."""
-        objects = seen if self.source == "scenes" else self._cells(seen * (self.source == "pixels"))
+        if self.source == "none":
+            seen = seen.new_zeros(len(seen), *self.shape)
+        objects = seen if self.source == "scenes" else self._cells(seen)
         with torch.autocast(words.device.type, enabled=False):  # not every CPU has an LSTM in half precision
             states = self.reader(self.words(words))[0]
-        question = states[torch.arange(len(words)), (words > 0).sum(1) - 1]
+        # Normalised, or the question would at first be too faint beside the objects to be learnt from.
+        question = functional.layer_norm(
+            states[torch.arange(len(words)), (words > 0).sum(1) - 1], states.shape[2:]
+        )
         left = self.first(objects) + self.asked(question)[:, None]
         pairs = self.relate(left[:, :, None] + self.second(objects)[:, None])
         if self.source == "scenes":

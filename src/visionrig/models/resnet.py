@@ -1,12 +1,12 @@
 """He et al., "Deep Residual Learning for Image Recognition", with the stem for small images."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from visionrig.models.layers import GlobalAverage, conv, widened
+from visionrig.ranges import Widths
 
 
 class ResNet(nn.Sequential):
@@ -15,7 +15,7 @@ class ResNet(nn.Sequential):
         in_channels: int,
         num_classes: int,
         blocks: PositiveInt = 3,
-        widths: Annotated[Sequence[PositiveInt], Field(min_length=1)] = (16, 32, 64),
+        widths: Widths = (16, 32, 64),
         shortcut: Literal["pad", "conv"] = "pad",
     ) -> None:
         inputs = widths[0]

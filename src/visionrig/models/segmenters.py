@@ -1,17 +1,16 @@
 """Networks that give each pixel a score for each class."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 import torchvision
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
 from visionrig.models.encoder import Encoder, encoder_preprocessing
 from visionrig.models.layers import conv
 from visionrig.models.pretrained import Preprocessing, refitted, torchvision_weights
+from visionrig.ranges import Widths
 
 _SEGMENTATION = torchvision.models.segmentation
 
@@ -28,7 +27,7 @@ class UNet(nn.Module):
         num_classes: int,
         name: str = "resnet18.a1_in1k",
         pretrained: bool = True,
-        widths: Annotated[Sequence[PositiveInt], Field(min_length=1)] = (128, 64, 48, 32),
+        widths: Widths = (128, 64, 48, 32),
         load_weights: bool = True,
     ) -> None:
         super().__init__()

@@ -3,7 +3,8 @@
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from visionrig.models.layers import Dropout, GlobalAverage, blocks_per_stage, conv
+from visionrig.models.layers import GlobalAverage, blocks_per_stage, conv
+from visionrig.ranges import BelowOne
 
 
 class WideResNet(nn.Sequential):
@@ -13,7 +14,7 @@ class WideResNet(nn.Sequential):
         num_classes: int,
         depth: PositiveInt = 28,
         width: PositiveInt = 10,
-        dropout: Dropout = 0.0,
+        dropout: BelowOne = 0.0,
     ) -> None:
         inputs = 16
         super().__init__(conv(in_channels, inputs))

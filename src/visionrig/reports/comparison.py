@@ -78,7 +78,9 @@ def compare(runs: Sequence[Run]) -> list[Group]:
         if score := group.score("val"):
             rank = -score.mean if first.higher_is_better else score.mean
             data = sorted(filter(_DATA.fullmatch, first.settings))
-            contests[_key(first.settings, data) + first.monitor].append((rank, group))
+            # Tasks that report the same metrics, such as FixMatch and its supervised baseline, compete.
+            metrics = sorted({name.partition("/")[2].removesuffix("_tta") for name in first.metrics})
+            contests[f"{_key(first.settings, data)} {first.monitor} {metrics}"].append((rank, group))
     ranked = []
     for contest in contests.values():
         contest.sort(key=lambda entry: entry[0])

@@ -73,7 +73,7 @@ def _notes(groups: Sequence[Group], parts: Sequence[str], compared: bool) -> lis
         return ["No job has completed."]
     notes = ["Ranked by validation." if "val" in parts else "Without validation scores, nothing is ranked."]
     if len({id(group.best) for group in groups if group.best}) > 1:
-        notes.append("Rows on different data are ranked apart.")
+        notes.append("Rows on different data, or with different metrics, are ranked apart.")
     if any(group.n > 1 for group in groups):
         notes.append("Figures are means over n seeds or folds ± half of the 95 % t-interval.")
     if compared:

@@ -12,7 +12,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from visionrig.errors import UserError, some
-from visionrig.storage import remove_partials, write_text
+from visionrig.storage import read_json, remove_partials, write_text
 
 FORMAT = 1
 
@@ -40,16 +40,13 @@ def check_format(content: object, path: Path) -> None:
         )
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+def read_versioned(path: Path) -> dict[str, Any]:
+    content = read_json(path)
     check_format(content, path)
     return content
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_versioned(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format": FORMAT, **content}, indent=2) + "\n")
 
 
@@ -98,6 +95,11 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def output_classes(self) -> list[str]:
+        """Those of the model's outputs: the dataset's, unless the task has its own."""
+        result = self.result()
+        return result["facts"].get("classes", result["classes"])
+
     @property
     def has_started(self) -> bool:
         """False for a job of a sweep that failed before its data and model were ready."""
@@ -133,10 +135,10 @@ class RunFolder:
             yield
 
     def result(self) -> dict[str, Any]:
-        return read_json(self.path / "result.json")
+        return read_versioned(self.path / "result.json")
 
     def provenance(self) -> dict[str, Any]:
-        return read_json(self.path / "provenance.json")
+        return read_versioned(self.path / "provenance.json")
 
     def config(self) -> dict[str, Any]:
         path = self.path / "config.yaml"
@@ -161,8 +163,8 @@ class RunFolder:
         write_text(self.path / "config.yaml", f"# A visionrig run, format {FORMAT}.\n{text}")
 
     def write_provenance(self, provenance: dict[str, Any]) -> None:
-        write_json(self.path / "provenance.json", provenance)
+        write_versioned(self.path / "provenance.json", provenance)
 
     def update_result(self, **changes: Any) -> None:
         blank = {"status": "running", "metrics": {}, "steps": 0, "weights_sha256": None, "error": None}
-        write_json(self.path / "result.json", {**(self.result() if self.exists else blank), **changes})
+        write_versioned(self.path / "result.json", {**(self.result() if self.exists else blank), **changes})

@@ -10,7 +10,7 @@ from pathlib import Path
 from visionrig.config.compose import Request
 from visionrig.config.settings import identity, settings
 from visionrig.errors import UserError
-from visionrig.runs.folder import RunFolder, locked, override_key, read_json, write_json
+from visionrig.runs.folder import RunFolder, locked, override_key, read_versioned, write_versioned
 
 _LONGEST_NAME = 80
 
@@ -29,12 +29,12 @@ class SweepFolder:
             yield
 
     def begin(self, swept: Sequence[str]) -> None:
-        write_json(self.path / "sweep.json", {"swept": list(swept)})
+        write_versioned(self.path / "sweep.json", {"swept": list(swept)})
         (self.path / ".stop").unlink(missing_ok=True)
 
     def swept(self) -> list[str]:
         """The keys that the latest command varies."""
-        return read_json(self.path / "sweep.json")["swept"]
+        return read_versioned(self.path / "sweep.json")["swept"]
 
     def job(self, request: Request) -> RunFolder:
         """The folder with this config's mark, whatever it was named for when it was made."""

@@ -3,20 +3,21 @@
 from visionrig.data.batch import Batch
 from visionrig.data.streams import Together
 from visionrig.tasks.adaptation import Adaptation
-from visionrig.tasks.autoencoder import Reconstruction
+from visionrig.tasks.autoencoder import Autoencoding
 from visionrig.tasks.classification import Classification
 from visionrig.tasks.continual import Continual
 from visionrig.tasks.counting import Counting
 from visionrig.tasks.detection import Detection
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.questions import QuestionAnswering
 from visionrig.tasks.reid import Reidentification
 from visionrig.tasks.segmentation import Segmentation
 from visionrig.tasks.semi_supervised import FixMatch, MeanTeacher
 from visionrig.tasks.task import Task
+from visionrig.tasks.vqa import QuestionAnswering
 
 __all__ = [
     "Adaptation",
+    "Autoencoding",
     "Batch",
     "Classification",
     "Continual",
@@ -26,7 +27,6 @@ __all__ = [
     "MeanTeacher",
     "Needs",
     "QuestionAnswering",
-    "Reconstruction",
     "Reidentification",
     "Segmentation",
     "Task",

@@ -18,7 +18,7 @@ _SHOWN = 16
 _LEAST_ERROR = 1e-10  # so that a perfect image has 100 dB, not an infinite PSNR
 
 
-class Reconstruction(Task):
+class Autoencoding(Task):
     """Errors are those of pixels from 0 to 1, whatever the normalisation of the model's input.
 
     The model has `encode`, which gives a mean and a log-variance (None, unless it is variational), and
@@ -76,7 +76,7 @@ class Reconstruction(Task):
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
-        batch = next(loader.only(loader.spread(_SHOWN)).batches())
+        batch = next(loader.only(loader.some_rows(_SHOWN)).batches())
         images, captions = [], []
         for original, answer in zip(batch.pictures(), self.predict(batch, 1), strict=True):
             images += [original, answer["reconstruction"]]

@@ -17,7 +17,7 @@ def truth_and_guess(
 ) -> Image.Image:
     """`guess` gets a batch of one image and its original, and gives a picture and its caption."""
     data, images, captions = loader.data, [], []
-    for row in loader.spread(_SHOWN):
+    for row in loader.some_rows(_SHOWN):
         batch, original = next(loader.only(row[None]).batches()), data.images.open(row)
         picture, caption = guess(batch, original)
         images += [drawn(original, batch.targets[0], data.classes, CELL), picture]

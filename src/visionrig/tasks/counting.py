@@ -9,10 +9,10 @@ from PIL import Image
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from visionrig.augment.framing import Sides
 from visionrig.augment.targets import IGNORED
 from visionrig.data.batch import Batch
 from visionrig.data.loader import Loader
+from visionrig.ranges import Sides
 from visionrig.tasks import dense
 from visionrig.tasks.comparison import truth_and_guess
 from visionrig.tasks.needs import Needs

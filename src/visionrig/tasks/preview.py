@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 from PIL import Image
 
 from visionrig.data.feed import Feed
@@ -19,7 +18,7 @@ def samples(feed: Feed) -> Image.Image:
     sheets = []
     for name, each in _named(feed).items():
         cell = _cell(each)
-        rows = _some_rows(each, _SAMPLES // (4 if name or cell == CELL else 1))
+        rows = each.training().some_rows(_SAMPLES // (4 if name or cell == CELL else 1))
         pictures = _pictures(each.training().only(rows))
         title = f"Training images{name}, as the model sees them"
         sheets.append(
@@ -35,7 +34,7 @@ def preview(feed: Feed) -> Image.Image:
 
 
 def _preview(feed: Feed, name: str, count: int) -> Image.Image:
-    data, rows = feed.data, _some_rows(feed, count)
+    data, rows = feed.data, feed.training().some_rows(count)
     loader, columns = feed.training().only(rows), {}
     views = {"train": loader} | {
         view: replace(loader, pipeline=pipeline, view=f"view {view}")
@@ -60,11 +59,6 @@ def _preview(feed: Feed, name: str, count: int) -> Image.Image:
 
 def _named(feed: Feed) -> dict[str, Feed]:
     return {"": feed} | {f" of sets.{name}": each for name, each in feed.sets.items()}
-
-
-def _some_rows(feed: Feed, count: int) -> np.ndarray:
-    loader = feed.training()
-    return loader.rows[loader.draws.at("order", 0).permutation(len(loader.rows))[:count]]
 
 
 def _pictures(loader: Loader, epoch: int = 0) -> list[Image.Image]:

@@ -11,11 +11,11 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionrig.augment.framing import Sides
 from visionrig.augment.targets import IGNORED, Target
 from visionrig.data.batch import Batch
 from visionrig.data.loader import Loader
 from visionrig.errors import UserError
+from visionrig.ranges import Sides
 from visionrig.runs.spreadsheet import write_csv
 from visionrig.tasks import dense
 from visionrig.tasks.comparison import truth_and_guess

@@ -3,10 +3,10 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,11 +15,10 @@ from visionrig.data.feed import Feed
 from visionrig.data.streams import Batches, Stream, Together
 from visionrig.errors import UserError
 from visionrig.models.averaging import move_towards
+from visionrig.ranges import Fraction
 from visionrig.tasks.classification.task import Averaging, Classification, Monitor
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.outputs import supervised
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 _SURE = 0.95
 
@@ -85,7 +84,7 @@ class FixMatch(_SemiSupervised):
         classes: Sequence[str],
         ratio: PositiveInt = 7,
         weight: NonNegativeFloat = 1.0,
-        threshold: Share = _SURE,
+        threshold: Fraction = _SURE,
         tta: Averaging = "none",
         monitor: Monitor = "top1",
     ) -> None:
@@ -112,8 +111,8 @@ class MeanTeacher(_SemiSupervised):
         classes: Sequence[str],
         ratio: PositiveInt = 3,
         weight: NonNegativeFloat = 10.0,
-        decay: Share = 0.99,
-        ramp_up: Share = 0.3,
+        decay: Fraction = 0.99,
+        ramp_up: Fraction = 0.3,
         tta: Averaging = "none",
         monitor: Monitor = "top1",
     ) -> None:

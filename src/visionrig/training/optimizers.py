@@ -8,17 +8,17 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from visionrig.models.head import head_of
+from visionrig.ranges import BelowOne
 from visionrig.tasks import Task
 from visionrig.training.muon import Muon
 
-Momentum = Annotated[float, Field(ge=0, lt=1)]
-Betas = Annotated[Sequence[Momentum], Field(min_length=2, max_length=2)]
+Betas = Annotated[Sequence[BelowOne], Field(min_length=2, max_length=2)]
 
 
 def sgd(
     model: nn.Module,
     lr: PositiveFloat,
-    momentum: Momentum = 0.9,
+    momentum: BelowOne = 0.9,
     nesterov: bool = False,
     weight_decay: NonNegativeFloat = 0.0,
     decay_norms_and_biases: bool = True,
@@ -52,12 +52,12 @@ def adam(
 def muon(
     model: nn.Module,
     lr: PositiveFloat,
-    momentum: Momentum = 0.8,
+    momentum: BelowOne = 0.8,
     iterations: PositiveInt = 3,
     renormalize: bool = True,
     head_lr: PositiveFloat = 0.1,
     other_lr: PositiveFloat = 0.1,
-    other_momentum: Momentum = 0.85,
+    other_momentum: BelowOne = 0.85,
     weight_decay: NonNegativeFloat = 0.0,
     decay_norms_and_biases: bool = True,
     precision: str = "fp32",

@@ -6,10 +6,11 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from visionrig.ranges import BelowOne, Fraction
+
 Schedule = Callable[[int, int, int], float]  # (step, total steps, steps in an epoch) to a factor
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Moment = NonNegativeInt | Annotated[float, Field(ge=0, lt=1)]  # whole epochs, or a fraction of the run
+Moment = NonNegativeInt | BelowOne  # whole epochs, or a fraction of the run
 
 
 def constant(warmup: Moment = 0) -> Schedule:

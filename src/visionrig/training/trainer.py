@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-Auto = Literal["auto"]
+from visionrig.ranges import Auto
 
 DEFAULT_EPOCHS = 10
 

@@ -11,9 +11,8 @@ import numpy as np
 from visionrig.data.cache import cached_set
 from visionrig.data.imageset import PARTS, ImageSet, from_arrays
 from visionrig.data.labels import class_names, label_text
-from visionrig.data.readers.folder import PART_NAMES
 from visionrig.data.readers.parsing import parsing
-from visionrig.data.readers.tree import existing_folder
+from visionrig.data.readers.tree import existing_folder, part_named
 from visionrig.errors import UserError, some
 
 Layout = Literal["auto", "channels_first", "channels_last"]
@@ -61,7 +60,7 @@ def _named_arrays(files: list[Path]) -> dict[tuple[str, str], Callable[[], np.nd
             seen.append(key or file.name)
             own, outer = (re.split(r"[\W_]+", name.lower()) for name in (key or file.stem, file.stem))
             kind = next((_KINDS[word] for word in reversed(own) if word in _KINDS), None)
-            part = next((PART_NAMES[word] for word in own + outer if word in PART_NAMES), "train")
+            part = next(filter(None, map(part_named, own + outer)), "train")
             if (part, kind) in found:
                 raise UserError(
                     f"{file.parent} has two arrays of {part} {kind}. Point dataset.root at one file."

@@ -12,8 +12,8 @@ from visionrig.data.images import SharedImages
 from visionrig.data.imageset import NO_CLASS, ImageSet, consecutive, digest_of
 from visionrig.data.photos import from_files
 from visionrig.data.readers.tree import existing_folder, holding
-from visionrig.data.text import read_json
 from visionrig.errors import UserError
+from visionrig.storage import read_json
 
 _PARTS = ("train", "val")  # the test questions are published without answers
 _ATTRIBUTES = {

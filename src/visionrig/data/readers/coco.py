@@ -12,8 +12,8 @@ from visionrig.augment.targets import IGNORED, Size, Target
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.readers.pairs import BadAnnotation, checked, with_targets, within_image
 from visionrig.data.readers.tree import existing_folder
-from visionrig.data.text import read_json
 from visionrig.errors import UserError, require_extra, some
+from visionrig.storage import read_json
 
 _USUAL = ("annotations/instances_{}*.json", "annotations/{}*.json", "{}*/*.coco.json", "{}*.json")
 
@@ -137,9 +137,9 @@ def _index(
     entries: dict[str, _Entry] = {}
     classes: dict[str, None] = {}
     for part, name in given.items():
-        file = (
-            top / Path(name).expanduser() if name else None if any(given.values()) else _usual_file(top, part)
-        )
+        file = top / Path(name).expanduser() if name else None
+        if file is None and (part == "train" or not any(given.values())):
+            file = _usual_file(top, part)
         if file is not None:
             own = _entries(file, top, part)
             if twice := [each for each in own if each in entries]:

@@ -6,16 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from visionrig.console import log
-from visionrig.data.imageset import NO_CLASS, PARTS, ImageSet
+from visionrig.data.imageset import NO_CLASS, ImageSet
 from visionrig.data.photos import Entry, from_files
-from visionrig.data.readers.tree import existing_folder, image_files, listing
+from visionrig.data.readers.tree import existing_folder, image_files, listing, part_folders, part_named
 from visionrig.errors import UserError, some
-
-PART_NAMES = {
-    **dict.fromkeys(("train", "training", "ilsvrc2012_img_train"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "ilsvrc2012_img_val"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 def folder(
@@ -55,7 +49,7 @@ def unlabelled(root: str, skip_unreadable: bool = False, mirror_safe: bool = Tru
 def _unwrapped(path: Path) -> Path:
     """Step into the lone folders that unzipping leaves around the real ones."""
     subfolders, _ = listing(path)
-    if len(subfolders) == 1 and subfolders[0].name.lower() not in PART_NAMES:
+    if len(subfolders) == 1 and not part_named(subfolders[0].name):
         inner, files = listing(subfolders[0])
         if inner and not files and subfolders[0].resolve() != path.resolve():
             return _unwrapped(subfolders[0])
@@ -64,19 +58,14 @@ def _unwrapped(path: Path) -> Path:
 
 def _part_folders(top: Path) -> dict[str, Path]:
     subfolders, _ = listing(top)
-    found: dict[str, Path] = {}
-    for path in subfolders:
-        if (part := PART_NAMES.get(path.name.lower())) in found:
-            raise UserError(f"{top} has both {found[part].name} and {path.name}. Keep one of them.")
-        if part:
-            found[part] = path
+    found = part_folders(top)
     if not any(listing(path)[0] for path in found.values()):  # `train` may be a class, beside `bus`
         return {"train": top}
     if "train" not in found:
         raise UserError(f"{top} has {some(path.name for path in found.values())}, but no train folder.")
     if others := [path.name for path in subfolders if path not in found.values()]:
         log.warning(f"Not using these folders in {top}, which are not train, val or test: {some(others)}")
-    return {part: found[part] for part in PARTS if part in found}
+    return found
 
 
 def _labelled_files(path: Path) -> list[Entry]:

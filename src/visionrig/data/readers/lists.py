@@ -15,8 +15,7 @@ from visionrig.data.decode import SUFFIXES
 from visionrig.data.imageset import ImageSet
 from visionrig.data.labels import label_text
 from visionrig.data.photos import Entry, from_files
-from visionrig.data.readers.folder import PART_NAMES
-from visionrig.data.readers.tree import existing_folder
+from visionrig.data.readers.tree import existing_folder, part_named
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, indented, some
 
@@ -65,7 +64,7 @@ def _locate(name: str, root: Path | None, part: str) -> Path:
 def _lists_in(root: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in sorted(root.iterdir()):
-        part = PART_NAMES.get(path.stem.lower())
+        part = part_named(path.stem)
         if part and path.suffix.lower() in (".txt", ".csv", ".tsv"):
             if part in found:
                 raise UserError(f"{root} has both {found[part].name} and {path.name}. Set dataset.{part}.")

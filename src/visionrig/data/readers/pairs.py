@@ -1,6 +1,5 @@
 """What the readers of masks, boxes and points share: finding each image's file, and reporting bad ones."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +9,14 @@ import numpy as np
 
 from visionrig.augment.targets import Size, Target
 from visionrig.console import log
-from visionrig.data.imageset import NO_CLASS, PARTS, ImageSet, digest_of
+from visionrig.data.imageset import NO_CLASS, ImageSet, digest_of
 from visionrig.data.photos import from_files, in_threads
-from visionrig.data.readers.tree import existing_folder, image_files, listing
+from visionrig.data.readers.tree import existing_folder, image_files, listing, part_folders
 from visionrig.errors import UserError, indented
 
 T = TypeVar("T")
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img")
-_PART = re.compile(r"(train|val|test)(ing|id|idation)?(_data|\d{4})?", re.IGNORECASE)
 
 
 class BadAnnotation(Exception):
@@ -50,9 +48,10 @@ def paired(root: str, names: Sequence[str]) -> tuple[Path, dict[str, list[str]],
 def _layout(top: Path, names: Sequence[str]) -> dict[str, tuple[Path, Path]]:
     if pair := _pair(top, names):
         images, targets = pair
-        return {part: (each, targets / each.name) for part, each in _parts(images).items()} or {"train": pair}
+        parts = part_folders(images)
+        return {part: (each, targets / each.name) for part, each in parts.items()} or {"train": pair}
     found = {}
-    for part, folder in _parts(top).items():
+    for part, folder in part_folders(top).items():
         beside = (top / f"{folder.name}{suffix}" for suffix in ("annot", *(f"_{name}" for name in names)))
         if pair := _pair(folder, names) or next(((folder, each) for each in beside if each.is_dir()), None):
             found[part] = pair
@@ -67,11 +66,6 @@ def _pair(folder: Path, names: Sequence[str]) -> tuple[Path, Path] | None:
         next((inside[n] for n in each if n in inside), None) for each in (_IMAGE_FOLDERS, names)
     )
     return (images, targets) if images and targets else None
-
-
-def _parts(folder: Path) -> dict[str, Path]:
-    found = {match[1].lower(): each for each in listing(folder)[0] if (match := _PART.fullmatch(each.name))}
-    return {part: found[part] for part in PARTS if part in found}
 
 
 def beside(stem: Path, patterns: Sequence[str]) -> Path | None:

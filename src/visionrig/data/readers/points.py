@@ -36,10 +36,10 @@ def _from_mat(file: Path) -> np.ndarray:
     from scipy.io import loadmat
 
     try:
-        return loadmat(file)["image_info"][0, 0]["location"][0, 0].astype(np.float64).reshape(-1, 2)
+        return loadmat(file)["image_info"][0, 0][0, 0][0].astype(np.float64).reshape(-1, 2)
     except Exception as error:  # scipy raises many kinds on a damaged file
         raise BadAnnotation(
-            f"{file}: it has no image_info.location, as ShanghaiTech's have ({error})"
+            f"{file}: it has no points in image_info, as ShanghaiTech's have ({error})"
         ) from None
 
 

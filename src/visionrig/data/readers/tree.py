@@ -1,16 +1,25 @@
 """Walking folders as people have them: with links, and with what operating systems leave behind."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from natsort import natsort_keygen
 
 from visionrig.data.decode import SUFFIXES
+from visionrig.data.imageset import PARTS
 from visionrig.errors import UserError, suggest
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_PART = re.compile(r"(?:ilsvrc2012_img_)?(train|val|test)(?:ing|id|idation)?(?:_data|\d{4})?")
 _natural = natsort_keygen()
+
+
+def part_named(name: str) -> str | None:
+    """The part that a name such as `Training`, `valid`, `test_data` or `train2017` stands for."""
+    match = _PART.fullmatch(name.lower())
+    return match[1] if match else None
 
 
 def existing_folder(path: str | Path, key: str = "dataset.root") -> Path:
@@ -44,6 +53,17 @@ def image_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[
         yield from files
         for subfolder in subfolders:
             yield from image_files(subfolder, above | {real})
+
+
+def part_folders(top: Path) -> dict[str, Path]:
+    """The subfolders that are named for a part, in the parts' order."""
+    found: dict[str, Path] = {}
+    for path in listing(top)[0]:
+        if (part := part_named(path.name)) in found:
+            raise UserError(f"{top} has both {found[part].name} and {path.name}. Keep one of them.")
+        if part:
+            found[part] = path
+    return {part: found[part] for part in PARTS if part in found}
 
 
 def holding(folder: Path, name: str) -> Path:

@@ -3,22 +3,21 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 from visionrig.data.batch import Batch
 from visionrig.data.loader import Loader
 from visionrig.errors import UserError
+from visionrig.ranges import BelowOne
 from visionrig.tasks.classification import findings
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.outputs import checked_logits, named, ranked, supervised
 from visionrig.tasks.task import Answer, Pictures, Records, Task
 
-Smoothing = Annotated[float, Field(ge=0, lt=1)]
 Averaging = Literal["none", "flip", "shift", "flip_shift"]
 Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
 
@@ -31,7 +30,7 @@ class Classification(Task):
         self,
         model: nn.Module,
         classes: Sequence[str],
-        label_smoothing: Smoothing = 0.0,
+        label_smoothing: BelowOne = 0.0,
         tta: Averaging = "none",
         monitor: Monitor = "top1",
     ) -> None:

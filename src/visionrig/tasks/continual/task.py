@@ -174,4 +174,6 @@ class Continual(Task):
         return list(range(len(self.classes)))
 
     def exported(self) -> tuple[nn.Module, str]:
+        if self.stages[-1].source:
+            raise UserError("Each set has its own preprocessing, so no one export fits. Use visionrig.load.")
         return self.model, "logits"

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field
 from torch import Tensor, nn
 
 from visionrig.augment.targets import Target
@@ -16,14 +15,13 @@ from visionrig.data.feed import Feed
 from visionrig.data.loader import Loader
 from visionrig.data.streams import Stream
 from visionrig.errors import UserError, require_extra
+from visionrig.ranges import Fraction
 from visionrig.runs.spreadsheet import write_csv
 from visionrig.tasks.comparison import truth_and_guess
 from visionrig.tasks.detection.precision import average_precisions
 from visionrig.tasks.drawing import CELL, drawn
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Answer, Pictures, Records, Task
-
-Threshold = Annotated[float, Field(ge=0, le=1)]
 
 _SHOWN_FROM = 0.5  # the confidence of the boxes in the run's picture
 
@@ -38,10 +36,10 @@ class Detection(Task):
         self,
         model: nn.Module,
         classes: Sequence[str],
-        confidence: Threshold = 0.8,
-        nms: Threshold = 0.4,
-        scoring_confidence: Threshold = 0.01,
-        scoring_nms: Threshold = 0.5,
+        confidence: Fraction = 0.8,
+        nms: Fraction = 0.4,
+        scoring_confidence: Fraction = 0.01,
+        scoring_nms: Fraction = 0.5,
         monitor: Literal["map", "ap50"] = "map",
     ) -> None:
         super().__init__(model)
@@ -49,7 +47,7 @@ class Detection(Task):
         self.shown, self.scored = (confidence, nms), (scoring_confidence, scoring_nms)
         if not self._filters():
             raise UserError(
-                "Detection needs one of torchvision's detectors, as model=fcos or model=detector."
+                "Detection needs one of torchvision's detectors, as model=fcos or model=torchvision_detector."
             )
 
     def _filters(self) -> list[Any]:

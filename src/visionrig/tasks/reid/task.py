@@ -19,8 +19,8 @@ from visionrig.data.order import in_teams
 from visionrig.data.streams import Stream
 from visionrig.errors import UserError
 from visionrig.models.head import Features
+from visionrig.ranges import BelowOne
 from visionrig.runs.pictures import contact_sheet
-from visionrig.tasks.classification.task import Smoothing
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.outputs import checked_logits, supervised
 from visionrig.tasks.reid.retrieval import Retrieval
@@ -42,7 +42,7 @@ class Reidentification(Task):
         margin: NonNegativeFloat = 0.3,
         triplet_weight: NonNegativeFloat = 1.0,
         identity_weight: NonNegativeFloat = 1.0,
-        label_smoothing: Smoothing = 0.1,
+        label_smoothing: BelowOne = 0.1,
         monitor: Literal["map", "rank1"] = "map",
     ) -> None:
         super().__init__(model)

@@ -44,7 +44,7 @@ def test_the_network_sums_over_pairs_of_objects_whatever_the_padding():
     setup = setup_of(*SMALL, "model.source=scenes")
     model = setup.task(fresh=True).model.eval()
     scene, words = torch.randn(1, 3, 18), torch.tensor([[4, 2, 5]])
-    question = model.reader(model.words(words))[1][0][0]
+    question = torch.nn.functional.layer_norm(model.reader(model.words(words))[1][0][0], [8])
     joint = torch.cat([model.first.weight, model.second.weight, model.asked.weight], dim=1)
     pairs = [torch.cat([one, other, question[0]]) for one, other in itertools.product(scene[0], repeat=2)]
     expected = model.answer(model.relate(torch.stack(pairs) @ joint.T + model.asked.bias).sum(0))
@@ -57,6 +57,10 @@ def test_only_a_model_with_a_source_looks_at_the_image(source, looks):
     model = setup_of(*SMALL, f"model.source={source}").task(fresh=True).model.eval()
     first, second = model(torch.randn(2, 3, 32, 32) * 9, torch.tensor([[3, 4]] * 2))
     assert torch.allclose(first, second, atol=1e-5) != looks
+    # Training spares such a model the decoding, and gives it a single pixel.
+    assert (
+        torch.allclose(first, model(torch.zeros(1, 3, 1, 1), torch.tensor([[3, 4]]))[0], atol=1e-5) != looks
+    )
 
 
 def test_scenes_train_without_decoding_images(data_dir):

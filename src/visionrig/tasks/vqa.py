@@ -114,7 +114,7 @@ class QuestionAnswering(Task):
         return named(self._logits(batch.images, [self.question] * len(batch)), self.classes, top_k)
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
-        data, rows = loader.data, loader.spread(_SHOWN)
+        data, rows = loader.data, loader.some_rows(_SHOWN)
         guesses = records["guess"][np.isin(loader.rows, rows)].tolist()
         captions = [
             f"{data.caption(row)}; the model says {self.classes[guess]}"

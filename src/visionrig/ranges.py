@@ -1,0 +1,13 @@
+"""Types of settings that many targets share. A target's annotations are the schema of its config."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+Auto = Literal["auto"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Sides = PositiveInt | Annotated[Sequence[PositiveInt], Field(min_length=2, max_length=2)]  # or height, width
+Widths = Annotated[Sequence[PositiveInt], Field(min_length=1)]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "hamming"]
