@@ -15,8 +15,9 @@ BLOCK = re.compile(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 SHORTER = ["trainer.max_steps=2", "trainer.threads=1", "dataset.max_images=200", "loader.workers=0"]
 # For the commands that have these words: what the small data, or a machine without a network, calls for.
 FITTED = {
-    "timm|finetune": [*OFFLINE, "model.freeze=false", "image_size=64"],
+    "model=timm|experiment=finetune": [*OFFLINE, "model.freeze=false", "image_size=64"],
     "dataset=coco": [*OFFLINE, "image_size=64"],
+    "instances_train2017": ["dataset.train=annotations/instances_train.json", "dataset.max_images=8"],
     "task=continual": ["trainer.max_steps=5"],
     "task=reid": ["dataset=cifar10"],
     **{f"experiment={name}\\b": overrides for name, overrides in SHORTER_RECIPES.items()},

@@ -136,7 +136,7 @@ def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str |
     chosen = [re.sub(r",[^\]]*$", "", each) for each in overrides if override_key(each) in groups]
     known = list(groups)
     with suppress(HydraException, OmegaConfBaseException):
-        known += flattened(plain(_composed(chosen, config_dirs)))
+        known += [each for each in flattened(plain(_composed(chosen, config_dirs))) if each[-1] != "_"]
     section = key.rpartition(".")[0]
     siblings = [each.rpartition(".")[2] for each in known if each.rpartition(".")[0] == section]
     hint = suggest(key.rpartition(".")[2], siblings).replace(

@@ -93,7 +93,8 @@ def _data(run: StoredRun, config: Config, changed: set[str], fingerprint: str) -
         return read_split(config)
     if "dataset" in changed:
         with suppress(UserError):  # it may be the run's own data, in another place
-            if (own := read_split(config)).fingerprint == fingerprint:
+            own = read_split(config)
+            if own.fingerprint == fingerprint and (own.counts["val"] or own.counts["test"]):
                 return own
         data = decoded(read_whole(interpolated(config, "dataset")), run.config["loader"]["cache"])
         return (
