@@ -82,3 +82,8 @@ class Moody(ConvNet):
         if self.mood == "exit":
             sys.exit()
         return super().forward(images) * (float("nan") if self.mood == "nans" else 1)
+
+
+class ForColour(torch.nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 10, 28)

@@ -77,8 +77,9 @@ def png_that_claims(width, height):
         (png_that_claims(13_300, 13_300), "more than 175,000,000 pixels"),
         (png_that_claims(99_000, 99_000), "more than 175,000,000 pixels"),
         (encoded(Image.new("F", (2, 2), -3.5), "TIFF"), "no fixed black and white"),
+        (b"\0\0\0\x18ftypheic" + bytes(20), "convert it to JPEG"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_has_a_reason(content, reason):
     with pytest.raises(UnreadableImage, match=reason):

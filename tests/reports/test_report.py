@@ -123,6 +123,16 @@ def test_values_stay_text_in_every_form():
     assert r"$<$b$>$$|$\$x\_\$" in Path("sweep/report.tex").read_text()
 
 
+def test_the_latex_table_is_compact_in_percent_and_bolds_the_best():
+    for number, (rate, score) in enumerate([(1, 0.5), (1, 0.52), (2, 0.8), (2, 0.81)]):
+        stored(str(number), score, rate=rate, seed=number % 2)
+    table("--latex")
+    lines = Path("sweep/report.tex").read_text().splitlines()
+    assert lines[lines.index(r"\toprule") + 1] == r"rate & n & val top1 (\%) & test top1 (\%) \\"
+    assert lines[lines.index(r"\midrule") + 1].startswith(r"2 & 2 & \textbf{80.5} $\pm$ 6.4 & ")
+    assert lines[lines.index(r"\midrule") + 2].startswith(r"1 & 2 & 51.0 $\pm$ 12.7 & ")
+
+
 def test_a_report_needs_runs_but_no_torch():
     assert "no runs" in refusal("report", ".")
     stored("only", 0.5)

@@ -50,6 +50,17 @@ def test_predict_prepares_images_as_the_target_and_eval_takes_another(data_dir):
     other = evaluate(StoredRun.open(run.dir, False), ["dataset@sets.target=svhn"])
     assert other["val/loss"] == pytest.approx(run.metrics["val/loss"])
     assert other["test/loss"] != pytest.approx(run.metrics["test/loss"])
+    assert "Set sets.target.root" in refusal("eval", run.dir, "dataset=mnist")
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"), [("test_vit", "blocks.0.mlp.fc1"), ("test_convnext", "stages.0.blocks.0.conv_dw")]
+)
+def test_any_layers_input_can_be_aligned(name, layer):
+    model = ["model=timm", f"model.name={name}", "model.pretrained=false", f"task.layer=net.{layer}"]
+    setup = setup_of("task=adaptation", "dataset=usps", "image_size=32", "loader.batch_size=2", *model)
+    task = setup.task(fresh=True).train()
+    assert task(next(task.stream(setup.feed).batches(0, 1)), 0.5)["domain_loss"] > 0
 
 
 def test_a_target_without_labels_trains_and_a_changed_one_is_refused(tmp_path):

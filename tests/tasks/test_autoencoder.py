@@ -27,9 +27,17 @@ def test_errors_are_those_of_pixels_whatever_the_norm_and_export_draws_the_same(
 def test_the_variational_loss_is_the_evidence_bound_and_only_training_samples():
     setup = setup_of(*SMALL, "model.variational=true", "task.beta=3")
     task, batch = setup.task(fresh=True), next(setup.feed.training().batches())
-    mean, log_variance = task.model.encode(batch.images)
+    _, mean, log_variance = task.model(batch.images)
     expected = kl_divergence(Normal(mean, (log_variance / 2).exp()), Normal(0, 1)).sum(1).mean()
     values = task.eval()(batch, 0)
     torch.testing.assert_close(values["kl"], expected)
     torch.testing.assert_close(values["loss"], values["mse"] + 3 * expected / (3 * 15 * 18))
     assert task(batch, 0)["mse"] == values["mse"] != task.train()(batch, 0)["mse"]
+
+
+def test_unlabelled_images_are_trained_on_and_an_earlier_run_carries_over_whole():
+    setup = setup_of(*SMALL, "dataset=stl10", "dataset.unlabelled=true", "split=none")
+    assert len(setup.task(fresh=True).stream(setup.feed).rows) == 40 + 7
+    run = visionrig.run([*SMALL, "trainer.max_steps=1"])
+    started = setup_of(*SMALL, "dataset=cifar10", f"init_from={run.dir}").task(fresh=True)
+    torch.testing.assert_close(started.state_dict(), torch.load(run.dir / "checkpoints/best.pt")["weights"])

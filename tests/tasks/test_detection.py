@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 import torchvision
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from running import setup_of
+from running import cli, setup_of
 
 import visionrig
 from visionrig.augment.targets import Target
@@ -74,6 +75,8 @@ def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
     )
     assert 0 < len(row["boxes"]) < len(rows[0]["boxes"]) / 2
     assert min(box["confidence"] for box in row["boxes"]) >= level
+    cli("predict", run.dir, data_dir / "coco/test/0.png", "task.confidence=1", "--out", "none.csv")
+    assert Path("none.csv").read_text().startswith("path,label,confidence,left,top,right,bottom,picture\n")
 
 
 @pytest.mark.parametrize("name", ["fasterrcnn_mobilenet_v3_large_320_fpn", "ssdlite320_mobilenet_v3_large"])

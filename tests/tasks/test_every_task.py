@@ -19,6 +19,7 @@ from visionrig.inference.stored import StoredRun
 from visionrig.training.learner import Learner
 
 SMALL = "model.widths=[4,8] model.dropout=0.1"
+V2 = "torchvision.transforms.v2."
 BACKBONE = "model.name=test_resnet model.pretrained=false"
 FEW = f"{SMALL} dataset=cifar10 split=few_labels split.labels=20 task.ratio=3"
 
@@ -125,8 +126,8 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
         lines = list(csv.DictReader(file))
     assert {line["path"] for line in lines} == set(map(str, files))
     assert all(len(line) > 1 and all(line.values()) for line in lines)
-    drawn = [cell for line in lines for cell in line.values() if cell.startswith("predictions")]
-    assert {Path(cell) for cell in drawn} == set(Path("predictions").glob("*"))
+    drawn = [cell for line in lines for cell in line.values() if cell.startswith("out_pictures")]
+    assert {Path(cell) for cell in drawn} == set(Path("out_pictures").glob("*"))
 
     cli("preview", f"task={task}", *TASKS[task][0].split())
     assert Path("preview.png").stat().st_size > 1000
@@ -147,7 +148,7 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
         ("task=continual", "groups of one dataset's classes"),
         ("task=continual dataset=mnist task.groups=[[0,1],[1,2]]", "each class once"),
         ("task=continual dataset=mnist +dataset@sets.letters=notmnist", "'letters' has no test images"),
-        ("task=autoencoder model=convnet", "needs encode and decode"),
+        ("task=autoencoder model=convnet", "returns pixels, a code"),
         ("model=autoencoder", "one score for each of the 10 classes"),
         ("dataset=market1501 loader.batch_size=6", "times a number of identities"),
         ("dataset=camvid task=classification", "learns from labels, but the dataset has masks"),
@@ -161,6 +162,25 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
         ("dataset=camvid aug=randaugment", "cannot run on these images"),
         ("dataset=coco loader=balanced", "needs one label for each image"),
         ("dataset=coco loader.cache=64", "is for plain photos"),
+        ("task=continual task.groups=2 trainer.ema=0.9", "would blur"),
+        ("task=continual +dataset@sets.a=unlabelled sets.a.root=${data_dir}/notmnist/B", "sets.a has none"),
+        (
+            "task=fixmatch +dataset@sets.unlabelled=masks sets.unlabelled.root=${data_dir}/camvid",
+            "It has masks",
+        ),
+        ("task=adaptation dataset=usps +aug@sets.target.aug=weak_strong", "aug.views.strong would have no"),
+        ("dataset=market1501 aug=reid_parts model=lenet", "cannot take images of 3 × 128 × 128"),
+        (f"dataset=camvid +aug.after_norm.a={{_target_:{V2}RandAugment}}", "would move or mix"),
+        (
+            f"dataset=camvid +aug.after_norm.a._target_={V2}RandomOrder "
+            f"+aug.after_norm.a.transforms=[{{_target_:{V2}Pad,padding:1}}]",
+            "would move",
+        ),
+        (
+            "dataset=coco model=torchvision_detector model.pretrained=false +model.options.min_size=9",
+            "no effect",
+        ),
+        ("model._target_=plugins.ForColour ~model.widths ~model.dropout", "Let it take in_channels"),
         ("task._target_=torch.nn.Identity ~task.tta ~task.monitor ~task.label_smoothing", "subclass of"),
     ],
 )

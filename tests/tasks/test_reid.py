@@ -57,6 +57,7 @@ def test_markets_files_are_scored_by_its_protocol(data_dir):
     identities, cameras = [name[0] for name in names], [name[1][:2] for name in names]
     expected = by_brute_force([row["embedding"] for row in rows], identities, cameras, queries, gallery)
     assert {key: run.metrics[f"test/{key}"] for key in expected} == pytest.approx(expected)
+    assert len(visionrig.load(run.dir).model[-1].weight) == 8  # the people in training alone
     assert "several views" in refusal("export", run.dir, "--format", "pt2")
 
 

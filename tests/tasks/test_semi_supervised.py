@@ -63,6 +63,14 @@ def test_fixmatchs_loss_is_the_papers():
     torch.testing.assert_close(values["loss"], expected)
 
 
+def test_every_weight_gets_a_gradient_in_half_precision():
+    task, batch = task_and_batch("task=fixmatch")
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = task(batch, 0)["loss"]
+    loss.backward()
+    assert all(parameter.grad is not None for parameter in task.parameters())
+
+
 def test_views_are_of_the_same_images_and_draw_apart_on_the_batched_path():
     plain = ["aug.views.strong.train.randaugment=null", "aug.views.strong.after_norm.cutout=null"]
     _, batch = task_and_batch("task=fixmatch", *plain)

@@ -10,6 +10,7 @@ from running import TINY, outcome, result
 import visionrig
 from visionrig.errors import Diverged
 from visionrig.runs.folder import RunFolder
+from visionrig.training.progress import Progress
 
 PLAIN = [*(each for each in TINY if "widths" not in each), "model=mlp", "model.widths=[8]"]
 
@@ -71,6 +72,13 @@ def test_the_best_validation_picks_the_weights_and_patience_ends_the_run():
         6 * (len(losses) - 2),
         6 * len(losses),
     )
+
+
+def test_a_tie_keeps_the_later_weights_but_tries_patience():
+    progress, kept = Progress(), []
+    for progress.step, score in enumerate([0.5, 1.0, 1.0, 0.9]):
+        kept.append(progress.judge(score, higher_is_better=True))
+    assert (kept, progress.best_step, progress.since_best) == ([True, True, True, False], 2, 2)
 
 
 def test_test_images_have_no_say_in_the_weights():

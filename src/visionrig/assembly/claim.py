@@ -31,7 +31,7 @@ def as_before(request: Request, folder: RunFolder) -> Request:
 
 
 def refuse_changes(setup: Setup, folder: RunFolder) -> None:
-    way_out = "Its results are untouched. Choose another name for a new run."
+    way_out = "Its results are untouched. Choose another name for a new run; init_from=… starts from these."
     changed = changes(folder.config(), setup.config)
     data, stored = setup.feed.data, folder.result()
     same_data = folder.provenance()["environment"]["data"] == setup.feed.fingerprint

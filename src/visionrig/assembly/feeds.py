@@ -13,7 +13,7 @@ from visionrig.config.tree import Config, interpolated
 from visionrig.console import log
 from visionrig.data.feed import Feed
 from visionrig.data.imageset import ImageSet
-from visionrig.errors import UserError
+from visionrig.errors import UserError, some
 from visionrig.models.pretrained import Preprocessing
 
 
@@ -26,7 +26,9 @@ def resolve_feed(draft: Config) -> Feed:
         own = for_set(draft, name)
         with naming_set(name):
             anchor_paths(own)
-            others[name] = _read(own, f"sets.{name}"), own["dataset"], own["split"]
+            others[name] = (found := _read(own, f"sets.{name}")), own["dataset"], own["split"]
+            if found.kind not in (data.kind, "labels", "no labels"):
+                raise UserError(f"It has {found.kind}, and the run's dataset has {data.kind}.")
     preprocessing.decide_input(draft, [data, *(each for each, *_ in others.values())], weights)
     asked_aug = copy.deepcopy(draft["aug"])
     feed, sets = _feed(draft, data, weights), {}
@@ -47,6 +49,12 @@ def _read(draft: Config, title: str) -> ImageSet:
     counts = data.counts | ({"unlabelled": spare} if (spare := len(data.rows("unlabelled"))) else {})
     classes = f" in {len(data.classes):,} classes" * (len(data.classes) > 1)
     log.info(f"{title}: {', '.join(f'{count:,} {part}' for part, count in counts.items())} images{classes}")
+    if data.kind == "labels" and data.groups is None and data.counts["val"]:
+        trained, validated = (set(data.labels[data.rows(part)].tolist()) for part in ("train", "val"))
+        if unseen := [data.classes[label] for label in sorted(trained - validated)]:
+            log.warning(
+                f"No validation image is of: {some(unseen, 5)}. split=holdout split.size=… takes more."
+            )
     return data
 
 

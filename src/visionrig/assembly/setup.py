@@ -10,6 +10,7 @@ import torch
 from torchvision.transforms import v2
 
 from visionrig.assembly.feeds import resolve_feed
+from visionrig.assembly.pipelines import output_shape
 from visionrig.assembly.task import build_task, study, try_model
 from visionrig.assembly.validation import validate
 from visionrig.augment.operations import takes_any_size
@@ -43,10 +44,13 @@ class Setup:
         """Whatever the task cannot do with this config is refused here, before the run starts."""
         feed = self.feed
         task = build_task(self.config, feed.data.classes, feed.shape, self.facts, fresh=fresh)
-        try_model(task, self.config, [feed.shape, feed.eval_shape])
+        views = [output_shape(each, feed.data, feed.channels) for each in feed.train_views.values()]
+        try_model(task, self.config, [feed.shape, feed.eval_shape, *views])
         task.stream(feed.throughout(world=self.trainer.devices))
         if self.trainer.patience and task.keeps_last:
             raise UserError(f"trainer.patience has no effect: {type(task).__name__} keeps its last weights.")
+        if self.trainer.ema and not task.can_average:
+            raise UserError(f"trainer.ema would blur the earlier weights that {type(task).__name__} keeps.")
         return task
 
     def feed_for(self, ranks: Ranks, device: torch.device) -> Feed:

@@ -1,5 +1,6 @@
 """The model and the task of a resolved config."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from visionrig.config.tree import Config
 from visionrig.console import log
 from visionrig.data.feed import Feed
 from visionrig.errors import UserError, some
-from visionrig.models.head import head_name
+from visionrig.models.head import head_name, head_of
 from visionrig.randomness import Draws, borrowed_globals, seed_globals
 from visionrig.runs.checkpoints import Weights, load_best, load_file
 from visionrig.runs.folder import RunFolder
@@ -55,20 +56,30 @@ def build_task(
             raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
         task = targets.build(config["task"], "task", model=model, classes=outputs, facts=facts)
     if earlier is not None:
-        _start_from(task, Path(earlier), outputs)
+        by_class = "num_classes" in targets.parameters(targets.locate(config["model"], "model"))
+        _start_from(task, Path(earlier), outputs if by_class else None)
     return task
 
 
 def try_model(task: Task, config: Config, shapes: Sequence[Shape]) -> None:
-    """Refuse a stock model that cannot take images of these shapes."""
-    if targets.is_stock(config["model"]):
-        for shape in dict.fromkeys(map(tuple, shapes)):
-            try:
-                with torch.no_grad():
-                    task.eval().trial(torch.zeros(1, *shape))
-            except (RuntimeError, AssertionError, ValueError) as error:
-                size = " × ".join(map(str, shape))
-                raise UserError(f"The model cannot take images of {size}: {error}") from None
+    """Refuse a model that cannot take these shapes. Other faults of a user's own are left to the run."""
+    for shape in dict.fromkeys(map(tuple, shapes)):
+        try:
+            with torch.no_grad(), borrowed_globals():
+                seed_globals(Draws.of(config["seed"], "trial").keys[0])  # a lazy layer makes its weights now
+                task.eval().trial(torch.zeros(1, *shape))
+        except UserError:
+            raise
+        except (Exception, SystemExit) as error:
+            stock = targets.is_stock(config["model"]) and isinstance(
+                error, RuntimeError | AssertionError | ValueError
+            )
+            if stock or re.search("channels, but got|shapes cannot be multiplied", str(error)):
+                raise UserError(
+                    f"The model cannot take images of {' × '.join(map(str, shape))}: {error}"
+                    + "\nLet it take in_channels and image_size, or set channels= and image_size=."
+                    * (not stock)
+                ) from None
 
 
 def placed(task: Task, device: torch.device, channels_last: bool) -> Task:
@@ -97,21 +108,21 @@ def load_weights(task: Task, weights: Weights, source: object) -> None:
     task.load_state_dict(weights)
 
 
-def _start_from(task: Task, earlier: Path, classes: Sequence[str]) -> None:
-    """`earlier` is a run's folder, or one of its checkpoints."""
-    head = {
-        name: value
-        for name, value in task.state_dict().items()
-        if name.startswith(f"model.{head_name(task.model)}.")
-    }
-    if earlier.is_file():
-        weights = load_file(earlier)
-        new_head = any(name in weights and weights[name].shape != value.shape for name, value in head.items())
-    else:
-        folder = RunFolder.open(earlier)
-        weights, new_head = load_best(folder), folder.output_classes() != list(classes)
+def _start_from(task: Task, earlier: Path, classes: Sequence[str] | None) -> None:
+    """`earlier` is a run's folder, or one of its checkpoints. `classes` are the model's, if it has any."""
+    own, folder = task.state_dict(), None if earlier.is_file() else RunFolder.open(earlier)
+    stored = load_best(folder) if folder else load_file(earlier)
+    head = f"model.{head_name(task.model)}."
+    new = [
+        name
+        for name in own
+        if name.startswith(head) and name in stored and stored[name].shape != own[name].shape
+    ]
+    if folder and classes is not None and folder.output_classes() != list(classes):
+        last = f"{head}{head_name(head_of(task.model))}".rstrip(".")
+        new += [name for name in own if name.startswith(f"{last}.")]
     # The earlier task may be another. Only the model carries over, not what either task keeps beside it.
-    beside = {name: value for name, value in task.state_dict().items() if not name.startswith("model.")}
-    model = {name: value for name, value in weights.items() if name.startswith("model.")}
-    load_weights(task, beside | model | (head if new_head else {}), earlier)
-    log.info(f"model: starting from {earlier}" + ", with a new head for the new classes" * new_head)
+    carried = {name: value for name, value in stored.items() if name.startswith("model.")}
+    fresh = {name: value for name, value in own.items() if name in new or not name.startswith("model.")}
+    load_weights(task, carried | fresh, earlier)
+    log.info(f"model: starting from {earlier}" + ", with a new head for the new classes" * bool(new))

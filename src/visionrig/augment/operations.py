@@ -68,7 +68,8 @@ def takes_any_size(step: object) -> bool:
 
 
 def moves_pixels(step: object) -> bool:
-    return type(step).__module__ in (v2.Resize.__module__, band.__name__, framing.__name__)
+    families = v2.Resize.__module__, v2.RandAugment.__module__, band.__name__, framing.__name__
+    return type(step).__module__ in families or any(map(moves_pixels, getattr(step, "transforms", ())))
 
 
 def fixes_size(step: object) -> bool:

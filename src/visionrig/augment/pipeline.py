@@ -219,8 +219,12 @@ def _blaming(key: str, step: object) -> Iterator[None]:
     """A stock step fails only for its settings. A user's own step keeps its traceback."""
     try:
         yield
-    except (ValueError, TypeError, IndexError, RuntimeError) as error:
+    except (ValueError, TypeError, IndexError, RuntimeError, AttributeError) as error:
         stock = type(step).__module__.startswith(("torchvision.", "visionrig."))
         if stock and not isinstance(error, torch.OutOfMemoryError):
             raise UserError(f"{key} cannot run on these images: {error}") from error
+        if ".after_norm." not in key:
+            error.add_note(
+                f"{key} was given a PIL image. A step for float tensors belongs under aug.after_norm."
+            )
         raise

@@ -17,7 +17,10 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="FILE.csv", help="by default, the table is printed")
     parser.add_argument(
-        "--pictures", type=Path, metavar="DIR", help="for tasks that draw; default: predictions, beside --out"
+        "--pictures",
+        type=Path,
+        metavar="DIR",
+        help="for tasks that draw; default: FILE_pictures, or else predictions",
     )
     parser.add_argument("--top-k", type=int, default=5, metavar="K", help="labels for each image; default: 5")
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps")
@@ -30,7 +33,10 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     from visionrig.inference.predictor import Predictor
     from visionrig.inference.table import Table
 
-    table = Table(args.pictures or (args.out or Path("table")).with_name("predictions"))
+    table = Table(
+        args.pictures
+        or (args.out.with_name(f"{args.out.stem}_pictures") if args.out else Path("predictions"))
+    )
     answered, faults = 0, []
     with redirect_stdout(sys.stderr):  # no warning may end up in a printed table
         for row in Predictor.of(args.run, args.device, args.trust_code, overrides).rows(paths, args.top_k):
@@ -43,7 +49,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
         raise UserError(f"There are no images in {some(paths) or 'the command'}.")
     if answered and args.out:
         write_csv(args.out, table.rows())
-        print(f"{answered:,} predictions: {args.out.absolute()}")
+        print(f"Predictions for {answered:,} images: {args.out.absolute()}")
     elif answered:
         print(csv_text(table.rows()), end="")
     if faults:

@@ -13,7 +13,7 @@ from visionrig.data.imageset import ImageSet
 from visionrig.data.loader import Chunk, Loader
 from visionrig.data.workers import in_workers
 
-_Sample = tuple[np.ndarray, Target, Placement]
+_Sample = tuple[torch.Tensor, Target, Placement]
 
 
 def loader_class(data: ImageSet) -> type[Loader]:
@@ -26,13 +26,13 @@ class AnnotatedLoader(Loader):
 
     def _batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
         chunks = self._chunks(start, stop)  # of one batch each, as on any per-image path
-        for chunk, samples in in_workers(self._samples, chunks, self.workers, pin_memory=False):
+        for chunk, samples in in_workers(self._samples, chunks, self.workers, self.pin_memory):
             placements = [placement for *_, placement in samples]
             sides = np.max([each.shape for each in placements] or [(0, 0)], axis=0)
             channels = samples[0][0].shape[2] if samples else self.channels
             images = torch.zeros(len(samples), *sides, channels, device=self.device).permute(0, 3, 1, 2)
             for number, (pixels, _, placement) in enumerate(samples):
-                image = self._to_device(torch.from_numpy(pixels))[None]
+                image = self._to_device(pixels)[None]
                 image, _ = self.pipeline.finish(
                     image, image.new_zeros(1), 1, chunk.draws[number : number + 1]
                 )
@@ -53,6 +53,10 @@ class AnnotatedLoader(Loader):
             shape = pixels.shape[0], pixels.shape[1]
             frame = parts["corners"].numpy().ravel() if self.scoring else np.array([0, 0, *shape[::-1]])
             samples.append(
-                (pixels, target if self.scoring else arrived(parts, shape), Placement(size, shape, frame))
+                (
+                    torch.from_numpy(pixels),
+                    target if self.scoring else arrived(parts, shape),
+                    Placement(size, shape, frame),
+                )
             )
         return samples

@@ -57,6 +57,8 @@ def decode(source: str | Path | bytes, shrink: float = 1) -> tuple[Image.Image, 
     except Image.DecompressionBombError:
         raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
+        if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            raise UnreadableImage("HEIC is not supported: convert it to JPEG") from None
         raise UnreadableImage("it is damaged, or not in a supported image format") from None
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged input
         raise UnreadableImage(getattr(error, "strerror", None) or str(error) or repr(error)) from None

@@ -65,46 +65,62 @@ def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
 
 
 def _feed(run: StoredRun, request: Request) -> Feed:
-    changed = {key.rpartition("@")[2] for key in request.overridden}
-    own, *others = run.folder.provenance()["environment"]["data"].split()
-    loading, kind = targets.build(interpolated(request.config, "loader"), "loader"), task_class(run.config)
+    config, kind = request.config, task_class(run.config)
+    changed = [key.rpartition("@")[2] for key in request.overridden]
+    fingerprint, *fingerprints = run.folder.provenance()["environment"]["data"].split()
 
-    def feed(run: StoredRun, data: ImageSet) -> Feed:
-        views, known = run.eval_pipelines(data.size, data.in_memory), run.result["input"]
-        main, shapes = views.pop(""), (known["train"], known["eval"])
-        return Feed(data, main, main, loading, run.config["channels"], *shapes, eval_views=views)
+    def touched(prefix: str) -> bool:
+        return any(within(key, (prefix,)) for key in changed)
 
-    data, sets = _data(run, request.config, {key.partition(".")[0] for key in changed}, own), {}
-    kind.needs.check(feed(run, data), kind.__name__)
-    if kind.needs.known_classes:
-        data = within_classes(data, run.result["classes"], "The dataset")
-    for name, fingerprint in zip(run.config["sets"], others, strict=True):
-        config, moved = for_set(request.config, name), any(within(key, (f"sets.{name}",)) for key in changed)
+    if touched("dataset") and not touched("split"):
+        data = _other_data(run, config, fingerprint)
+    else:
+        data = _split_data(config, None if touched("split") else fingerprint)
+    sets = {}
+    for name, known in zip(run.config["sets"], fingerprints, strict=True):
         with naming_set(name):
-            anchor_paths(config)
-            sets[name] = feed(
-                run.of_set(name), _data(run, config, {"split"} if moved else set(), fingerprint)
-            )
-    return replace(feed(run, data), sets=sets)
+            anchor_paths(own := for_set(config, name))
+            found = _split_data(own, None if touched(f"sets.{name}") else known)
+            sets[name] = _scored_by(run.of_set(name), config, found)
+    feed = replace(_scored_by(run, config, data), sets=sets)
+    kind.needs.check(feed, kind.__name__)
+    if kind.needs.known_classes:
+        return replace(feed, data=within_classes(data, run.result["classes"], "The dataset"))
+    return feed
 
 
-def _data(run: StoredRun, config: Config, changed: set[str], fingerprint: str) -> ImageSet:
-    if "split" in changed:
-        return read_split(config)
-    if "dataset" in changed:
-        with suppress(UserError):  # it may be the run's own data, in another place
-            own = read_split(config)
-            if own.fingerprint == fingerprint and (own.counts["val"] or own.counts["test"]):
-                return own
-        data = decoded(read_whole(interpolated(config, "dataset")), run.config["loader"]["cache"])
-        return (
-            data
-            if data.counts["val"] or data.counts["test"]
-            else replace(data, parts={"test": data.rows("train")})
-        )
-    if (data := read_split(config)).fingerprint != fingerprint:
+def _scored_by(run: StoredRun, config: Config, data: ImageSet) -> Feed:
+    views, known = run.eval_pipelines(data.size, data.in_memory), run.result["input"]
+    main, loading = views.pop(""), targets.build(interpolated(config, "loader"), "loader")
+    return Feed(
+        data, main, main, loading, run.config["channels"], known["train"], known["eval"], eval_views=views
+    )
+
+
+def _split_data(config: Config, fingerprint: str | None) -> ImageSet:
+    """With a `fingerprint`, it must be the data that the run had."""
+    data = read_split(config)
+    if fingerprint not in (None, data.fingerprint):
         raise UserError(
             "The data has changed since the run, so its split could put training images among those scored. "
             "To score it all the same, as other data, name it with dataset.root=…"
         )
     return data
+
+
+def _other_data(run: StoredRun, config: Config, fingerprint: str) -> ImageSet:
+    """Its own val and test parts or, if it has neither, all of it."""
+    with suppress(UserError):  # it may be the run's own data, in another place
+        own = _split_data(config, fingerprint)
+        if own.counts["val"] or own.counts["test"]:
+            return own
+    if scored := task_class(run.config).predicts_on:
+        raise UserError(
+            f"This task's test images are those of sets.{scored}. Set sets.{scored}.root=… instead."
+        )
+    data = decoded(read_whole(interpolated(config, "dataset")), run.config["loader"]["cache"])
+    return (
+        data
+        if data.counts["val"] or data.counts["test"]
+        else replace(data, parts={"test": data.rows("train")})
+    )

@@ -21,7 +21,8 @@ class Table:
         stem = self._unused_stem(Path(row["path"]).stem)
         cells = {key: cell for name, value in row.items() for key, cell in self._cells(name, value, stem)}
         several = next((value for value in row.values() if isinstance(value, list)), [])
-        self._lines += [{"path": row["path"], **each, **cells} for each in several] or [cells]
+        blank = dict.fromkeys(getattr(several, "columns", ()))
+        self._lines += [{"path": row["path"], **each, **cells} for each in several or [blank]]
 
     def rows(self) -> list[list[Any]]:
         fullest: dict[str, Any] = max(self._lines, key=len)

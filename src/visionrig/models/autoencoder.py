@@ -1,6 +1,7 @@
 import math
 from itertools import pairwise
 
+import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -31,15 +32,13 @@ class Autoencoder(nn.Module):
             # A convolution to four times the channels, shuffled out, is far quicker than a transposed one.
             self.decoder.extend([nn.SiLU(), nn.Conv2d(inputs, 4 * outputs, 3, padding=1), nn.PixelShuffle(2)])
 
-    def encode(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Each image's code, and its log-variance if the model is variational."""
-        code = self.encoder(images)
-        return code.chunk(2, dim=1) if self.variational else (code, None)
-
-    def decode(self, code: Tensor) -> Tensor:
-        """Pixels from 0 to 1."""
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Pixels from 0 to 1, the code, and its log-variance if variational. Only training adds noise."""
+        code, log_variance = self.encoder(images).float(), None
+        if self.variational:
+            code, log_variance = code.chunk(2, dim=1)
+        drawn = code
+        if log_variance is not None and self.training:
+            drawn = code + torch.randn_like(code) * (log_variance / 2).exp()
         height, width = self.image_size
-        return self.decoder(code)[..., :height, :width].float().sigmoid()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.decode(self.encode(images)[0])
+        return self.decoder(drawn)[..., :height, :width].float().sigmoid(), code, log_variance

@@ -3,6 +3,7 @@
 As in torchvision, class 0 is the background, training gives a dict of losses, and evaluation a list of boxes.
 """
 
+import re
 from collections import OrderedDict
 from typing import Annotated, Any, Self
 
@@ -20,6 +21,7 @@ from visionrig.models.pretrained import Preprocessing, refitted, torchvision_wei
 
 _DEFAULT = "fasterrcnn_mobilenet_v3_large_fpn"
 _LEVELS = 3
+_SET_ELSEWHERE = r"(min|max)_size|image_(mean|std)|(box_)?(score|nms)_thresh"
 
 
 class _Batching(GeneralizedRCNNTransform):
@@ -61,10 +63,18 @@ class TorchvisionDetector(_Detector):
             raise UserError(
                 f"{name} learns from more than boxes. Its detector alone is fasterrcnn_resnet50_fpn."
             )
+        if own := [key for key in options or {} if re.fullmatch(_SET_ELSEWHERE, key)]:
+            raise UserError(
+                f"model.options.{own[0]} would have no effect: aug, norm and task settings do that."
+            )
         super().__init__(
             refitted(name, weights if load_weights else None, num_classes=num_classes + 1, **options or {})
         )
         self.pretrained = bool(weights)
+        if weights and name in ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn"):
+            for each in self.net.backbone.modules():
+                if isinstance(each, nn.BatchNorm2d):
+                    each.eps = 1e-12  # these weights were learnt with none at all
 
     def train(self, mode: bool = True) -> Self:
         """A detector's batches are too small to improve on a pretrained backbone's statistics."""

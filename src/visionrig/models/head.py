@@ -35,13 +35,14 @@ class Features:
                 f"The model has no linear or convolutional layer '{name}'. {suggest(name, known)}"
             )
         head = known[name]
-        self.width, self._heard = head.weight.shape[1], torch.empty(0)
+        self._axis, self._heard = -1 if isinstance(head, nn.Linear) else 1, torch.empty(0)
+        self.width = head.in_features if isinstance(head, nn.Linear) else head.in_channels
         head.register_forward_pre_hook(self)
 
     def __call__(self, head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         self._heard = inputs[0]
 
     def take(self) -> Tensor:
-        """[N, width], of the model's last call."""
+        """[N, width], of the model's last call, averaged over any places or tokens."""
         heard, self._heard = self._heard.float(), torch.empty(0)
-        return heard.mean((2, 3)) if heard.ndim == 4 else heard
+        return heard.movedim(self._axis, -1).flatten(1, -2).mean(1) if heard.ndim > 2 else heard

@@ -11,6 +11,7 @@ from visionrig.errors import indented
 from visionrig.reports import tables
 from visionrig.reports.collect import Run
 from visionrig.reports.comparison import Group, compare
+from visionrig.reports.latex import paper_table
 from visionrig.reports.plots import overview
 from visionrig.storage import write_text
 
@@ -31,7 +32,7 @@ def _write(groups: Sequence[Group], summary: tables.Summary, out: Path, latex: b
     write_text(out / "report.md", tables.markdown(summary))
     write_text(out / "report.csv", tables.csv(groups))
     if latex:
-        write_text(out / "report.tex", tables.latex(summary))
+        write_text(out / "report.tex", paper_table(groups))
     scored = [group for group in groups if group.n]
     picture = base64.b64encode(overview(scored).encode()).decode() if scored else ""
     page = jinja2.Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True)

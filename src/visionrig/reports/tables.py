@@ -1,4 +1,4 @@
-"""The comparison as text: for a terminal, Markdown, CSV and LaTeX."""
+"""The comparison as text: for a terminal, Markdown and CSV."""
 
 import re
 from collections.abc import Sequence
@@ -14,20 +14,6 @@ from visionrig.reports.estimates import Estimate, estimate
 from visionrig.runs.spreadsheet import csv_text
 
 _PARTS = ("val", "test")
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "−": "$-$",
-    "–": "--",
-    "Δ": r"$\Delta$",
-    "<": "$<$",
-    ">": "$>$",
-    "|": "$|$",
-    "[": "{[}",
-    "]": "{]}",
-}
 
 
 @dataclass(frozen=True)
@@ -118,17 +104,6 @@ def markdown(summary: Summary) -> str:
 def _markdown_text(text: str) -> str:
     escaped = re.sub(r"[\\`*|\[\]$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\n", " ")
-
-
-def latex(summary: Summary) -> str:
-    def line(cells: Sequence[str]) -> str:
-        letters = ("".join(_LATEX.get(c, f"\\{c}" if c in "&%$#_{}" else c) for c in cell) for cell in cells)
-        return " & ".join(letters) + r" \\"
-
-    alignment = "l" * summary.settings + "r" * (len(summary.header) - summary.settings)
-    body = [r"\toprule", line(summary.header), r"\midrule", *map(line, summary.rows), r"\bottomrule"]
-    notes = [f"% {note}" for note in ("Needs the booktabs package.", *summary.notes)]
-    return "\n".join([*notes, rf"\begin{{tabular}}{{{alignment}}}", *body, r"\end{tabular}", ""])
 
 
 def csv(groups: Sequence[Group]) -> str:

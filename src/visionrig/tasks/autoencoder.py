@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-import torch
+import numpy as np
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from visionrig.data.batch import Batch, to_pictures
+from visionrig.data.feed import Feed
 from visionrig.data.loader import Loader
+from visionrig.data.streams import Stream
 from visionrig.errors import UserError
 from visionrig.runs.pictures import contact_sheet
 from visionrig.tasks.needs import Needs
@@ -21,8 +23,7 @@ _LEAST_ERROR = 1e-10  # so that a perfect image has 100 dB, not an infinite PSNR
 class Autoencoding(Task):
     """Errors are those of pixels from 0 to 1, whatever the normalisation of the model's input.
 
-    The model has `encode`, which gives a mean and a log-variance (None, unless it is variational), and
-    `decode`, which gives pixels. Evaluation decodes the mean.
+    The model returns its pixels, its code, and the code's log-variance or None.
     """
 
     needs = Needs(targets=None, known_classes=False)
@@ -31,29 +32,29 @@ class Autoencoding(Task):
 
     def __init__(self, model: nn.Module, beta: NonNegativeFloat = 0.1) -> None:
         super().__init__(model)
-        if not hasattr(model, "encode") or not hasattr(model, "decode"):
-            raise UserError(
-                "An autoencoder's model needs encode and decode methods, as model=autoencoder has."
-            )
         self.beta = beta
 
     def trial(self, images: Tensor) -> Tensor:
-        return checked(self.model(images), tuple(images.shape), "an image like the one that it is given")
+        if not isinstance(output := self.model(images), tuple):
+            raise UserError(
+                "An autoencoder returns pixels, a code and a variance, as model=autoencoder does."
+            )
+        return checked(output[0], tuple(images.shape), "an image like the one that it is given")
+
+    def stream(self, feed: Feed) -> Stream:
+        if not len(unlabelled := feed.data.rows("unlabelled")):
+            return feed.training()
+        return feed.without_labels().training(np.concatenate([feed.data.rows("train"), unlabelled]))
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         return {name: each.mean() for name, each in self._reconstruct(batch)[2].items()}
 
     def _reconstruct(self, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The codes, the pixels, and each image's errors."""
-        mean, log_variance = self.model.encode(batch.images)  # type: ignore[operator]
-        code = mean = mean.float()
-        if log_variance is not None and self.training:
-            code = mean + torch.randn_like(mean) * (log_variance.float() / 2).exp()
-        pixels = self.model.decode(code).float()  # type: ignore[operator]
+        pixels, mean, log_variance = self.model(batch.images)
         error = (pixels - batch.pixels).square().mean((1, 2, 3))
         if log_variance is None:
             return mean, pixels, {"loss": error, "mse": error}
-        log_variance = log_variance.float()
         kl = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2
         return mean, pixels, {"loss": error + kl * (self.beta / pixels[0].numel()), "mse": error, "kl": kl}
 
@@ -84,7 +85,16 @@ class Autoencoding(Task):
         return {"reconstructions": contact_sheet(images, captions, title="Images and their reconstructions")}
 
     def exported(self) -> tuple[nn.Module, str]:
-        return self.model, "pixels"
+        return _Pixels(self.model), "pixels"
+
+
+class _Pixels(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(images)[0]
 
 
 def psnr(error: Tensor) -> Tensor:

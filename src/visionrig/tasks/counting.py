@@ -52,7 +52,7 @@ class Counting(Task):
 
     def _densities(self, batch: Batch) -> list[Tensor]:
         """Each image's [h, w], at the model's scale and without the padding."""
-        maps = self.trial(batch.images) / _UNIT
+        maps = dense.planes(self.model, batch.images, 1, self.tile) / _UNIT
         return [place.unpadded(each)[0] for place, each in zip(batch.placements, maps, strict=True)]
 
     def observe(self, batch: Batch, final: bool) -> Records:

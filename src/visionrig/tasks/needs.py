@@ -22,10 +22,8 @@ class Needs:
                 f"{task} learns from {self.targets}, but the dataset has {feed.data.kind}. "
                 "See: visionrig list task"
             )
-        for key, names, pattern in (
-            ("sets", feed.sets, self.sets),
-            ("aug.views", feed.train_views, self.views),
-        ):
+        views = [name for each in (feed, *feed.sets.values()) for name in each.train_views]
+        for key, names, pattern in (("sets", feed.sets, self.sets), ("aug.views", views, self.views)):
             for name in names:
                 if not fnmatchcase(name, pattern):
                     takes = f"only {key}.{pattern}" if pattern else f"no {key}"

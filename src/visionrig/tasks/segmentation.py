@@ -50,11 +50,14 @@ class Segmentation(Task):
         self.tile, self.tta, self.monitor, self.higher_is_better = tile, tta, monitor, monitor != "loss"
 
     def trial(self, images: Tensor) -> Tensor:
+        return self._logits(images)
+
+    def _logits(self, images: Tensor) -> Tensor:
         return dense.planes(self.model, images, len(self.classes), self.tile)
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         masks = dense.batched_masks(batch)
-        logits = dense.planes(self.model, batch.images, len(self.classes), self.tile)
+        logits = self._logits(batch.images)
         if self.mask_size:
             logits = functional.interpolate(logits, self.mask_size, mode="bilinear")
             masks = functional.interpolate(masks[:, None], self.mask_size, mode="nearest-exact")[:, 0]
@@ -74,7 +77,7 @@ class Segmentation(Task):
 
     def _chances(self, batch: Batch, flipped: bool = False) -> list[Tensor]:
         """Each image's [classes, H, W] probabilities, at its own size."""
-        logits = self.trial(batch.images.flip(3)).flip(3) if flipped else self.trial(batch.images)
+        logits = self._logits(batch.images.flip(3)).flip(3) if flipped else self._logits(batch.images)
         return [
             place.planes_back(each).softmax(0) for place, each in zip(batch.placements, logits, strict=True)
         ]
@@ -89,8 +92,8 @@ class Segmentation(Task):
         masks = [torch.tensor(each.mask, device=batch.images.device).long() for each in batch.targets]
         losses = [
             functional.nll_loss(
-                each[None].clamp(min=1e-30).log(), mask[None], ignore_index=IGNORED, reduction="sum"
-            )
+                each[None].clamp(min=1e-30).log(), mask[None], ignore_index=IGNORED, reduction="none"
+            ).sum()
             for each, mask in zip(chances, masks, strict=True)
         ]
         records = {"loss": torch.stack(losses), "pixels": torch.stack(list(map(overlap, chances, masks)))}

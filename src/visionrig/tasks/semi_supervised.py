@@ -61,6 +61,7 @@ class _SemiSupervised(Classification):
         unlabelled = joined(pools)
         with torch.no_grad():
             guessed = self.logits(unlabelled.images).softmax(1)
+        torch.clear_autocast_cache()  # older torch would reuse those weights' casts, without gradients
         logits = self.model(torch.cat([labelled.images, unlabelled.views["strong"]])).float()
         values = supervised(logits[: len(labelled)], labelled.targets)
         consistency, confident = self._consistency(logits[len(labelled) :], guessed)
@@ -110,7 +111,7 @@ class MeanTeacher(_SemiSupervised):
         model: nn.Module,
         classes: Sequence[str],
         ratio: PositiveInt = 3,
-        weight: NonNegativeFloat = 10.0,
+        weight: NonNegativeFloat = 3.0,
         decay: Fraction = 0.99,
         ramp_up: Fraction = 0.3,
         tta: Averaging = "none",

@@ -1,7 +1,7 @@
 """The seam between the one loop and any learning problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,6 +21,14 @@ Answer = dict[str, Any]  # by column
 Pictures = dict[str, Image.Image]  # by name
 
 
+class Rows(list[Answer]):
+    """Several answers about one image, which have their columns even if there are none."""
+
+    def __init__(self, columns: Sequence[str] = (), rows: Iterable[Sequence[object]] = ()) -> None:
+        super().__init__(dict(zip(columns, row, strict=True)) for row in rows)
+        self.columns = columns
+
+
 class Task(nn.Module, ABC):
     """Its `state_dict` is all that a checkpoint keeps of it, so any state must be a parameter or a buffer."""
 
@@ -30,6 +38,7 @@ class Task(nn.Module, ABC):
     monitor: str  # the validation metric that picks the checkpoint and ranks a sweep
     higher_is_better = True
     keeps_last = False  # for a task whose validation score cannot tell the best checkpoint
+    can_average = True  # false if it holds state that `trainer.ema` would blur
     predicts_on = ""  # the one of `sets` whose preprocessing `predict` and `export` use, if not `dataset`'s
 
     def __init__(self, model: nn.Module) -> None:

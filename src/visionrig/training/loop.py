@@ -173,7 +173,7 @@ class Loop:
             }
             epochs = self.total_steps / self.steps_per_epoch
             figures = "  ".join(f"{name} {value:.4f}" for name, value in shown.items())
-            log.info(f"epoch {epoch:.4g}/{epochs:.4g}  {figures}  {self._clock():.0f} s")
+            log.info(f"epoch {epoch:.4g}/{epochs:.4g}  step {step:,}  {figures}  {self._clock():.0f} s")
 
     def _save(self, best: bool = False) -> None:
         self._read_values()

@@ -23,17 +23,17 @@ class Progress:
                 sums[name] = sums.get(name, 0.0) + value * samples
 
     def judge(self, score: float | None, higher_is_better: bool) -> bool:
-        """Note a validation's score, and say if it is the best so far. Without one, the latest is."""
-        best = self.best_score
-        if (
-            score is not None
-            and best is not None
-            and not (score > best if higher_is_better else score < best)
-        ):
-            self.since_best += 1
-            return False
-        self.best_step, self.best_score, self.since_best = self.step, score, 0
-        return True
+        """Note a validation's score, and say if its weights are the ones to keep.
+
+        Of equals, or without scores, those are the latest: they have learnt for longer. A tie tries patience.
+        """
+        gain = 1.0
+        if score is not None and self.best_score is not None:
+            gain = score - self.best_score if higher_is_better else self.best_score - score
+        self.since_best = 0 if gain > 0 else self.since_best + 1
+        if gain >= 0:
+            self.best_step, self.best_score = self.step, score
+        return gain >= 0
 
 
 def take_means(sums: dict[str, float]) -> dict[str, float]:

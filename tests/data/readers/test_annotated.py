@@ -66,6 +66,21 @@ def test_each_kind_of_png_gives_class_numbers(kind):
     np.testing.assert_array_equal(data.targets[0].mask, mask)
 
 
+def test_masks_that_only_nearly_hold_class_numbers_are_refused():
+    samples.write_masks(Path("set/images"), Path("set/masks"), count=3)
+    mask = samples.blocks(36, 44, 3)
+    for name, values in zip("012", ([0, 255, 255], [0, 0, 255], [0, 128, 255]), strict=True):
+        Image.fromarray(np.uint8(values)[mask]).save(f"set/masks/{name}.png")
+    with pytest.raises(UserError, match=r"2.png: it has the label 128"):
+        readers.masks("set")
+    only_objects = readers.masks("set", ignore_index=0, skip_unreadable=True)
+    np.testing.assert_array_equal(only_objects.targets[0].mask, np.array([255, 1, 1])[mask])
+    for name in "012":
+        Image.fromarray(np.uint8([0, 29, 76])[mask]).save(f"set/masks/{name}.png")
+    with pytest.raises(UserError, match="values are 0, 29, 76, which do not look like class numbers"):
+        readers.masks("set")
+
+
 def test_the_ignore_index_and_dropped_classes_are_ignored_and_a_changed_mask_is_noticed():
     samples.write_masks(Path("set/images"), Path("set/masks"), classes=4)
     data, stored = readers.masks("set", names=list("abc"), ignore_index=3), samples.blocks(36, 44, 4, [0, 0])

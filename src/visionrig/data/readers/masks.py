@@ -12,7 +12,7 @@ from visionrig.augment.targets import IGNORED, Size, Target
 from visionrig.data import cache
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.readers.pairs import BadAnnotation, beside, checked, paired
-from visionrig.errors import UserError
+from visionrig.errors import UserError, some
 
 _FOLDERS = ("masks", "mask", "labels", "annotations")
 _FILES = tuple(
@@ -46,11 +46,10 @@ def masks(
     surveys = cache.cached_value(
         ("masks", str(top)), lambda: {each: _survey(each) for each in present}, cache.stamp(present)
     )
-    seen = {value for each in surveys.values() for value in each.get("values", ())}
-    binary = seen == {0, 255} and len(names or "ab") == 2
-    count = len(names) if names else 2 if binary else min(max(seen - {ignore_index}, default=0) + 1, IGNORED)
-    if count > IGNORED:
-        raise UserError(f"dataset.names has {count} classes, and a mask can hold {IGNORED}.")
+    classes, table = _numbering(
+        [set(each.get("values", ())) for each in surveys.values()], names, ignore_index
+    )
+    allowed = {*np.flatnonzero(table != IGNORED).tolist(), ignore_index}
 
     def check(image: str, size: Size) -> Path:
         if (file := files[image]) is None:
@@ -62,19 +61,39 @@ def masks(
             raise BadAnnotation(
                 "{}: it is {} × {}, and its image {} × {}".format(file, *survey["size"], *size)
             )
-        if not binary and (beyond := [each for each in survey["values"] if count <= each != ignore_index]):
-            raise BadAnnotation(f"{file}: it has the label {beyond[0]}, beyond the {count} classes")
+        if strays := [each for each in survey["values"] if each not in allowed]:
+            raise BadAnnotation(f"{file}: it has the label {strays[0]}, beyond the {len(classes)} classes")
         return file
 
     data, found = checked(parts, top, check, skip_unreadable)
-    table = np.where(np.arange(1 << 16) < count, np.arange(1 << 16), IGNORED).astype(np.uint8)
-    if binary:
-        table[255] = 1
-    elif ignore_index is not None and ignore_index < count:
-        table[ignore_index] = IGNORED
-    classes = list(map(str, names or (("background", "object") if binary else range(count))))
     digest = digest_of(data.digest, table, *(surveys[str(file)]["digest"] for file in found if file))
     return replace(data, kind="masks", classes=classes, targets=_MaskFiles(found, table), digest=digest)
+
+
+def _numbering(
+    used: list[set[int]], names: Sequence[str | int] | None, ignore_index: int | None
+) -> tuple[list[str], np.ndarray]:
+    """From the values in each mask: the classes, and the class number that each stored value stands for."""
+    marked = [values for values in used if values - {0}]
+    black_and_white = 2 * sum(values <= {0, 255} for values in marked) > len(marked)
+    if black_and_white and (names is None or len(names) == 2):
+        stored, names = [0, 255], names or ["background", "object"]
+        ignore_index = None if ignore_index == 255 else ignore_index
+    elif names is None:
+        seen = sorted(set().union(*used) - {ignore_index})
+        stored = list(range(max(seen, default=0) + 1))
+        if len(stored) > 2 * max(1, len(seen)):
+            raise UserError(
+                f"The masks' values are {some(seen)}, which do not look like class numbers. Number the "
+                f"classes 0, 1, 2 and so on or, if there are {len(stored)}, list them in dataset.names."
+            )
+    else:
+        stored = list(range(len(names)))
+    if len(stored) > IGNORED:
+        raise UserError(f"The masks have {len(stored)} classes, and at most {IGNORED} are supported.")
+    table = np.full(1 << 16, IGNORED, np.uint8)
+    table[stored] = [IGNORED if value == ignore_index else number for number, value in enumerate(stored)]
+    return list(map(str, names or stored)), table
 
 
 def _survey(file: str) -> dict:
@@ -95,7 +114,7 @@ def _values(file: Path) -> np.ndarray:
         raise BadAnnotation(f"{file}: it cannot be read ({error})") from None
     if values.ndim == 3 and (values[..., 1:3] != values[..., :1]).any():
         raise BadAnnotation(
-            f"{file}: it holds colours, not class numbers. Save it in grey, or with a palette"
+            f"{file}: it holds colours. Its values must be the class numbers 0, 1, 2 and so on"
         )
     values = values[..., 0] if values.ndim == 3 else values
     if values.dtype.kind not in "ui" or not 0 <= values.min() <= values.max() < 1 << 16:

@@ -92,11 +92,9 @@ def checked(
 
     found = list(in_threads("Checking annotations", attempt, len(paths)))
     listed = indented(faults[row] for row in sorted(faults))
-    if faults and not skip:
-        raise UserError(
-            f"{len(faults):,} images have bad annotations. Mend them, or leave those images out with "
-            f"dataset.skip_unreadable=true.{listed}"
-        )
+    if faults and (not skip or len(faults) == len(paths)):
+        or_skip = ", or leave those images out with dataset.skip_unreadable=true" * (len(faults) < len(paths))
+        raise UserError(f"{len(faults):,} images have bad annotations. Mend them{or_skip}.{listed}")
     if faults:
         log.warning(f"Skipping {len(faults):,} images with bad annotations:{listed}")
     kept = {part: np.setdiff1d(rows, list(faults)) for part, rows in data.parts.items()}

@@ -33,7 +33,7 @@ class Continual(Task):
     needs = Needs(sets="*")
     predict_settings = ("stage",)
     monitor = "top1"
-    keeps_last = True
+    keeps_last, can_average = True, False
     stage_of: Tensor
     importance: Tensor
 
@@ -68,6 +68,8 @@ class Continual(Task):
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
+        if lacking := [name for name, each in feed.sets.items() if each.data.kind != "labels"]:
+            raise UserError(f"A stage is learnt from labels, and sets.{lacking[0]} has none.")
         names = class_names(feed)
         return {"classes": [name for each in names.values() for name in each], "sets": names}
 
@@ -161,7 +163,7 @@ class Continual(Task):
 
     def predict(self, batch: Batch, top_k: int) -> list[Answer]:
         labels = self._asked_labels()
-        return named(self.trial(batch.images)[:, labels], [self.classes[each] for each in labels], top_k)
+        return named(self.model(batch.images)[:, labels], [self.classes[each] for each in labels], top_k)
 
     def _asked_labels(self) -> list[int]:
         if self.asked:
@@ -174,6 +176,6 @@ class Continual(Task):
         return list(range(len(self.classes)))
 
     def exported(self) -> tuple[nn.Module, str]:
-        if self.stages[-1].source:
-            raise UserError("Each set has its own preprocessing, so no one export fits. Use visionrig.load.")
+        if self.heads == "each" or self.stages[-1].source:
+            raise UserError("Stages differ in their heads or preprocessing, so no one export fits them all.")
         return self.model, "logits"

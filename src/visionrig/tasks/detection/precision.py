@@ -8,10 +8,16 @@ from typing import Any
 import numpy as np
 
 from visionrig.augment.targets import Target
+from visionrig.errors import require_extra
+
+
+def require_pycocotools() -> None:
+    require_extra("pycocotools", "coco", "Scoring a detector")
 
 
 def average_precisions(truths: Sequence[Target], guesses: Sequence[Target], classes: int) -> np.ndarray:
     """[10, classes], at overlaps from 0.5 to 0.95. NaN for a class without objects."""
+    require_pycocotools()
     from pycocotools.cocoeval import COCOeval
 
     with redirect_stdout(io.StringIO()):

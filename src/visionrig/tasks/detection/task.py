@@ -10,20 +10,21 @@ from PIL import Image
 from torch import Tensor, nn
 
 from visionrig.augment.targets import Target
+from visionrig.console import log
 from visionrig.data.batch import Batch
 from visionrig.data.feed import Feed
 from visionrig.data.loader import Loader
-from visionrig.data.streams import Stream
-from visionrig.errors import UserError, require_extra
+from visionrig.errors import UserError
 from visionrig.ranges import Fraction
 from visionrig.runs.spreadsheet import write_csv
 from visionrig.tasks.comparison import truth_and_guess
-from visionrig.tasks.detection.precision import average_precisions
+from visionrig.tasks.detection.precision import average_precisions, require_pycocotools
 from visionrig.tasks.drawing import CELL, drawn
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Answer, Pictures, Records, Task
+from visionrig.tasks.task import Answer, Pictures, Records, Rows, Task
 
-_SHOWN_FROM = 0.5  # the confidence of the boxes in the run's picture
+_LIKELY = 0.5  # from this confidence on, boxes are in the run's picture
+_COLUMNS = ("label", "confidence", "left", "top", "right", "bottom")
 
 
 class Detection(Task):
@@ -44,7 +45,8 @@ class Detection(Task):
     ) -> None:
         super().__init__(model)
         self.classes, self.monitor = classes, monitor
-        self.shown, self.scored = (confidence, nms), (scoring_confidence, scoring_nms)
+        self.confidence, self.nms, self._warned = confidence, nms, False
+        self.scoring_confidence, self.scoring_nms = scoring_confidence, scoring_nms
         if not self._filters():
             raise UserError(
                 "Detection needs one of torchvision's detectors, as model=fcos or model=torchvision_detector."
@@ -81,15 +83,18 @@ class Detection(Task):
             found.append(Target(boxes=boxes[kept], labels=labels[kept] - 1, scores=scores[kept]))
         return found
 
-    def stream(self, feed: Feed) -> Stream:
-        require_extra("pycocotools", "coco", "Scoring a detector")  # now, not after the first epoch
-        return super().stream(feed)
+    @staticmethod
+    def study(feed: Feed) -> dict[str, Any]:
+        require_pycocotools()  # now, not after the first epoch
+        return {}
 
     def observe(self, batch: Batch, final: bool) -> Records:
-        return {"truth": batch.targets, "guess": self._detect(batch, *self.scored)}
+        return {
+            "truth": batch.targets,
+            "guess": self._detect(batch, self.scoring_confidence, self.scoring_nms),
+        }
 
     def _precisions(self, records: Records) -> np.ndarray:
-        require_extra("pycocotools", "coco", "Scoring a detector")
         return average_precisions(records["truth"], records["guess"], len(self.classes))
 
     def score(self, records: Records) -> dict[str, float]:
@@ -102,18 +107,20 @@ class Detection(Task):
         }
 
     def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        return [{"boxes": self._listed(each), "picture": each} for each in self._detect(batch, *self.shown)]
-
-    def _listed(self, found: Any) -> list[Answer]:
-        columns = found.labels.tolist(), found.scores.tolist(), found.boxes.tolist()
-        return [
-            {"label": self.classes[label], "confidence": round(score, 6)}
-            | {
-                side: round(value, 2)
-                for side, value in zip(("left", "top", "right", "bottom"), box, strict=True)
-            }
-            for label, score, box in zip(*columns, strict=True)
-        ]
+        answers = []
+        for found in self._detect(batch, min(self.confidence, _LIKELY), self.nms):
+            assert found.boxes is not None and found.labels is not None and found.scores is not None
+            kept = found.scores > self.confidence
+            if not kept.all() and not self._warned:
+                log.warning(f"Some likely boxes are under task.confidence={self.confidence}. Try {_LIKELY}.")
+                self._warned = True
+            boxes, labels, scores = found.boxes[kept], found.labels[kept], found.scores[kept]
+            rows = (
+                (self.classes[label], round(score, 6), *(round(side, 2) for side in box))
+                for label, score, box in zip(labels.tolist(), scores.tolist(), boxes.tolist(), strict=True)
+            )
+            answers.append({"boxes": Rows(_COLUMNS, rows), "picture": Target(None, boxes, labels, scores)})
+        return answers
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
         table = self._precisions(records)
@@ -127,7 +134,7 @@ class Detection(Task):
         write_csv(folder / "classes.csv", [("class", "objects", "ap", "ap50"), *rows])
 
         def guess(batch: Batch, original: Image.Image) -> tuple[Image.Image, str]:
-            (found,) = self._detect(batch, _SHOWN_FROM, self.shown[1])
-            return drawn(original, found, self.classes, CELL), f"found, from {_SHOWN_FROM:.0%}"
+            (found,) = self._detect(batch, _LIKELY, self.nms)
+            return drawn(original, found, self.classes, CELL), f"found, from {_LIKELY:.0%}"
 
         return {"boxes": truth_and_guess(loader, guess)}

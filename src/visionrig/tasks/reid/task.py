@@ -1,9 +1,10 @@
 """Embeddings under which images of one identity lie close, for identities that training never saw."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from visionrig.data.feed import Feed
 from visionrig.data.loader import Loader
 from visionrig.data.order import in_teams
 from visionrig.data.streams import Stream
+from visionrig.data.subset import relabel
 from visionrig.errors import UserError
 from visionrig.models.head import Features
 from visionrig.ranges import BelowOne
@@ -50,12 +52,19 @@ class Reidentification(Task):
         self.triplet_weight, self.identity_weight = triplet_weight, identity_weight
         self.label_smoothing, self.features = label_smoothing, Features(model)
 
+    @staticmethod
+    def study(feed: Feed) -> dict[str, Any]:
+        """The head has an output for each identity in training, and knows nothing of the others."""
+        trained = np.unique(feed.data.labels[feed.data.rows("train")])
+        return {"classes": [feed.data.classes[label] for label in trained]}
+
     def trial(self, images: Tensor) -> Tensor:
         return checked_logits(self.model(images), len(images), len(self.classes))
 
     def stream(self, feed: Feed) -> Stream:
+        feed = replace(feed, data=relabel(feed.data, self.classes))
         size, rows = feed.settings.batch_size, feed.data.rows("train")
-        identities, known = size // self.instances, len(np.unique(feed.data.labels[rows]))
+        identities, known = size // self.instances, len(self.classes)
         if size % (self.instances * feed.world) or not 2 * feed.world <= identities <= known:
             raise UserError(
                 f"loader.batch_size={size} must be task.instances={self.instances} times a number of "
@@ -68,7 +77,9 @@ class Reidentification(Task):
 
     def _embed(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
         """The joined features, and each view's logits."""
-        outputs = [(self.trial(each), self.features.take()) for each in (batch.images, *batch.views.values())]
+        outputs = [
+            (self.model(each).float(), self.features.take()) for each in (batch.images, *batch.views.values())
+        ]
         return torch.cat([features for _, features in outputs], dim=1), [logits for logits, _ in outputs]
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
