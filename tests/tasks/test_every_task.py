@@ -163,7 +163,7 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
         ("dataset=coco loader=balanced", "needs one label for each image"),
         ("dataset=coco loader.cache=64", "is for plain photos"),
         ("task=continual task.groups=2 trainer.ema=0.9", "would blur"),
-        ("task=continual +dataset@sets.a=unlabelled sets.a.root=${data_dir}/notmnist/B", "sets.a has none"),
+        ("task=continual +dataset@sets.a=unlabelled sets.a.root=${data_dir}/mnist_m", "sets.a has none"),
         (
             "task=fixmatch +dataset@sets.unlabelled=masks sets.unlabelled.root=${data_dir}/camvid",
             "It has masks",
