@@ -19,7 +19,7 @@ FITTED = {
     "dataset=coco": [*OFFLINE, "image_size=64"],
     "instances_train2017": ["dataset.train=annotations/instances_train.json", "dataset.max_images=8"],
     "task=continual": ["trainer.max_steps=5"],
-    "task=reid": ["dataset=cifar10"],
+    "task=reid": ["dataset=cifar10", "split.test_size=null"],
     **{f"experiment={name}\\b": overrides for name, overrides in SHORTER_RECIPES.items()},
 }
 

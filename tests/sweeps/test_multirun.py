@@ -1,6 +1,7 @@
 import csv
 import os
 import signal
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -140,6 +141,8 @@ def test_ctrl_c_stops_every_job_resumably(launcher):
     sweep = ["train", "-m", *SCRIPTED, *launcher, "trainer.epochs=6", "seed=0,1,2,3", "name=s"]
     process = start(*sweep, env=faulting("step:3:wait"))
     wait_for("faulted", process)
+    while launcher and len(jobs()) < 2 and process.poll() is None:  # the other worker may still be importing
+        time.sleep(0.02)
     os.killpg(process.pid, signal.SIGINT)
     Path("go on").touch()
     out = finish(process)

@@ -7,7 +7,7 @@ import torch
 import torchvision
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from running import cli, setup_of
+from running import cli, refusal, setup_of
 
 import visionrig
 from visionrig.augment.targets import Target
@@ -107,3 +107,10 @@ def test_bgr255_reaches_the_backbone_as_it_is():
     task.train()(batch, 0)
     expected = batch.pixels.flip(1) * 255 - torch.tensor([102.9801, 115.9465, 122.7717])[:, None, None]
     torch.testing.assert_close(seen[0], expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dataset", ["coco", "coco_masks"])
+def test_a_missing_extra_is_named_before_training(dataset, monkeypatch):
+    monkeypatch.setattr("visionrig.errors.find_spec", lambda _: None)
+    assert "pip install '.[coco]'" in refusal("train", f"dataset={dataset}", "name=run")
+    assert not Path("outputs/run").exists()

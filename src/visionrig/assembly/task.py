@@ -18,6 +18,7 @@ from visionrig.randomness import Draws, borrowed_globals, seed_globals
 from visionrig.runs.checkpoints import Weights, load_best, load_file
 from visionrig.runs.folder import RunFolder
 from visionrig.tasks import Task
+from visionrig.training.devices import guard_narrow_convolutions
 
 Shape = Sequence[int]  # (C, H, W)
 
@@ -84,6 +85,8 @@ def try_model(task: Task, config: Config, shapes: Sequence[Shape]) -> None:
 
 def placed(task: Task, device: torch.device, channels_last: bool) -> Task:
     task.to(device)
+    if device.type == "cpu":
+        guard_narrow_convolutions(task)
     if channels_last:
         for parameter in task.parameters():
             if parameter.ndim == 4:

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from visionrig.errors import UserError
 from visionrig.processes import keep_freed_memory
@@ -63,6 +65,22 @@ def configured(device: torch.device, threads: int, deterministic: bool) -> Itera
         torch.set_num_threads(before[0])
         torch.backends.cudnn.benchmark = before[1]
         torch._C._set_deterministic_algorithms(strict[0], warn_only=strict[1])
+
+
+def guard_narrow_convolutions(model: nn.Module) -> None:
+    """In bf16, torch's CPU kernel leaves garbage in the weight gradient of a strided convolution on a map
+    one pixel wide, as a ResNet makes of small images. A column of zeros avoids that, and changes no output.
+    """
+    for each in model.modules():
+        if isinstance(each, nn.Conv2d) and each.stride[1] > 1 and each.padding_mode == "zeros":
+            each.register_forward_pre_hook(_widened)
+
+
+def _widened(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+    reach = layer.dilation[1] * (layer.kernel_size[1] - 1)
+    if inputs[0].shape[-1] == 1 and 0 < reach == 2 * layer.padding[1] and torch.is_autocast_enabled("cpu"):
+        return nn.functional.pad(inputs[0], (0, 1)), *inputs[1:]
+    return None
 
 
 def seed_device(device: torch.device, key: int) -> None:
