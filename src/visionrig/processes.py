@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import multiprocessing
 import os
 import signal
 import sys
@@ -28,6 +29,9 @@ def die_with_parent() -> None:
     """Have Linux kill this process when its parent goes, however that happens."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        parent = multiprocessing.parent_process()
+        if parent and os.getppid() != parent.pid:  # it went before that, so no signal will come
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 def exit_at_once(status: int) -> None:

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+
+import pytest
+
+LATE_CHILD = """
+import multiprocessing, os, time
+from visionrig.processes import die_with_parent
+
+def child(parent):
+    while os.getppid() == parent:
+        time.sleep(0.01)
+    print("orphaned", flush=True)
+    die_with_parent()
+    print("lived on", flush=True)
+
+multiprocessing.get_context("fork").Process(target=child, args=(os.getpid(),)).start()
+os._exit(0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a child with its parent")
+def test_a_child_whose_parent_has_already_gone_dies_at_once():
+    done = subprocess.run([sys.executable, "-c", LATE_CHILD], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "orphaned\n"
