@@ -6,7 +6,6 @@ from dataclasses import replace
 from visionrig.assembly import preprocessing
 from visionrig.assembly.dataset import anchor_paths, read_split
 from visionrig.assembly.pipelines import build_pipelines, output_shape
-from visionrig.augment import Normalize
 from visionrig.config import targets
 from visionrig.config.sets import as_set, for_set, naming_set
 from visionrig.config.tree import Config, interpolated
@@ -64,10 +63,7 @@ def _feed(draft: Config, data: ImageSet, weights: Preprocessing | None) -> Feed:
     loading = targets.build(interpolated(draft, "loader"), "loader")
     if data.targets is not None and loading.balanced:
         raise UserError(f"loader=balanced needs one label for each image, and this set has {data.kind}.")
-    sections = [
-        build_pipelines(aug, section, Normalize(0, 1), data, loading.reference)
-        for section in ("train", "eval")
-    ]
+    sections = [build_pipelines(aug, section, data, loading.reference) for section in ("train", "eval")]
     shapes = [
         {view: output_shape(each, data, channels) for view, each in section.items()} for section in sections
     ]
@@ -85,4 +81,15 @@ def _feed(draft: Config, data: ImageSet, weights: Preprocessing | None) -> Feed:
     for view, pipeline in train.items():
         log.info(f"aug{f'.views.{view}' * bool(view)}: {pipeline.describe()}")
     main, seed = (train.pop(""), evaluate.pop("")), interpolated(draft, "seed")
-    return Feed(data, *main, loading, channels, shape, eval_shape, seed, train, evaluate)
+    return Feed(
+        data,
+        *main,
+        loading,
+        channels,
+        shape,
+        eval_shape,
+        seed,
+        train,
+        evaluate,
+        [shapes[0][view] for view in train],
+    )

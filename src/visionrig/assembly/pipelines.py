@@ -11,15 +11,13 @@ from visionrig.data.imageset import ImageSet
 from visionrig.randomness import Draws
 
 
-def build_pipelines(
-    aug: Config, section: str, normalize: Normalize, data: ImageSet, reference: bool
-) -> dict[str, Pipeline]:
+def build_pipelines(aug: Config, section: str, data: ImageSet, reference: bool) -> dict[str, Pipeline]:
     """By view; the main one has no name. Evaluation has only the views that define steps for it."""
     annotated = data.targets is not None
     return {
         view: plan(
             build_steps(aug, section, view, annotated),
-            normalize,
+            Normalize(0, 1),  # until the statistics are decided, which takes the channels that the steps give
             build_steps(aug, "after_norm", view) if section == "train" else {},
             in_memory=data.in_memory,
             annotated=annotated,

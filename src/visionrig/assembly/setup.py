@@ -10,7 +10,6 @@ import torch
 from torchvision.transforms import v2
 
 from visionrig.assembly.feeds import resolve_feed
-from visionrig.assembly.pipelines import output_shape
 from visionrig.assembly.task import build_task, study, try_model
 from visionrig.assembly.validation import validate
 from visionrig.augment.operations import takes_any_size
@@ -44,8 +43,7 @@ class Setup:
         """Whatever the task cannot do with this config is refused here, before the run starts."""
         feed = self.feed
         task = build_task(self.config, feed.data.classes, feed.shape, self.facts, fresh=fresh)
-        views = [output_shape(each, feed.data, feed.channels) for each in feed.train_views.values()]
-        try_model(task, self.config, [feed.shape, feed.eval_shape, *views])
+        try_model(task, self.config, [feed.shape, feed.eval_shape, *feed.view_shapes])
         task.stream(feed.throughout(world=self.trainer.devices))
         if self.trainer.patience and task.keeps_last:
             raise UserError(f"trainer.patience has no effect: {type(task).__name__} keeps its last weights.")

@@ -45,6 +45,7 @@ class Feed:
     seed: int = 0
     train_views: Mapping[str, Pipeline] = field(default_factory=dict)
     eval_views: Mapping[str, Pipeline] = field(default_factory=dict)
+    view_shapes: Sequence[tuple[int, int, int]] = ()  # as `shape`, of each of `train_views`
     sets: Mapping[str, "Feed"] = field(default_factory=dict)
     rank: int = 0
     world: int = 1

@@ -73,10 +73,13 @@ class Loader:
         """A fixed random few, in their order."""
         return self.rows[np.sort(self.draws.at("some").permutation(len(self.rows))[:count])]
 
+    def as_view(self, name: str, pipeline: Pipeline) -> Self:
+        """The same images in the same order, through other steps and with other draws."""
+        return replace(self, pipeline=pipeline, view=f"view {name}", views={})
+
     def _with_views(self, start: int, stop: int) -> Generator[Batch, None, None]:
-        main = replace(self, views={})
-        others = (replace(main, pipeline=each, view=f"view {name}") for name, each in self.views.items())
-        with closing(Together([main, *others]).batches(start, stop)) as together:
+        others = (self.as_view(name, each) for name, each in self.views.items())
+        with closing(Together([replace(self, views={}), *others]).batches(start, stop)) as together:
             for batches in together:
                 batch, *views = batches.parts
                 yield replace(batch, views=dict(zip(self.views, (v.images for v in views), strict=True)))

@@ -23,9 +23,7 @@ def shuffled(labels: np.ndarray, draws: Draws) -> np.ndarray:
 
 def balanced(labels: np.ndarray, draws: Draws) -> np.ndarray:
     """Every class equally often. No image comes again before the rest of its class has come."""
-    ranks, _ = ranks_in_class(labels, draws.at("members"))
-    members = np.lexsort((ranks, labels))
-    _, starts, sizes = np.unique(labels[members], return_index=True, return_counts=True)
+    members, starts, sizes = _by_class(labels, draws)
     turn = np.arange(len(labels)) // len(sizes)
     seat = np.resize(draws.at("classes").permutation(len(sizes)), len(labels))
     return members[starts[seat] + turn % sizes[seat]][draws.permutation(len(labels))]
@@ -50,9 +48,7 @@ def in_teams(classes: int, members: int, labels: np.ndarray, draws: Draws) -> np
 
     A batch lists every class's first image, then every second one: ranks that take turns get whole classes.
     """
-    ranks, _ = ranks_in_class(labels, draws.at("members"))
-    listed = np.lexsort((ranks, labels))
-    _, starts, sizes = np.unique(labels[listed], return_index=True, return_counts=True)
+    listed, starts, sizes = _by_class(labels, draws)
     each_lap = len(sizes) // classes
     batches = max(1, len(labels) // (classes * members))
     laps = [draws.at("classes", lap).permutation(len(sizes)) for lap in range(-(-batches // each_lap))]
@@ -60,6 +56,14 @@ def in_teams(classes: int, members: int, labels: np.ndarray, draws: Draws) -> np
     turns = repeats(seats)[:, None] * members + np.arange(members)
     chosen = listed[starts[seats, None] + turns % sizes[seats, None]]
     return chosen.reshape(batches, classes, members).swapaxes(1, 2).ravel()
+
+
+def _by_class(labels: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The positions class by class, shuffled within each; and each class's start and size among them."""
+    ranks, _ = ranks_in_class(labels, draws.at("members"))
+    listed = np.lexsort((ranks, labels))
+    _, starts, sizes = np.unique(labels[listed], return_index=True, return_counts=True)
+    return listed, starts, sizes
 
 
 def repeats(rows: np.ndarray) -> np.ndarray:

@@ -28,9 +28,8 @@ from visionrig.errors import UserError
 from visionrig.inference.stored import StoredRun
 from visionrig.randomness import Draws
 from visionrig.tasks.drawing import drawn
+from visionrig.tasks.task import Answer
 from visionrig.training.devices import choose_device
-
-Row = dict[str, Any]
 
 
 class Predictor:
@@ -48,7 +47,7 @@ class Predictor:
     def of(cls, run: str | Path, device: str, trust_code: bool, overrides: Sequence[str] = ()) -> "Predictor":
         return cls(StoredRun.open(run, trust_code), torch.device(choose_device(device)), overrides)
 
-    def predict(self, inputs: Any, top_k: int = 5) -> list[Row]:
+    def predict(self, inputs: Any, top_k: int = 5) -> list[Answer]:
         """A row for each image: `path` and the task's answers or, for a bad file, `error`.
 
         `inputs` is a file, a folder, a PIL image, an [H, W, C] array or a [C, H, W] tensor, or several.
@@ -59,13 +58,13 @@ class Predictor:
                 log.warning(f"{row['path'] or 'An image'} was not predicted: {row['error']}")
         return rows
 
-    def rows(self, inputs: Any, top_k: int) -> Iterator[Row]:
+    def rows(self, inputs: Any, top_k: int) -> Iterator[Answer]:
         """As `predict`, a batch at a time, and silent about bad files."""
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
         sources = _each_image(inputs)
         while batch := list(islice(sources, self._run.config["loader"]["eval_batch_size"])):
-            rows: list[Row] = [{"path": source if isinstance(source, str) else None} for source in batch]
+            rows: list[Answer] = [{"path": source if isinstance(source, str) else None} for source in batch]
             ready = []
             for row, source in zip(rows, batch, strict=True):
                 try:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from visionrig.errors import UserError
-from visionrig.models.pretrained import Preprocessing, TimmModel, building, timm_config
+from visionrig.models.pretrained import Preprocessing, TimmModel, timm_net
 
 
 class Encoder(nn.Module):
@@ -15,14 +15,10 @@ class Encoder(nn.Module):
     def __init__(
         self, name: str, pretrained: bool, load_weights: bool, in_channels: int, image_size: tuple[int, int]
     ) -> None:
-        import timm
-
         super().__init__()
-        known, fetches = timm_config(name, pretrained), pretrained and load_weights
-        sized: dict[str, Any] = {"img_size": image_size} if known and known.fixed_input_size else {}
+        arguments = {"features_only": True, "in_chans": in_channels}
         try:
-            with building(name, fetches):
-                net: Any = timm.create_model(name, fetches, features_only=True, in_chans=in_channels, **sized)
+            net = timm_net(name, pretrained, load_weights, image_size, arguments)
         except RuntimeError as error:
             raise UserError(f"timm's {name} gives no feature maps: {error}") from None
         self.net, self.widths, self.strides = net, net.feature_info.channels(), net.feature_info.reduction()

@@ -57,20 +57,15 @@ class TimmModel(_Borrowed):
         options: dict[str, Any] | None = None,
         load_weights: bool = True,
     ) -> None:
-        import timm
-
-        known = timm_config(name, pretrained)
-        sized = {"img_size": image_size} if known and known.fixed_input_size else {}
-        arguments = {"num_classes": num_classes, "in_chans": in_channels, **sized, **(options or {})}
-        with building(name, fetches=pretrained and load_weights):
-            net = timm.create_model(name, pretrained=pretrained and load_weights, **arguments)
+        arguments = {"num_classes": num_classes, "in_chans": in_channels, **(options or {})}
+        net = timm_net(name, pretrained, load_weights, image_size, arguments)
         super().__init__(net, pretrained, freeze)
 
     @staticmethod
     def preprocessing(
         name: str = "resnet18.a1_in1k", pretrained: bool = True, **_: Any
     ) -> Preprocessing | None:
-        known = timm_config(name, pretrained)
+        known = _timm_config(name, pretrained)
         if not pretrained:
             return None
         channels, height, width = known.input_size
@@ -100,7 +95,7 @@ class TorchvisionModel(_Borrowed):
                 "init_weights": not fetches,
                 "aux_logits": fetches,
             }
-        with building(name, fetches):
+        with _building(name, fetches):
             net = torchvision.models.get_model(name, weights=weights if fetches else None, **arguments)
         if getattr(net, "aux_logits", False):
             net.aux_logits = False
@@ -131,7 +126,19 @@ class TorchvisionModel(_Borrowed):
         return Preprocessing(f"the weights {weights}", size, 3, preset.interpolation.value, fraction, norm)
 
 
-def timm_config(name: str, pretrained: bool) -> Any:
+def timm_net(
+    name: str, pretrained: bool, load_weights: bool, image_size: tuple[int, int], arguments: dict[str, Any]
+) -> Any:
+    """A model that is made for one input size is made for `image_size`."""
+    import timm
+
+    known, fetches = _timm_config(name, pretrained), pretrained and load_weights
+    sized: dict[str, Any] = {"img_size": image_size} if known and known.fixed_input_size else {}
+    with _building(name, fetches):
+        return timm.create_model(name, pretrained=fetches, **sized | arguments)
+
+
+def _timm_config(name: str, pretrained: bool) -> Any:
     import timm
 
     if not timm.is_model(name):
@@ -161,7 +168,7 @@ def torchvision_weights(name: str, pretrained: bool | str, family: ModuleType = 
 
 def refitted(name: str, weights: Any, **arguments: Any) -> nn.Module:
     """A torchvision detector or segmenter, with those of the weights that do not depend on the classes."""
-    with building(name, fetches=bool(weights)):
+    with _building(name, fetches=bool(weights)):
         net = torchvision.models.get_model(name, weights=None, weights_backbone=None, **arguments)
         stored = weights.get_state_dict(check_hash=True) if weights else {}
     own = net.state_dict()
@@ -174,7 +181,7 @@ def refitted(name: str, weights: Any, **arguments: Any) -> nn.Module:
 
 
 @contextmanager
-def building(name: str, fetches: bool) -> Iterator[None]:
+def _building(name: str, fetches: bool) -> Iterator[None]:
     try:
         yield
     except (TypeError, AssertionError) as error:

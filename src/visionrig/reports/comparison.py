@@ -90,6 +90,13 @@ def compare(runs: Sequence[Run]) -> list[Group]:
     return ranked + [group for group in groups if group.best is None]
 
 
+def tabulated(groups: Sequence[Group]) -> tuple[list[Group], list[str], str]:
+    """For a table: the groups with a finished run, the parts that any has a score of, and the metric."""
+    scored = [group for group in groups if group.n]
+    parts = [part for part in ("val", "test") if any(group.score(part) for group in scored)]
+    return scored, parts, "/".join(dict.fromkeys(group.first.monitor for group in scored))
+
+
 def _varying(runs: Sequence[Run]) -> list[str]:
     """Few columns that tell the runs apart: what was overridden, then any difference left unexplained."""
     keys = dict.fromkeys(key for run in runs for key in (*run.overridden, *run.choices, *run.settings))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from visionrig.reports.comparison import Group
+from visionrig.reports.comparison import Group, tabulated
 
 _ESCAPES = {
     "\\": r"\textbackslash{}",
@@ -16,11 +16,10 @@ _ESCAPES = {
 
 
 def paper_table(groups: Sequence[Group]) -> str:
-    scored = [group for group in groups if group.n]
-    parts = [part for part in ("val", "test") if any(group.score(part) for group in scored)]
+    scored, parts, metric = tabulated(groups)
     means = [score.mean for group in scored for part in parts if (score := group.score(part))]
     percent = all(group.first.higher_is_better for group in scored) and all(0 <= mean <= 1 for mean in means)
-    metric = "/".join(dict.fromkeys(group.first.monitor for group in scored)) + " (%)" * percent
+    metric += " (%)" * percent
     settings = list(groups[0].label) if groups else []
     header = map(_text, [*settings, "n", *(f"{part} {metric}" for part in parts)])
     rows = [

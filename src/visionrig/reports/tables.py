@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from visionrig.reports.collect import Run
-from visionrig.reports.comparison import Group
+from visionrig.reports.comparison import Group, tabulated
 from visionrig.reports.estimates import Estimate, estimate
 from visionrig.runs.spreadsheet import csv_text
 
@@ -28,9 +28,7 @@ class Summary:
 
 
 def summarize(groups: Sequence[Group], runs: Sequence[Run]) -> Summary:
-    scored = [group for group in groups if group.n]
-    parts = [part for part in _PARTS if any(group.score(part) for group in scored)]
-    metric = "/".join(dict.fromkeys(group.first.monitor for group in scored))
+    scored, parts, metric = tabulated(groups)
     compared = any(group.best not in (None, group) for group in scored)
     columns = list(groups[0].label) if groups else []
     header = [*columns, "n"]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,6 +20,10 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     write_text(path, csv_text(rows))
+
+
+def nan_as_blank(values: Iterable[float]) -> list[float | None]:
+    return [None if math.isnan(value) else value for value in values]
 
 
 def _inert(cell: object) -> object:

@@ -37,8 +37,7 @@ def _preview(feed: Feed, name: str, count: int) -> Image.Image:
     data, rows = feed.data, feed.training().some_rows(count)
     loader, columns = feed.training().only(rows), {}
     views = {"train": loader} | {
-        view: replace(loader, pipeline=pipeline, view=f"view {view}")
-        for view, pipeline in feed.train_views.items()
+        view: loader.as_view(view, pipeline) for view, pipeline in feed.train_views.items()
     }
     for view, each in views.items():
         for epoch in range(max(1, (_WIDTH // _cell(feed) - 2) // len(views))):

@@ -16,7 +16,7 @@ from visionrig.data.batch import Batch
 from visionrig.data.loader import Loader
 from visionrig.errors import UserError
 from visionrig.ranges import Sides
-from visionrig.runs.spreadsheet import write_csv
+from visionrig.runs.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks import dense
 from visionrig.tasks.comparison import truth_and_guess
 from visionrig.tasks.drawing import CELL, PALETTE, drawn, palette_picture
@@ -126,7 +126,7 @@ class Segmentation(Task):
             records["pixels"].sum(0)[1].tolist(),
             [f"#{each.tobytes().hex()}" for each in PALETTE],
         )
-        scores = [None if np.isnan(each) else each for each in ious(records["pixels"]).tolist()]
+        scores = nan_as_blank(ious(records["pixels"]).tolist())
         rows = zip(self.classes, pixels, scores, colours, strict=False)
         write_csv(folder / "classes.csv", [("class", "pixels", "iou", "colour"), *rows])
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,9 +69,9 @@ class _SemiSupervised(Classification):
         values["loss"] = values["loss"] + self._weight_at(progress) * consistency
         return {**values, "consistency": consistency, "confident": confident.float().mean()}
 
+    @abstractmethod
     def _consistency(self, logits: Tensor, guessed: Tensor) -> tuple[Tensor, Tensor]:
         """How far the strong view's logits are from the weak view's probabilities, and which were sure."""
-        raise NotImplementedError
 
     def _weight_at(self, progress: float) -> float:
         return self.weight

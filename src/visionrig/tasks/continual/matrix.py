@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from visionrig.runs.pictures import chart
-from visionrig.runs.spreadsheet import write_csv
+from visionrig.runs.spreadsheet import nan_as_blank, write_csv
 
 _MOST_NUMBERED = 12
 
@@ -26,10 +26,7 @@ def forgetting(table: np.ndarray) -> float:
 
 
 def write(path: Path, names: Sequence[str], table: np.ndarray) -> None:
-    rows = [
-        (name, *(None if np.isnan(value) else value for value in row))
-        for name, row in zip(names, table.tolist(), strict=True)
-    ]
+    rows = [(name, *nan_as_blank(row)) for name, row in zip(names, table.tolist(), strict=True)]
     write_csv(path, [("after", *names), *rows])
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -85,7 +86,7 @@ class InTurn:
     def __len__(self) -> int:
         return sum(self._lengths)
 
-    @property
+    @cached_property
     def _lengths(self) -> list[int]:
         return [len(feed.training()) for feed in self.feeds]
 

@@ -16,7 +16,7 @@ from visionrig.data.feed import Feed
 from visionrig.data.loader import Loader
 from visionrig.errors import UserError
 from visionrig.ranges import Fraction
-from visionrig.runs.spreadsheet import write_csv
+from visionrig.runs.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.comparison import truth_and_guess
 from visionrig.tasks.detection.precision import average_precisions, require_pycocotools
 from visionrig.tasks.drawing import CELL, drawn
@@ -127,9 +127,7 @@ class Detection(Task):
         counts = np.bincount(
             np.concatenate([each.labels for each in records["truth"]]), minlength=len(self.classes)
         )
-        scores = (
-            [None if np.isnan(each) else each for each in row.tolist()] for row in (table.mean(0), table[0])
-        )
+        scores = (nan_as_blank(row.tolist()) for row in (table.mean(0), table[0]))
         rows = zip(self.classes, counts.tolist(), *scores, strict=True)
         write_csv(folder / "classes.csv", [("class", "objects", "ap", "ap50"), *rows])
 
