@@ -7,6 +7,7 @@ import re
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import samples
 import torch
@@ -14,6 +15,7 @@ from running import cli, outcome, refusal, result
 
 import visionrig
 from visionrig.config.options import options
+from visionrig.errors import Interrupted
 from visionrig.inference.scoring import evaluate
 from visionrig.inference.stored import StoredRun
 from visionrig.training.learner import Learner
@@ -73,15 +75,15 @@ def fork(monkeypatch):
     return context
 
 
-def die_in_step(patch, fatal):
+def signal_in_step(patch, fatal, which):
     step = Learner.step
 
-    def dying(self, batches, number, *rest):
+    def signalling(self, batches, number, *rest):
         if number == fatal and self.ranks.rank == self.ranks.world - 1:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), which)
         return step(self, batches, number, *rest)
 
-    patch.setattr(Learner, "step", dying)
+    patch.setattr(Learner, "step", signalling)
 
 
 def test_every_task_is_listed():
@@ -94,7 +96,7 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
     assert {"samples.png", "curves.png", f"{TASKS[task][2]}.png"} <= {p.name for p in straight.dir.iterdir()}
 
     with monkeypatch.context() as patch:
-        die_in_step(patch, 5)
+        signal_in_step(patch, 5, signal.SIGKILL)
         process = fork.Process(target=train, args=(task, "name=cut"))
         process.start()
         process.join()
@@ -131,6 +133,28 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
 
     cli("preview", f"task={task}", *TASKS[task][0].split())
     assert Path("preview.png").stat().st_size > 1000
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("error:.*deterministic")
+@pytest.mark.parametrize("task", TASKS)
+def test_on_a_gpu_a_task_resumes_to_the_bit_and_its_weights_score_alike_on_a_cpu(task, monkeypatch):
+    on_gpu = "trainer.device=cuda", "trainer.precision=auto"
+    straight = train(task, *on_gpu, "loader.workers=2")
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        signal_in_step(patch, 2, signal.SIGTERM)
+        train(task, *on_gpu, "name=cut")
+    cli("resume", "outputs/cut")
+    assert outcome("outputs/cut") == outcome(straight.dir)
+    on_cpu = evaluate(StoredRun.open(straight.dir, False), ["trainer.device=cpu"])
+    assert on_cpu == pytest.approx(straight.metrics, rel=1e-5, abs=1e-5)
+    photo, settings = samples.save_image(Path("x.png"), 40, 56), list(filter(None, [TASKS[task][1]]))
+    (gpu,), (cpu,) = (
+        visionrig.load(straight.dir, settings, device=device).predict(photo) for device in ("cuda", "cpu")
+    )
+    assert list(gpu) == list(cpu)
+    for name in (name for name, value in cpu.items() if isinstance(value, str | float | np.ndarray)):
+        assert gpu[name] == pytest.approx(cpu[name], rel=1e-4, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from visionrig.randomness import Draws, borrowed_globals, seed_globals
 from visionrig.runs.checkpoints import Weights, load_best, load_file
 from visionrig.runs.folder import RunFolder
 from visionrig.tasks import Task
-from visionrig.training.devices import guard_narrow_convolutions
+from visionrig.training.kernels import guard_narrow_convolutions
 
 Shape = Sequence[int]  # (C, H, W)
 

@@ -30,6 +30,7 @@ from visionrig.randomness import Draws
 from visionrig.tasks.drawing import drawn
 from visionrig.tasks.task import Answer
 from visionrig.training.devices import choose_device
+from visionrig.training.evaluation import evaluating
 
 
 class Predictor:
@@ -74,7 +75,7 @@ class Predictor:
                     row["error"] = str(error)
             for shapes in {each.shapes for *_, each in ready}:
                 alike = [each for each in ready if each[2].shapes == shapes]
-                with torch.no_grad():
+                with evaluating():
                     answers = self._task.predict(joined([each for *_, each in alike]), top_k)
                 for (row, store, _), answer in zip(alike, answers, strict=True):
                     for name, value in answer.items():

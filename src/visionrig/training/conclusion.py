@@ -2,13 +2,11 @@
 
 import time
 
-import torch
-
 from visionrig.data.feed import Feed
 from visionrig.runs import checkpoints, pictures
 from visionrig.runs.folder import now
 from visionrig.tasks import preview
-from visionrig.training.evaluation import observe
+from visionrig.training.evaluation import evaluating, observe
 from visionrig.training.loop import Loop
 
 
@@ -27,7 +25,7 @@ def conclude(loop: Loop, feed: Feed) -> None:
     drawn = {"samples": preview.samples(feed)}
     if parts:
         part = list(parts)[-1]
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        with evaluating():
             drawn |= task.describe(journal.folder.path, records[part], parts[part][0])
     for name, picture in drawn.items():
         journal.picture(name, picture, progress.step)

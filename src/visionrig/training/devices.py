@@ -3,13 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from visionrig.errors import UserError
 from visionrig.processes import keep_freed_memory
+from visionrig.training.kernels import set_determinism
 
 
 def available(device: str) -> bool:
@@ -44,7 +43,7 @@ def choose_precision(device: str) -> str:
 @contextmanager
 def configured(device: torch.device, threads: int, deterministic: bool) -> Iterator[None]:
     """Set torch's global switches for one run, and put them back for whatever comes next."""
-    before = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    before = torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.backends.cuda.cudnn_sdp_enabled()
     strict = (
         torch.are_deterministic_algorithms_enabled(),
         torch.is_deterministic_algorithms_warn_only_enabled(),
@@ -57,30 +56,15 @@ def configured(device: torch.device, threads: int, deterministic: bool) -> Itera
             torch.cuda.set_device(device)
     torch.backends.cudnn.benchmark = not deterministic
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    # The public switch also imports the compiler, which is slow. `Learner` calls it if it compiles.
-    torch._C._set_deterministic_algorithms(deterministic, warn_only=True)
+    torch.backends.cuda.enable_cudnn_sdp(before[2] and not deterministic)  # its backward pass cannot repeat
+    set_determinism(deterministic)
     try:
         yield
     finally:
         torch.set_num_threads(before[0])
         torch.backends.cudnn.benchmark = before[1]
-        torch._C._set_deterministic_algorithms(strict[0], warn_only=strict[1])
-
-
-def guard_narrow_convolutions(model: nn.Module) -> None:
-    """In bf16, torch's CPU kernel leaves garbage in the weight gradient of a strided convolution on a map
-    one pixel wide, as a ResNet makes of small images. A column of zeros avoids that, and changes no output.
-    """
-    for each in model.modules():
-        if isinstance(each, nn.Conv2d) and each.stride[1] > 1 and each.padding_mode == "zeros":
-            each.register_forward_pre_hook(_widened)
-
-
-def _widened(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
-    reach = layer.dilation[1] * (layer.kernel_size[1] - 1)
-    if inputs[0].shape[-1] == 1 and 0 < reach == 2 * layer.padding[1] and torch.is_autocast_enabled("cpu"):
-        return nn.functional.pad(inputs[0], (0, 1)), *inputs[1:]
-    return None
+        torch.backends.cuda.enable_cudnn_sdp(before[2])
+        set_determinism(*strict)
 
 
 def seed_device(device: torch.device, key: int) -> None:

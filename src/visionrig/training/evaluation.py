@@ -1,7 +1,7 @@
 """Scoring a part: each sample once, in full precision, however many ranks share the work."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,16 @@ from torch import Tensor
 from visionrig.data.loader import Loader
 from visionrig.errors import Interrupted
 from visionrig.tasks.task import Records, Task
+from visionrig.training.kernels import without_tf32
 from visionrig.training.ranks import Ranks
 from visionrig.training.signals import Stop, never
+
+
+@contextmanager
+def evaluating() -> Iterator[None]:
+    """Plain fp32 without gradients, so that a run, `predict` and an exported model answer alike."""
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"), without_tf32():
+        yield
 
 
 def observe(
@@ -20,7 +28,7 @@ def observe(
 ) -> Records:
     """The task's records of all the loaders' samples, in their order, on the CPU."""
     task.eval()
-    with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+    with evaluating():
         return _joined([_observe(task, loader, ranks, final, stop) for loader in loaders])
 
 

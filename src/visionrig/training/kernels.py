@@ -1,0 +1,56 @@
+"""Steering torch round the kernels that give a wrong, a rough or an unrepeatable result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def guard_narrow_convolutions(model: nn.Module) -> None:
+    """In bf16, torch's CPU kernel leaves garbage in the weight gradient of a strided convolution on a map
+    one pixel wide, as a ResNet makes of small images. A column of zeros avoids that, and changes no output.
+    """
+    for each in model.modules():
+        if isinstance(each, nn.Conv2d) and each.stride[1] > 1 and each.padding_mode == "zeros":
+            each.register_forward_pre_hook(_widened)
+
+
+def _widened(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+    reach = layer.dilation[1] * (layer.kernel_size[1] - 1)
+    if inputs[0].shape[-1] == 1 and 0 < reach == 2 * layer.padding[1] and torch.is_autocast_enabled("cpu"):
+        return nn.functional.pad(inputs[0], (0, 1)), *inputs[1:]
+    return None
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Unless told otherwise, cuDNN convolves fp32 tensors with only 10 of their 23 bits."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+def set_determinism(enabled: bool, warn_only: bool = True) -> None:
+    """The public switch also imports the compiler, which is slow. `Learner` calls that one if it compiles."""
+    torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only)
+
+
+def make_attention_repeat(loss: Tensor) -> bool:
+    """Attention has a repeatable backward pass on a GPU, but takes it only in the mode in which every kernel
+    that has none is an error. So that mode is on for attention alone. Returns whether the loss has any.
+    """
+    nodes: set[Any] = set()
+    waiting: list[Any] = [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    attention = [node for node in nodes if node.name().startswith("ScaledDotProduct")]
+    for node in attention:
+        node.register_prehook(lambda *_: set_determinism(True, warn_only=False))
+        node.register_hook(lambda *_: set_determinism(True))
+    return bool(attention)

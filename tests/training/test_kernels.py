@@ -1,0 +1,51 @@
+import pytest
+import torch
+from running import TINY, outcome
+
+import visionrig
+from visionrig.training.devices import configured
+from visionrig.training.kernels import guard_narrow_convolutions, make_attention_repeat
+
+
+@pytest.mark.parametrize("groups", [1, 64])
+@pytest.mark.parametrize("kernel", [3, 5, 7])
+@pytest.mark.parametrize("size", [(1, 1), (2, 1), (1, 2), (2, 2), (3, 3)])
+def test_a_strided_convolution_of_a_tiny_map_has_the_right_gradient_in_bf16(size, kernel, groups):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(64, 64, kernel, 2, kernel // 2, groups=groups, bias=False)
+    images = torch.randn(4, 64, *size).contiguous(memory_format=torch.channels_last)
+    (expected,) = torch.autograd.grad(layer(images).square().sum(), layer.weight)
+    guard_narrow_convolutions(layer)
+    for _ in range(4):
+        for count in (2048, 20_000, 36_864, 100_000, 400_000):
+            torch.full((count,), torch.nan)  # poisons the freed memory
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = layer(images).float().square().sum()
+        (found,) = torch.autograd.grad(loss, layer.weight)
+        torch.testing.assert_close(found, expected, rtol=0, atol=0.05 * expected.abs().max())
+
+
+def test_only_attention_runs_backwards_in_the_strict_mode():
+    values, strict = torch.randn(1, 2, 8, 8, requires_grad=True), []
+    doubled = values * 2
+    attended = torch.nn.functional.scaled_dot_product_attention(doubled, doubled, doubled)
+    loss = attended.sum()
+    with configured(torch.device("cpu"), 1, deterministic=True):
+        assert make_attention_repeat(loss)
+        for each in (loss, attended, doubled):
+            each.grad_fn.register_prehook(
+                lambda _: strict.append(not torch.is_deterministic_algorithms_warn_only_enabled())
+            )
+        loss.backward()
+    assert strict == [False, True, False]
+    assert not make_attention_repeat(values.sum())
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("error:.*deterministic")
+@pytest.mark.parametrize("precision", ["bf16", "fp32"])
+def test_a_transformer_repeats_on_a_gpu(precision):
+    config = [each for each in TINY if "widths" not in each]
+    config += ["model=timm", "model.name=test_vit", "model.pretrained=false", "image_size=384", "aug=none"]
+    config += ["trainer.device=cuda", f"trainer.precision={precision}", "optimizer.lr=0.01"]
+    assert outcome(visionrig.run(config).dir) == outcome(visionrig.run(config).dir)
