@@ -1,6 +1,7 @@
 """Running visionrig from tests, in this process or in a real one, and reading what it wrote."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -44,6 +45,41 @@ SHORTER_RECIPES = {
     "imagenet_spiking": ["image_size=72", "model.width=8"],
 }
 
+SMALL = "model.widths=[4,8] model.dropout=0.1"
+BACKBONE = "model.name=test_resnet model.pretrained=false"
+FEW = f"{SMALL} dataset=cifar10 split=few_labels split.labels=20 task.ratio=3"
+
+# For each task: the settings that make it tiny, what `predict` needs beside images, and a picture of its own.
+TASKS = {
+    "classification": (f"{SMALL} dataset=cifar10", "", "confusion"),
+    "fixmatch": (f"{FEW} aug=weak_strong task.threshold=0.1", "", "confusion"),
+    "mean_teacher": (FEW, "", "confusion"),
+    "adaptation": (f"{SMALL} dataset=usps split.size=10", "", "confusion"),
+    "continual": (
+        f"{SMALL} dataset=usps +dataset@sets.second=svhn task.method=ewc task.ewc_samples=4",
+        "task.stage=second",
+        "matrix",
+    ),
+    "autoencoder": ("dataset=usps model.variational=true model.widths=[4]", "", "reconstructions"),
+    "reid": (f"{SMALL} dataset=market1501 image_size=[16,8] task.instances=2", "", "retrieval"),
+    "segmentation": (
+        f"{BACKBONE} dataset=camvid image_size=40 model.widths=[8,8] task.tta=flip",
+        "",
+        "masks",
+    ),
+    "detection": (
+        f"{BACKBONE} dataset=coco aug=short_side image_size=48 model.width=32 model.depth=1",
+        "task.confidence=0",
+        "boxes",
+    ),
+    "counting": ("dataset=shanghaitech image_size=16 model.widths=[4] model.dilated=[4]", "", "densities"),
+    "vqa": (
+        "dataset=clevr image_size=32 model.relation_width=8 model.question_width=8",
+        "task.question=Is there a red thing, or not?",
+        "answers",
+    ),
+}
+
 
 def setup_of(*overrides):
     return resolve(compose(overrides)[0])
@@ -72,6 +108,11 @@ def start(*arguments, **options):
         start_new_session=True,
         **options,
     )
+
+
+def torchrun():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return [sys.executable, "-m", "torch.distributed.run", f"--master-port={free.getsockname()[1]}"]
 
 
 def finish(process):

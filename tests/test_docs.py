@@ -1,13 +1,16 @@
-"""The docs' files are written out, and their `console` and `python` blocks run, on small data."""
+"""The docs' files are written out, and their commands and `python` blocks run, on small data."""
 
+import os
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import samples
-from running import OFFLINE, SHORTER_RECIPES, cli
+from running import OFFLINE, SHORTER_RECIPES, cli, result, torchrun
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,6 +24,12 @@ FITTED = {
     "task=continual": ["trainer.max_steps=5"],
     "task=reid": ["dataset=cifar10", "split.test_size=null"],
     **{f"experiment={name}\\b": overrides for name, overrides in SHORTER_RECIPES.items()},
+}
+# Stand-ins for a scheduler, which run the one job here.
+SLURM = {
+    "sbatch": 'cp "$1" submitted; (SLURM_JOB_ID=7 bash submitted; touch ended) &>job.log & echo "job 7"',
+    "srun": 'while [[ $1 != */python* ]]; do shift; done; exec "$@"',
+    "sacct": 'echo "JobID|State|NodeList"; [[ -e ended ]] && echo "7|COMPLETED|" || echo "7|RUNNING|"',
 }
 
 
@@ -61,6 +70,43 @@ def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys):
             for line in text.splitlines():
                 run_command(line, one_seed=page.name != "sweeps.md")
                 assert capsys.readouterr().out
+
+
+def shown(page, start):
+    (line,) = re.findall(rf"^{start}.*", (ROOT / page).read_text(), re.MULTILINE)
+    return shlex.split(line, comments=True)
+
+
+def test_make_train_runs_the_script_with_its_arguments():
+    """Installing is left out: `make test` has just done that."""
+    settings = [f"BIN={Path(sys.executable).parent}", "--assume-old=.venv/.installed"]
+    settings.append(f"ARGS={' '.join(SHORTER)} hydra.run.dir={Path('run').absolute()}")
+    subprocess.run([*shown("README.md", "make train"), *settings], cwd=ROOT, check=True)
+    assert result("run")["steps"] == 2
+
+
+def test_the_torchrun_command_trains_on_one_node(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    fitted = {"--nnodes": 1, "--nproc-per-node": 2, "--master-addr": "127.0.0.1"}
+    _, *words = shown("docs/sweeps.md", "torchrun")
+    words = [f"{flag}={fitted[flag]}" if (flag := each.split("=")[0]) in fitted else each for each in words]
+    small = ["trainer.device=cpu", "loader.batch_size=4", "model.name=resnet18", "image_size=32"]
+    subprocess.run([*torchrun(), *words, *SHORTER, *small], check=True, timeout=240)
+    assert result("outputs/r50")["steps"] == 2
+
+
+def test_the_slurm_command_submits_its_settings_and_gets_a_report(tmp_path, monkeypatch):
+    for name, script in SLURM.items():
+        Path(name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    run_command(shlex.join(shown("docs/sweeps.md", "visionrig train -m launcher=slurm")), one_seed=True)
+    assert {"#SBATCH --partition=gpu", "#SBATCH --gpus-per-node=1"} <= set(
+        Path("submitted").read_text().splitlines()
+    )
+    (job,) = Path("outputs/big").glob("job_*")
+    assert result(job)["status"] == "completed"
+    assert Path("outputs/big/report.md").exists()
 
 
 def test_the_option_reference_is_current():

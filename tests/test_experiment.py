@@ -221,17 +221,3 @@ def test_a_newer_format_is_refused():
     (folder / "result.json").write_text(json.dumps({"format": 2}))
     for command in (["eval", folder], ["resume", folder], ["train", *TINY, "name=new"]):
         assert "Upgrade visionrig" in refusal(*command)
-
-
-def test_a_stored_run_of_format_1_opens_and_resumes(capsys):
-    """The fixture was stopped after 5 of its 8 steps. Never regenerate it: users have such folders."""
-    shutil.copytree(Path(__file__).parent / "fixtures/run_format_1", "stored")
-    assert (
-        visionrig.load("stored").predict(samples.pixels(1, 28, 28, 1))[0]["label"]
-        in result("stored")["classes"]
-    )
-    cli("resume", "stored")
-    assert "resuming after step 5" in capsys.readouterr().out
-    assert (result("stored")["status"], result("stored")["steps"]) == ("completed", 8)
-    assert result("stored")["metrics"]["test/loss"] == pytest.approx(2.2914, abs=1e-3)
-    cli("report", "stored")

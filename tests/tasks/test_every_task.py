@@ -1,4 +1,4 @@
-"""What the shared machinery owes each task. A new task is covered by adding its name to TASKS."""
+"""What the shared machinery owes each task. A new task is covered by adding it to `running.TASKS`."""
 
 import csv
 import multiprocessing
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import samples
 import torch
-from running import cli, outcome, refusal, result
+from running import TASKS, cli, outcome, refusal, result
 
 import visionrig
 from visionrig.config.options import options
@@ -20,41 +20,7 @@ from visionrig.inference.scoring import evaluate
 from visionrig.inference.stored import StoredRun
 from visionrig.training.learner import Learner
 
-SMALL = "model.widths=[4,8] model.dropout=0.1"
 V2 = "torchvision.transforms.v2."
-BACKBONE = "model.name=test_resnet model.pretrained=false"
-FEW = f"{SMALL} dataset=cifar10 split=few_labels split.labels=20 task.ratio=3"
-
-# The settings that make it tiny, what `predict` needs beside images, and a picture that is the task's own.
-TASKS = {
-    "classification": (f"{SMALL} dataset=cifar10", "", "confusion"),
-    "fixmatch": (f"{FEW} aug=weak_strong task.threshold=0.1", "", "confusion"),
-    "mean_teacher": (FEW, "", "confusion"),
-    "adaptation": (f"{SMALL} dataset=usps split.size=10", "", "confusion"),
-    "continual": (
-        f"{SMALL} dataset=usps +dataset@sets.second=svhn task.method=ewc task.ewc_samples=4",
-        "task.stage=second",
-        "matrix",
-    ),
-    "autoencoder": ("dataset=usps model.variational=true model.widths=[4]", "", "reconstructions"),
-    "reid": (f"{SMALL} dataset=market1501 image_size=[16,8] task.instances=2", "", "retrieval"),
-    "segmentation": (
-        f"{BACKBONE} dataset=camvid image_size=40 model.widths=[8,8] task.tta=flip",
-        "",
-        "masks",
-    ),
-    "detection": (
-        f"{BACKBONE} dataset=coco aug=short_side image_size=48 model.width=32 model.depth=1",
-        "task.confidence=0",
-        "boxes",
-    ),
-    "counting": ("dataset=shanghaitech image_size=16 model.widths=[4] model.dilated=[4]", "", "densities"),
-    "vqa": (
-        "dataset=clevr image_size=32 model.relation_width=8 model.question_width=8",
-        "task.question=Is there a red thing, or not?",
-        "answers",
-    ),
-}
 BRIEF = (
     "loader.batch_size=8 loader.workers=0 trainer.max_steps=7 trainer.checkpoint_every=2 trainer.threads=1 "
     "trainer.device=cpu trainer.precision=fp32"

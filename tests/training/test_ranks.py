@@ -1,15 +1,13 @@
 import os
 import signal
-import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import samples
 import torch
-from running import TINY, cli, finish, outcome, refusal, result, start, wait_for
+from running import TINY, cli, finish, outcome, refusal, result, start, torchrun, wait_for
 
 import visionrig
 from visionrig.inference.scoring import evaluate
@@ -66,17 +64,8 @@ def test_ranks_resume_exactly_after_a_death_and_a_ctrl_c_and_equal_torchruns(mon
     assert (process.returncode, result("outputs/cut")["status"]) == (130, "interrupted"), out
     cli("resume", "outputs/cut", "--trust-code")
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    command = [*torchrun, "-m", "visionrig", "train", *SCRIPTED, "trainer.epochs=3"]
+    launcher = [*torchrun(), "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [*launcher, "-m", "visionrig", "train", *SCRIPTED, "trainer.epochs=3"]
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=240, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     )

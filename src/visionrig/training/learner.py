@@ -51,9 +51,7 @@ class Learner:
             self._forward = DistributedDataParallel(_WithSpare(task, device), find_unused_parameters=True)
         self.averaged = copy.deepcopy(task).requires_grad_(False) if trainer.ema else None
         self._replay = replay_for(task, trainer, device)
-        self._may_attend = (
-            trainer.deterministic and device.type == "cuda"
-        )  # until a step shows otherwise
+        self._may_attend = trainer.deterministic and device.type == "cuda"  # until a step shows otherwise
         if trainer.compile:
             torch.use_deterministic_algorithms(trainer.deterministic, warn_only=True)
             task.model.compile()
