@@ -29,8 +29,7 @@ IMAGES = (
     if DEVICE == "cuda"
     else {"lenet": 25_600, "convnet": 12_800, "resnet20": 3_840}
 )
-EPOCHS, RATE = 5 if DEVICE == "cuda" else 2, 0.01
-GPU_SWITCHES = "trainer.cuda_graphs=never", "trainer.deterministic=false"
+EPOCHS, RATE = 2, 0.01
 
 
 def run(*overrides: str) -> dict:
@@ -58,21 +57,17 @@ def bare(name: str) -> float:
     images = torch.randn(128, 3, 32, 32, device=DEVICE).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(100, (128,), device=DEVICE)
 
-    def step() -> None:
-        optimizer.zero_grad()
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=half):
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
-        optimizer.step()
+    def steps(count: int) -> None:
+        for _ in range(count):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=half):
+                loss = torch.nn.functional.cross_entropy(model(images), labels)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
 
     with configured(torch.device(DEVICE), torch.get_num_threads(), deterministic=True):
-        for _ in range(3):
-            step()
-        if DEVICE == "cuda":
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-                step()
-            step = graph.replay
-        return IMAGES[name] / timed(lambda: [step() for _ in range(IMAGES[name] // 128)])
+        steps(3)
+        return IMAGES[name] / timed(lambda: steps(IMAGES[name] // 128))
 
 
 def script(
@@ -112,8 +107,10 @@ def main() -> None:
                 f"the baseline script, {workers} workers": partial(script_rate, name, workers, IMAGES[name]),
                 "visionrig, trainer.precision=fp32": partial(ours, name, "trainer.precision=fp32"),
             }
-            for switch in GPU_SWITCHES if DEVICE == "cuda" else ():
-                rivals[f"visionrig, {switch}"] = partial(ours, name, switch)
+            if DEVICE == "cuda":
+                rivals["visionrig, trainer.deterministic=false"] = partial(
+                    ours, name, "trainer.deterministic=false"
+                )
             race(rivals, rounds=3)
         if args.part != "epoch":
             heading("Time to 50 % test top-1")

@@ -87,16 +87,3 @@ class Moody(ConvNet):
 class ForColour(torch.nn.Conv2d):
     def __init__(self):
         super().__init__(3, 10, 28)
-
-
-class Whimsical(ConvNet):
-    """Does within a step what a CUDA graph cannot hold."""
-
-    def __init__(self, in_channels, num_classes, widths, dropout, whim="plain"):
-        super().__init__(in_channels, num_classes, widths, dropout)
-        self.whim = whim
-
-    def forward(self, images):
-        draws = {"python": random.random, "numpy": np.random.rand, "torch": lambda: float(torch.rand(()))}
-        draws |= {"peek": lambda: float(images.mean()), "plain": lambda: 1}
-        return super().forward(images * draws[self.whim]())

@@ -16,5 +16,4 @@ threads: auto  # for each rank; auto is its share of the cores, within OMP_NUM_T
 precision: auto  # fp32, bf16 or fp16; auto is bf16 where the hardware has it
 channels_last: true
 compile: false
-cuda_graphs: built_in  # replay the steps of built-in models; or always, for your own too; or never
 deterministic: true

@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -79,17 +78,13 @@ def seed_globals(key: int | np.integer) -> None:
     random.seed(key)
 
 
-def global_states() -> tuple[Any, ...]:
-    return torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()
-
-
 @contextmanager
 def borrowed_globals() -> Iterator[None]:
     """Put the global CPU generators back as they were, whatever is seeded or drawn inside."""
-    states = global_states()
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
     try:
         yield
     finally:
-        torch.set_rng_state(torch.from_numpy(states[0]))
+        torch.set_rng_state(states[0])
         np.random.set_state(states[1])
         random.setstate(states[2])

@@ -20,7 +20,6 @@ INCIDENTAL = (
     "loader.pin_memory",
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",
-    "trainer.cuda_graphs",
 )
 # These change the rounding, but a run must be able to go on elsewhere.
 MACHINE = ("trainer.device", "trainer.devices", "trainer.threads")

@@ -55,11 +55,6 @@ class Task(nn.Module, ABC):
         """The network that `predict` runs."""
         return self.model
 
-    @property
-    def replayable(self) -> bool:
-        """Whether `forward` uses only the batch's `images` and `targets`, as a CUDA graph needs."""
-        return False
-
     def trial(self, images: Tensor) -> object:
         """Called on blank images before the run starts, to refuse a model that does not fit."""
         return self.model(images)

@@ -13,7 +13,6 @@ from visionrig.models.averaging import move_towards
 from visionrig.tasks import Task
 from visionrig.training.kernels import make_attention_repeat
 from visionrig.training.ranks import Ranks
-from visionrig.training.replay import replay_for
 from visionrig.training.trainer import Trainer
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -50,7 +49,6 @@ class Learner:
             # which would make a resumed run add them in another order.
             self._forward = DistributedDataParallel(_WithSpare(task, device), find_unused_parameters=True)
         self.averaged = copy.deepcopy(task).requires_grad_(False) if trainer.ema else None
-        self._replay = replay_for(task, trainer, device)
         self._may_attend = trainer.deterministic and device.type == "cuda"  # until a step shows otherwise
         if trainer.compile:
             torch.use_deterministic_algorithms(trainer.deterministic, warn_only=True)
@@ -65,10 +63,23 @@ class Learner:
         """Returns the task's values, each weighted by this rank's share of the step's samples."""
         for group, base in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = base * rate
-        if self._replay:
-            logged = self._replay.step(self._passes, batches[0], progress)
-        else:
-            logged = self._accumulated(batches, progress)
+        half, total = _HALF_TYPES.get(self.trainer.precision), sum(batch.total for batch in batches)
+        logged: dict[str, Tensor] = {}
+        for batch in batches:
+            later = batch is not batches[-1] and isinstance(self._forward, DistributedDataParallel)
+            with self._forward.no_sync() if later else nullcontext():  # type: ignore[operator]
+                with torch.autocast(self.device.type, half, enabled=half is not None):
+                    values = self._forward(batch, progress)
+                if len(batch) < total:
+                    values = {name: value * (len(batch) / total) for name, value in values.items()}
+                # DDP averages the ranks' gradients, where the shares need them added.
+                loss = values["loss"] * self.ranks.world if self.ranks.world > 1 else values["loss"]
+                self._may_attend = self._may_attend and make_attention_repeat(loss)
+                self._scaler.scale(loss).backward()
+            logged = {
+                name: logged[name] + value.detach() if logged else value.detach()
+                for name, value in values.items()
+            }
         if self.trainer.clip_norm:
             self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._parameters, self.trainer.clip_norm)
@@ -81,29 +92,6 @@ class Learner:
             # The average forgets faster at first, or it would cling to the random initial weights.
             move_towards(self.averaged, self.task, 1 - min(self.trainer.ema, (number + 1) / (number + 10)))
         return logged
-
-    def _accumulated(self, batches: Sequence[Any], progress: float) -> dict[str, Tensor]:
-        total = sum(batch.total for batch in batches)
-        logged: dict[str, Tensor] = {}
-        for batch in batches:
-            later = batch is not batches[-1] and isinstance(self._forward, DistributedDataParallel)
-            with self._forward.no_sync() if later else nullcontext():  # type: ignore[operator]
-                values = self._passes(batch, progress, len(batch) / total)
-            logged = {name: logged[name] + value if logged else value for name, value in values.items()}
-        return logged
-
-    def _passes(self, batch: Any, progress: float, share: float = 1.0) -> dict[str, Tensor]:
-        """Forward and backward, for a batch that is this `share` of the step's samples."""
-        half = _HALF_TYPES.get(self.trainer.precision)
-        with torch.autocast(self.device.type, half, enabled=half is not None):
-            values = self._forward(batch, progress)
-        if share < 1:
-            values = {name: value * share for name, value in values.items()}
-        # DDP averages the ranks' gradients, where the shares need them added.
-        loss = values["loss"] * self.ranks.world if self.ranks.world > 1 else values["loss"]
-        self._may_attend = self._may_attend and make_attention_repeat(loss)
-        self._scaler.scale(loss).backward()
-        return {name: value.detach() for name, value in values.items()}
 
     def agree_on_buffers(self) -> None:
         """Each rank's batch norms have seen other samples. The leader's are the ones that are saved."""

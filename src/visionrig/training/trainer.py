@@ -28,7 +28,6 @@ class Trainer:
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     channels_last: bool = True
     compile: bool = False
-    cuda_graphs: Literal["built_in", "always", "never"] = "built_in"
     deterministic: bool = True
 
     def total_steps(self, steps_per_epoch: int) -> int:

@@ -42,10 +42,6 @@ class Classification(Task):
         self.classes, self.label_smoothing, self.tta = classes, label_smoothing, tta
         self.monitor, self.higher_is_better = monitor, monitor != "loss"
 
-    @property
-    def replayable(self) -> bool:
-        return type(self).forward is Classification.forward
-
     def logits(self, images: Tensor) -> Tensor:
         return checked_logits(self.answering(images), len(images), len(self.classes))
 
