@@ -4,7 +4,7 @@ from running import TINY, outcome
 
 import visionrig
 from visionrig.training.devices import configured
-from visionrig.training.kernels import guard_narrow_convolutions, make_attention_repeat
+from visionrig.training.kernels import guard_narrow_convolutions, make_attention_repeat, without_tf32
 
 
 @pytest.mark.parametrize("groups", [1, 64])
@@ -23,6 +23,21 @@ def test_a_strided_convolution_of_a_tiny_map_has_the_right_gradient_in_bf16(size
             loss = layer(images).float().square().sum()
         (found,) = torch.autograd.grad(loss, layer.weight)
         torch.testing.assert_close(found, expected, rtol=0, atol=0.05 * expected.abs().max())
+
+
+@pytest.fixture
+def cudnn():
+    yield torch.backends.cudnn
+    torch.backends.cudnn.allow_tf32 = True
+
+
+@pytest.mark.parametrize("chosen", ["tf32", "ieee"])
+def test_tf32_is_off_inside_and_as_the_user_chose_it_afterwards(chosen, cudnn):
+    cudnn.conv.fp32_precision = chosen
+    with without_tf32():
+        assert "tf32" not in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision)
+        assert not cudnn.allow_tf32
+    assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == (chosen, "tf32")
 
 
 def test_only_attention_runs_backwards_in_the_strict_mode():

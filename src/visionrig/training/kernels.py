@@ -1,11 +1,15 @@
 """Steering torch round the kernels that give a wrong, a rough or an unrepeatable result."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+# torch 2.9 objects to the switch that `without_tf32` needs.
+warnings.filterwarnings("ignore", "Please use the new API settings to control TF32")
 
 
 def guard_narrow_convolutions(model: nn.Module) -> None:
@@ -26,12 +30,19 @@ def _widened(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | Non
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """Unless told otherwise, cuDNN convolves fp32 tensors with only 10 of their 23 bits."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    """Unless told otherwise, cuDNN convolves fp32 tensors with only 10 of their 23 bits.
+
+    torch has an old and a new switch, and reading the old one fails once the new one is set. The user's code
+    may use either, so we read the new one and set the old one, which sets both.
+    """
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.allow_tf32 = False
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = before
+        cudnn.allow_tf32 = "tf32" in before
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 def set_determinism(enabled: bool, warn_only: bool = True) -> None:
