@@ -26,7 +26,8 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/.installed-bench
-	for script in loader photos training footprint reports; do $(BIN)/python benchmarks/$$script.py || exit; done
+	for script in loader photos annotated footprint reports; do $(BIN)/python benchmarks/$$script.py || exit; done
+	$(BIN)/python benchmarks/training.py epoch 50
 
 # An interpreter that is named with PYTHON= is used as it is, so that no network is needed.
 ifeq ($(origin PYTHON),file)

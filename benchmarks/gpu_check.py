@@ -32,10 +32,13 @@ TESTS = ("tasks", "compile", "parallel", "resume", "precision", "augment")  # as
 TEST_SECONDS = 200
 # With the tests' limit, these add up to less than 9 minutes.
 BENCHMARKS = {
-    "epoch": (["training.py", "epoch"], "cifar", 110),
-    "loader": (["loader.py", "pad_crop", "reflect_jitter"], "cifar", 70),
-    "photos": (["photos.py"], "photos", 50),
-    "accuracy": (["training.py", "fifty"], "real cifar", 90),
+    "epoch": (["training.py", "epoch"], "cifar", 80),
+    "loader": (["loader.py", "pad_crop", "reflect_jitter"], "cifar", 45),
+    "photos": (["photos.py"], "photos", 40),
+    "annotated": (["annotated.py"], "its own", 30),
+    "finetuning": (["finetuning.py"], "its own", 50),
+    "accuracy": (["training.py", "50", "65"], "cifar-100-python", 55),
+    "speedrun": (["training.py", "cifar10"], "cifar-10-batches-py", 20),
 }
 SLOWER = {"cuda": 1, "mps": 3, "cpu": 3}  # the factor on every limit
 
@@ -109,13 +112,18 @@ def benchmark_parts(device: str, scratch: Path) -> list[Part]:
             found = [real / each for each in ("coco_tiny", "office_caltech") if (real / each).is_dir()]
             part.note = found[0].name if found else "synthetic photos"
             command.append(str(found[0] if found else synthetic.photos(scratch / "photos")))
-        elif not small and (real / "cifar-100-python").is_dir():
-            part.note = "CIFAR-100"
-        elif small or data == "cifar":
+        elif data == "its own":
+            part.note = "synthetic photos"
+        elif not small and (real / (folder := "cifar-100-python" if data == "cifar" else data)).is_dir():
+            part.note = folder
+        elif data == "cifar" or (small and data == "cifar-100-python"):
             part.note = "synthetic images in CIFAR-100's layout"
             part.environment["VISION_DATA"] = str(synthetic.cifar100(scratch, 400 if small else 50_000))
         else:
-            part.status, part.note = "skipped", "it needs cifar-100-python in $VISION_DATA"
+            part.status, part.note = (
+                "skipped",
+                "it needs a GPU" if small else f"it needs {data} in $VISION_DATA",
+            )
     return parts
 
 

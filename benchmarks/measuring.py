@@ -4,12 +4,15 @@ import json
 import os
 import platform
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 import torch
 
+import visionrig
+from visionrig.console import console_log
 from visionrig.processes import usable_cores
 from visionrig.training.devices import choose_device
 
@@ -35,7 +38,7 @@ def heading(title: str) -> None:
 
 def note(who: str, text: str, **figures: object) -> None:
     """Print a result under the latest heading. `make gpu-check` also collects it in a file."""
-    print(f"  {who:<44}{text}", flush=True)
+    print(f"  {who:<43} {text}", flush=True)
     if file := os.environ.get("RESULTS_FILE"):
         with Path(file).open("a", encoding="utf-8") as lines:
             lines.write(json.dumps({"work": _title, "who": who, "text": text, **figures}) + "\n")
@@ -43,7 +46,7 @@ def note(who: str, text: str, **figures: object) -> None:
 
 def data_dir() -> str:
     if "VISION_DATA" not in os.environ:
-        raise SystemExit("Set VISION_DATA to the folder that holds cifar-100-python.")
+        raise SystemExit("Set VISION_DATA to the folder that holds the benchmarks' data.")
     return os.environ["VISION_DATA"]
 
 
@@ -84,3 +87,37 @@ def race(
         spread = f"({min(values):,.{digits}f} to {max(values):,.{digits}f})"
         note(name, f"{medians[name]:,.{digits}f} {unit} {spread}{ratio}", unit=unit, rounds=values)
     return medians
+
+
+def run(*overrides: str) -> dict:
+    """The result.json of a run that is thrown away."""
+    with tempfile.TemporaryDirectory() as folder, console_log(muted=True):
+        result = visionrig.run(
+            [*overrides, "dataset.download=false", f"trainer.device={DEVICE}", f"hydra.run.dir={folder}"]
+        )
+        return json.loads((result.dir / "result.json").read_text())
+
+
+def race_to_accuracy(
+    rivals: Mapping[str, Callable[[int], tuple[float, float]]], once: Collection[str] = ()
+) -> None:
+    """Each gives the seconds and the accuracy for a seed. They take turns, but those in `once` have one."""
+    results: dict[str, list[tuple[float, float]]] = {name: [] for name in rivals}
+    for seed in range(1 if BRIEF else 3):
+        for name, measure in rivals.items():
+            if not (seed and name in once):
+                results[name].append(found := measure(seed))
+                print(f"    seed {seed}, {name}: {found[1]:.2%} in {found[0]:.1f} s", flush=True)
+    first = None
+    for name, found in results.items():
+        seconds, accuracies = zip(*found, strict=True)
+        mean = statistics.mean(seconds)
+        text = f"{statistics.mean(accuracies):.1%} ({min(accuracies):.1%} to {max(accuracies):.1%})"
+        text += f" in {mean:.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+        note(
+            name,
+            text + (f"; {mean / first:.2f}× the first's time" if first else ""),
+            seconds=seconds,
+            accuracies=accuracies,
+        )
+        first = first or mean

@@ -1,29 +1,35 @@
-"""Photos a second through `aug=imagenet`, beside torchvision's ImageFolder."""
+"""Photos a second through `aug=imagenet`, beside torchvision's ImageFolder and albumentations."""
 
 import argparse
-import shutil
+import os
 import tempfile
+from collections.abc import Callable
 from functools import partial
-from itertools import cycle, islice
+from importlib.util import find_spec
 from pathlib import Path
 
 import baseline
 import numpy as np
-from measuring import BRIEF, DEVICE, TINY, WORKER_COUNTS, data_dir, fastest, heading, images_per_second, race
+from measuring import (
+    BRIEF,
+    DEVICE,
+    TINY,
+    WORKER_COUNTS,
+    data_dir,
+    fastest,
+    heading,
+    images_per_second,
+    note,
+    race,
+    timed,
+)
 from PIL import Image
+from synthetic import spread
 from torchvision.datasets import ImageFolder
 
 import visionrig
 from visionrig.console import console_log
 from visionrig.processes import usable_cores
-
-
-def spread(photos: list[Path], folder: Path, count: int) -> Path:
-    """`count` copies of the photos, in four class folders."""
-    for number, photo in enumerate(islice(cycle(photos), count)):
-        (folder / str(number % 4)).mkdir(parents=True, exist_ok=True)
-        shutil.copy(photo, folder / str(number % 4) / f"{number}.jpg")
-    return folder
 
 
 def camera_size(photos: list[Path], folder: Path) -> list[Path]:
@@ -36,26 +42,61 @@ def camera_size(photos: list[Path], folder: Path) -> list[Path]:
     return sorted(folder.iterdir())
 
 
-def compare(root: Path, batch_size: int, variants: dict[str, list[str]]) -> None:
-    megabytes = np.mean([file.stat().st_size for file in root.rglob("*.jpg")]) / 1e6
-    heading(f"Photos, {root.name}, {megabytes:.2f} MB each")
-    common = ["dataset=folder", f"dataset.root={root}", "aug=imagenet", "split=none", "norm=imagenet"]
-    common.append(f"trainer.device={DEVICE}")
-    peers = {}
+def under_dataloader(name: str, dataset: ImageFolder, batch_size: int) -> dict[str, Callable[[], float]]:
+    return {
+        f"{name}, {n} workers": partial(images_per_second, baseline.loader(dataset, n, batch_size))
+        for n in WORKER_COUNTS
+    }
+
+
+def torchvision(root: Path, batch_size: int) -> dict[str, Callable[[], float]]:
+    candidates = {}
     for name, api in baseline.APIS.items():
-        dataset = ImageFolder(
-            root, baseline.composed(api, [api.RandomResizedCrop(224), api.RandomHorizontalFlip()])
-        )
-        for n in WORKER_COUNTS:
-            peers[f"ImageFolder {name}, {n} workers"] = partial(
-                images_per_second, baseline.loader(dataset, n, batch_size)
-            )
-    peer = dict([fastest(peers)])
-    peers.clear()  # and with them their idle workers
-    for name, overrides in variants.items():
-        with console_log(muted=True):
-            ours = visionrig.loaders([*common, f"loader.batch_size={batch_size}", *overrides])
-        race({name: partial(images_per_second, ours.train), **peer})
+        steps = baseline.composed(api, [api.RandomResizedCrop(224), api.RandomHorizontalFlip()])
+        candidates |= under_dataloader(f"ImageFolder {name}", ImageFolder(root, steps), batch_size)
+    return candidates
+
+
+def albumentations(root: Path, batch_size: int) -> dict[str, Callable[[], float]]:
+    """Its resize has no antialiasing, so it does less work than the others."""
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+    import albumentations as A
+    import cv2
+    from albumentations.pytorch import ToTensorV2
+
+    cv2.setNumThreads(0)
+    steps = [A.RandomResizedCrop((224, 224)), A.HorizontalFlip(), A.Normalize(), ToTensorV2()]
+    pipeline, read = A.Compose(steps), partial(cv2.imread, flags=cv2.IMREAD_COLOR_RGB)
+    dataset = ImageFolder(root, lambda image: pipeline(image=image)["image"], loader=read)
+    return under_dataloader("albumentations with OpenCV", dataset, batch_size)
+
+
+def on_the_device(root: Path, batch_size: int) -> float:
+    """Decoding alone, by nvJPEG. It would be worth using if it were much faster than the whole loader."""
+    from torchvision.io import decode_jpeg, read_file
+
+    files = [read_file(str(file)) for file in root.rglob("*.jpg")]
+    batches = (files[start : start + batch_size] for start in range(0, len(files), batch_size))
+    return len(files) / timed(lambda: [decode_jpeg(batch, device=DEVICE)[0] for batch in batches])
+
+
+def compare(root: Path, batch_size: int, variants: list[str]) -> None:
+    files = list(root.rglob("*.jpg"))
+    heading(f"Photos, {root.name}, {np.mean([file.stat().st_size for file in files]) / 1e3:,.0f} kB each")
+    common = ["dataset=folder", f"dataset.root={root}", "aug=imagenet", "split=none", "norm=imagenet"]
+    common += [f"trainer.device={DEVICE}", f"loader.batch_size={batch_size}"]
+    libraries = [torchvision, albumentations] if find_spec("albumentations") and not BRIEF else [torchvision]
+    peers = dict(fastest(each(root, batch_size)) for each in libraries)
+    if DEVICE == "cuda":
+        peers["nvJPEG, decoding only"] = partial(on_the_device, root, batch_size)
+    for variant in variants:
+        with tempfile.TemporaryDirectory() as os.environ["VISIONRIG_CACHE"]:
+            with console_log(muted=True):
+                ours = visionrig.loaders([*common, *variant.split()])
+            race({f"visionrig {variant}".strip(): partial(images_per_second, ours.train), **peers})
+            if variant:
+                cached = sum(file.stat().st_size for file in Path(os.environ["VISIONRIG_CACHE"]).rglob("*"))
+                note("its cache", f"{cached / len(files) / 1e3:.0f} kB a photo")
 
 
 def main() -> None:
@@ -65,12 +106,12 @@ def main() -> None:
     )
     photos = sorted((parser.parse_args().source or Path(data_dir(), "coco_tiny")).rglob("*.jpg"))[:100]
     with tempfile.TemporaryDirectory() as scratch:
-        variants = {"visionrig": [], "visionrig, loader.cache=256": ["loader.cache=256"]}
+        variants = ["", "loader.cache=256", "loader.cache_format=jpeg"]
         count = 16 if TINY else 256 * usable_cores()  # enough batches to keep every worker busy
         compare(spread(photos, Path(scratch, "web-size"), count), 8 if TINY else 64, variants)
         if not BRIEF:
             large = camera_size(photos[:12], Path(scratch, "enlarged"))
-            compare(spread(large, Path(scratch, "camera-size"), 48), 8, {"visionrig": []})
+            compare(spread(large, Path(scratch, "camera-size"), 48), 8, [""])
 
 
 if __name__ == "__main__":

@@ -1,20 +1,17 @@
-"""Training on CIFAR-100: an epoch beside the bare model and the baseline script, and the time to 50 %."""
+"""Training on CIFAR: an epoch beside the bare model and the baseline script, and the time to an accuracy."""
 
 import argparse
-import json
-import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
 import baseline
 import torch
-from measuring import BRIEF, DEVICE, TINY, WORKER_COUNTS, heading, note, race, timed
+from measuring import BRIEF, DEVICE, TINY, WORKER_COUNTS, heading, note, race, race_to_accuracy, run, timed
 from torchvision import transforms
 
-import visionrig
 from visionrig import models
-from visionrig.console import console_log
 from visionrig.training.devices import choose_precision, configured
 from visionrig.training.optimizers import sgd
 
@@ -31,20 +28,13 @@ RACED = ["lenet"] if TINY else ["resnet20"] if BRIEF else list(MODELS)
 EPOCHS, RATE = 2, 0.01
 
 
-def run(*overrides: str) -> dict:
-    with tempfile.TemporaryDirectory() as folder, console_log(muted=True):
-        place = f"trainer.device={DEVICE}", f"hydra.run.dir={folder}"
-        result = visionrig.run(["dataset=cifar100", "dataset.download=false", *overrides, *place])
-        return json.loads((result.dir / "result.json").read_text())
-
-
 def ours(model: str, *overrides: str) -> float:
     """By the run's own clock, which covers loading, logging and checkpoints."""
     settings = [f"dataset.max_images={IMAGES[model]}", f"trainer.epochs={EPOCHS}", f"optimizer.lr={RATE}"]
     return (
         EPOCHS
         * IMAGES[model]
-        / run(f"model={model}", "split=none", *settings, *overrides)["seconds"]["train"]
+        / run("dataset=cifar100", f"model={model}", "split=none", *settings, *overrides)["seconds"]["train"]
     )
 
 
@@ -80,51 +70,68 @@ def script(
     return seconds, baseline.test_accuracy(model) if count is None else float("nan")
 
 
-def note_accuracy(who: str, accuracy: float, seconds: float) -> None:
-    note(who, f"{accuracy:.2%} in {seconds:.1f} s", accuracy=accuracy, seconds=seconds)
+def recipe(name: str, seed: int) -> tuple[float, float]:
+    result = run(f"experiment={name}", f"seed={seed}", *(["trainer.max_steps=1"] if TINY else []))
+    return result["seconds"]["train"], result["metrics"]["test/top1"]
+
+
+def race_recipes(title: str, *names: str, once: Sequence[str] = ()) -> None:
+    heading(title)
+    race_to_accuracy({name: partial(recipe, name) for name in names}, once)
+
+
+def race_epochs(pool: ProcessPoolExecutor) -> None:
+    for name in RACED:
+        heading(f"An epoch of {name}, {choose_precision(DEVICE)}")
+        workers = best_workers(pool, name)
+        rivals = {
+            "visionrig": partial(ours, name),
+            "the model on one fixed batch": partial(bare, name),
+            f"the baseline script, {workers} workers": partial(
+                script_rate, pool, name, workers, IMAGES[name]
+            ),
+            "visionrig, trainer.precision=fp32": partial(ours, name, "trainer.precision=fp32"),
+        }
+        if DEVICE != "cpu":
+            rivals["visionrig, trainer.deterministic=false"] = partial(
+                ours, name, "trainer.deterministic=false"
+            )
+        race(rivals, rounds=3)
+
+
+def script_rate(pool: ProcessPoolExecutor, name: str, workers: int, count: int) -> float:
+    return count / pool.submit(script, name, workers, count).result()[0]
+
+
+def best_workers(pool: ProcessPoolExecutor, name: str) -> int:
+    script_rate(pool, name, 0, 128)
+    return max(WORKER_COUNTS, key=lambda workers: script_rate(pool, name, workers, IMAGES[name] // 2))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=("epoch", "fifty"), help="by default, both")
-    parser.add_argument(
-        "--baseline-epochs", type=int, default=4, help="if too few for 50 %%, its time is a lower bound"
-    )
-    args = parser.parse_args()
+    parser.add_argument("parts", nargs="+", choices=("epoch", "50", "65", "cifar10", "baseline"))
+    parts = parser.parse_args().parts
     # The baseline has a process of its own, where visionrig has not tuned the allocator.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-
-        def script_rate(name: str, workers: int, count: int) -> float:
-            return count / pool.submit(script, name, workers, count).result()[0]
-
-        def best_workers(name: str) -> int:
-            script_rate(name, 0, 128)
-            return max(WORKER_COUNTS, key=lambda workers: script_rate(name, workers, IMAGES[name] // 2))
-
-        for name in RACED if args.part != "fifty" else ():
-            heading(f"An epoch of {name}, {choose_precision(DEVICE)}")
-            workers = best_workers(name)
-            rivals = {
-                "visionrig": partial(ours, name),
-                "the model on one fixed batch": partial(bare, name),
-                f"the baseline script, {workers} workers": partial(script_rate, name, workers, IMAGES[name]),
-                "visionrig, trainer.precision=fp32": partial(ours, name, "trainer.precision=fp32"),
-            }
-            if DEVICE != "cpu":
-                rivals["visionrig, trainer.deterministic=false"] = partial(
-                    ours, name, "trainer.deterministic=false"
-                )
-            race(rivals, rounds=3)
-        if args.part != "epoch":
-            heading("Time to 50 % test top-1")
-            length = ["trainer.epochs=1"] if TINY else []
-            recipes = [f"experiment=cifar100_fast seed={seed}" for seed in range(1 if BRIEF else 3)]
-            for recipe in [*recipes, "aug=pad_crop"] if BRIEF else recipes:
-                result = run(*recipe.split(), *length)
-                note_accuracy(recipe, result["metrics"]["test/top1"], result["seconds"]["train"])
-            name, epochs = ("lenet", 1) if TINY else ("resnet20", args.baseline_epochs)
-            seconds, accuracy = pool.submit(script, name, best_workers(name), None, epochs, 0.2).result()
-            note_accuracy(f"the baseline, {name}, {epochs} epochs", accuracy, seconds)
+        if "epoch" in parts:
+            race_epochs(pool)
+        if "50" in parts:
+            race_recipes("Time to 50 % on CIFAR-100", "cifar100_speedrun", "cifar100_fast")
+        if "65" in parts:
+            # The slower recipe is here for its time, which does not depend on the seed.
+            slower = "cifar100_fast_wide"
+            race_recipes("Time to 65 % on CIFAR-100", "cifar100_speedrun_wide", slower, once=[slower])
+        if "cifar10" in parts:
+            race_recipes("CIFAR-10, without test-time augmentation", "cifar10_speedrun")
+        if "baseline" in parts:
+            heading("The baseline script on CIFAR-100")
+            seconds, accuracy = pool.submit(
+                script, "resnet20", best_workers(pool, "resnet20"), None, 4, 0.2
+            ).result()
+            note(
+                "resnet20, 4 epochs", f"{accuracy:.2%} in {seconds:.1f} s", accuracy=accuracy, seconds=seconds
+            )
 
 
 if __name__ == "__main__":

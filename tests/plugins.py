@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+from PIL import Image
+from torchvision.transforms import v2
 
 from visionrig import Callback
 from visionrig.models import ConvNet, TimmModel
@@ -21,6 +23,15 @@ class Noise:
     def __call__(self, image):
         shift = int(torch.randint(20, ())) + np.random.randint(20) + random.randrange(20)
         return np.asarray(image) // 2 + np.uint8(shift)
+
+
+class Scribble(v2.Transform):
+    """It changes its input in place."""
+
+    def transform(self, inpt, params):
+        if isinstance(inpt, Image.Image):
+            inpt.putpixel((random.randrange(inpt.width), 0), (255, 0, 0))
+        return inpt
 
 
 class Scripted(Classification):

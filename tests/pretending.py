@@ -295,7 +295,7 @@ def pretended(kind):
         patch.setattr(torch._C, "_group_tensors_by_device_and_dtype", grouped)
         patch.setattr(torch.autocast, "__init__", on_the_cpu)
         patch.setattr(torch, "GradScaler", scaler)
-        for constants in (normalize._repeated, bilinear._weights):  # A real device must not inherit them.
+        for constants in (normalize._filling, bilinear._weights):  # A real device must not inherit them.
             module = sys.modules[constants.__module__]
             patch.setattr(module, constants.__name__, functools.cache(constants.__wrapped__))
         patch.setattr(TrainingLoop, "_train_step", watched_step)

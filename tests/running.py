@@ -56,6 +56,8 @@ SHORTER_RECIPES = {
     "coco_detection": [*OFFLINE, "image_size=64"],
     "crowd_counting": ["image_size=32"],
     "clevr": ["image_size=32"],
+    "finetune_fast": [*OFFLINE, "model.freeze=false", "image_size=32"],
+    "linear_probe": [*OFFLINE, "image_size=32"],
     "imagenet_resnet": ["image_size=64"],
     "imagenet_spiking": ["image_size=72", "model.width=8"],
 }
@@ -67,6 +69,8 @@ FEW = f"{SMALL} dataset=cifar10 split=few_labels split.labels=20 task.ratio=3"
 # For each task: the settings that make it tiny, what `predict` needs beside images, and a picture of its own.
 TASKS = {
     "classification": (f"{SMALL} dataset=cifar10", "", "confusion"),
+    "linear_probe": (f"{BACKBONE} dataset=cifar10 aug=none", "", "confusion"),
+    "probe_then_finetune": (f"{BACKBONE} dataset=cifar10 trainer=progressive", "", "confusion"),
     "multilabel": (f"{SMALL} dataset=list dataset.root=${{data_dir}}/tagged", "", "precision_recall"),
     "regression": (
         f"{SMALL} dataset=list dataset.root=${{data_dir}}/measured dataset.label_column=[red,blue]",

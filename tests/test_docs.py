@@ -25,6 +25,7 @@ SHORTER = ["trainer.max_steps=2", "trainer.threads=1", "dataset.max_images=200",
 # For the commands that have these words: what the small data, or a machine without a network, calls for.
 FITTED = {
     "model=timm|experiment=finetune|data=photos": [*OFFLINE, "model.freeze=false", "image_size=64"],
+    "experiment=linear_probe": [*OFFLINE, "image_size=64"],
     "dataset=coco": [*OFFLINE, "image_size=64"],
     "instances_train2017": ["dataset.train=annotations/instances_train.json", "dataset.max_images=8"],
     "search=race dataset": ["optimizer.lr=0.01", "seed=0,1,2", "model.widths=[8]"],

@@ -1,5 +1,5 @@
 # @package _global_
-# The quickest way to 50 % on CIFAR-100 on a CPU, after Keller Jordan's airbench.
+# A quick way to 50 % on CIFAR-100 on a CPU, after Keller Jordan's airbench.
 defaults:
   - override /dataset: cifar100
   - override /aug: reflect_crop

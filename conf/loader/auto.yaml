@@ -5,6 +5,7 @@ eval_batch_size: ${.batch_size}
 workers: auto
 pin_memory: true
 drop_last: false  # in training only
-cache: null  # keep photos decoded at this short side, such as 256
+cache: null  # keep photos shrunk to this short side, such as 256
+cache_format: raw  # jpeg takes an eighth of the room, and implies cache=256
 balanced: false
 reference: false

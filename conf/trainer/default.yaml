@@ -5,6 +5,7 @@ max_steps: null  # with epochs too, whichever ends first
 accumulate: 1  # batches in a step
 clip_norm: null
 ema: null  # a decay such as 0.999; the average is then what is scored and kept
+progressive_sizes: null  # train at each in turn: fractions of image_size, or short sides in pixels
 patience: null  # stop after this many validations without a better score
 validate_every: 1  # epochs
 log_every: 50  # steps

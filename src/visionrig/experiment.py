@@ -1,5 +1,6 @@
 """A whole run, top to bottom: resolve the config, check the folder, train, score."""
 
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from signal import SIGINT, SIGTERM
@@ -31,6 +32,7 @@ from visionrig.training.final_evaluation import final_evaluation
 from visionrig.training.hooks import Hooks
 from visionrig.training.loop import TrainingLoop
 from visionrig.training.state import TrainState
+from visionrig.training.waiting import loading_advice
 
 
 def run(request: Request, path: Path, also_stop: Stop = never) -> Result:
@@ -84,8 +86,10 @@ def train_rank(
     ):
         feed = setup.feed_for(ranks, device)
         placed(task, device, trainer.channels_last)
-        if checkpoint is None and config.init_from is None and ranks.is_main:
+        began = time.monotonic()
+        if checkpoint is None and (config.init_from is None or task.always_initializes) and ranks.is_main:
             task.initialize(feed.throughout(world=1))
+        initializing = time.monotonic() - began
 
         callbacks = build_callbacks(config)
         trained = sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad)
@@ -95,6 +99,7 @@ def train_rank(
             optimizer = config.optimizer.build(model=task, params=learning, precision=trainer.precision)
             state = TrainState(task, optimizer, trainer, device, ranks)
         hooks = stack.enter_context(closing(Hooks(callbacks, state, folder.path if folder else None)))
+        state.progress.seconds = initializing
         if checkpoint:
             state.load_state_dict(checkpoint)
             hooks.load_state_dict(checkpoint)
@@ -104,9 +109,8 @@ def train_rank(
             loggers = stack.enter_context(started(build_loggers(config), folder))
             writer = stack.enter_context(closing(RunWriter(folder, loggers, state.progress.closed)))
         stream, validation = task.stream(feed), task.evaluation(feed, "val")
-        loop = TrainingLoop(
-            state, hooks, config.schedule.build(), stream, validation, writer, stop, config.seed
-        )
+        schedule, advice = config.schedule.build(), loading_advice(feed)
+        loop = TrainingLoop(state, hooks, schedule, stream, validation, writer, stop, config.seed, advice)
         resuming = f"; resuming after step {state.progress.step:,}" if checkpoint else ""
         log.info(
             f"training: {trained:,} parameters, "

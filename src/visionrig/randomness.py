@@ -69,10 +69,14 @@ def _mix(x: np.ndarray) -> np.ndarray:
     return x ^ (x >> np.uint64(31))
 
 
+def seed_torch(key: int | np.integer) -> None:
+    torch.default_generator.manual_seed(int(key))
+
+
 def seed_globals(key: int | np.integer) -> None:
     """Point the global CPU generators at an address, for code that draws from torch, numpy or `random`."""
     key = int(key)
-    torch.default_generator.manual_seed(key)
+    seed_torch(key)
     # The three share an algorithm, so equal seeds would give related draws.
     np.random.seed(key >> 32)
     random.seed(key)

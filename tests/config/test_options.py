@@ -35,6 +35,8 @@ NEEDS = {
     "dataset=torchvision": ["dataset.source._target_=torchvision.datasets.MNIST", "dataset.download=false"],
     "split=ids": ["split.val=[1,2]"],
     "experiment=finetune": ["dataset.root=photos", "model.pretrained=false"],
+    "experiment=finetune_fast": ["dataset.root=photos"],
+    "experiment=linear_probe": ["dataset.root=photos"],
 }
 
 

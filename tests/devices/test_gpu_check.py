@@ -22,7 +22,7 @@ def gpu_check(monkeypatch):
 @pytest.mark.posix
 def test_the_check_passes_on_a_cpu(tmp_path, gpu_check):
     """The other parts' tests run on the CPU along with all others, so one stands for the rest here."""
-    chosen = ["augment", *gpu_check.BENCHMARKS]
+    chosen = ["augment", *(name for name in gpu_check.BENCHMARKS if name != "speedrun")]
     command = ["make", "gpu-check", "DEVICE=cpu", f"PYTHON={sys.executable}", f"OUT={tmp_path}"]
     command.append(f"ARGS={' '.join(chosen)}")
     environment = {
@@ -63,7 +63,8 @@ def test_on_cuda_the_limits_add_up_to_under_nine_minutes_and_missing_data_is_nam
     tests, benchmarks = gpu_check.test_parts("cuda", tmp_path), gpu_check.benchmark_parts("cuda", tmp_path)
     assert max(part.limit for part in tests) + sum(part.limit for part in benchmarks) < 9 * 60 - 15
     assert [(part.name, part.note) for part in benchmarks if part.status == "skipped"] == [
-        ("accuracy", "it needs cifar-100-python in $VISION_DATA")
+        ("accuracy", "it needs cifar-100-python in $VISION_DATA"),
+        ("speedrun", "it needs cifar-10-batches-py in $VISION_DATA"),
     ]
 
 

@@ -21,6 +21,7 @@ import visionrig
         (False, ["image_size=24", "interpolation=bicubic", "channels=1"]),
         (True, ["aug=imagenet", "image_size=24"]),
         (True, ["aug=resize_crop", "image_size=24", "loader.cache=40", "norm=bgr255"]),
+        (True, ["aug=imagenet", "image_size=24", "loader.cache=40", "loader.cache_format=jpeg"]),
     ],
 )
 def test_predict_sees_the_very_test_images_and_reproduces_the_score(photos, settings, tmp_path):

@@ -9,6 +9,8 @@ from torchvision.transforms import v2
 from visionrig.augment.tensors import Fill, channels_first, channels_last, fill_color, take, where
 from visionrig.randomness import Draws
 
+_LARGE_IMAGE = 50_000  # values, from which one call for each image is quicker than gathering them first
+
 
 def pad(images: Tensor, padding: int | Sequence[int], mode: str = "constant", fill: Fill = 0) -> Tensor:
     """`padding` is one, two or four numbers, in torchvision's order: left, top, right, bottom."""
@@ -33,16 +35,23 @@ def crop(images: Tensor, top: np.ndarray, left: np.ndarray, size: Sequence[int])
 
 
 def cut_out(
-    source: Tensor, rows: np.ndarray, top: np.ndarray, left: np.ndarray, size: Sequence[int]
+    source: Tensor,
+    rows: np.ndarray,
+    top: np.ndarray,
+    left: np.ndarray,
+    size: Sequence[int],
+    down: np.ndarray | int = 1,
 ) -> Tensor:
     """Each line of a crop is a run of bytes that starts at some pixel. Take those runs.
 
-    A line that reaches beyond its image picks up whatever lies next to it in memory.
+    Where `down` is -1, the lines go up from `top`. One that reaches beyond its image picks up what lies next
+    to it in memory.
     """
     _, height, width, channels = source.shape
     runs = source.view(-1).unfold(0, size[1] * channels, channels)
-    starts = ((rows * height + top) * width + left)[:, None] + np.arange(size[0]) * width
-    return take(runs, starts.ravel().clip(0, len(runs) - 1)).view(len(rows), *size, channels)
+    starts = np.multiply.outer(np.broadcast_to(down * width, len(rows)), np.arange(size[0]))
+    starts += ((rows * height + top) * width + left)[:, None]
+    return take(runs, starts.ravel()).view(len(rows), *size, channels)
 
 
 def draw_corner(room: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
@@ -50,8 +59,17 @@ def draw_corner(room: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]
     return draws.integers("top", room[0] + 1), draws.integers("left", room[1] + 1)
 
 
+def draw_flips(step: v2.RandomHorizontalFlip | v2.RandomVerticalFlip, draws: Draws) -> np.ndarray:
+    return draws.chance("flip", step.p)
+
+
 def flip(images: Tensor, chosen: np.ndarray, axis: int) -> Tensor:
     """Mirror the chosen images along `axis`: -1 is left to right, -2 is top to bottom."""
+    if images.is_cpu and images.shape[1:].numel() > _LARGE_IMAGE:
+        planes = channels_first(images)
+        for row in np.flatnonzero(chosen).tolist():
+            planes[row : row + 1] = planes[row : row + 1].flip(axis)
+        return images
     return where(chosen, images, lambda some, _: channels_last(channels_first(some).flip(axis)))
 
 
@@ -80,8 +98,8 @@ def center_crop(step: v2.CenterCrop, images: Tensor, draws: Draws) -> Tensor:
 
 
 def horizontal_flip(step: v2.RandomHorizontalFlip, images: Tensor, draws: Draws) -> Tensor:
-    return flip(images, draws.chance("flip", step.p), axis=-1)
+    return flip(images, draw_flips(step, draws), axis=-1)
 
 
 def vertical_flip(step: v2.RandomVerticalFlip, images: Tensor, draws: Draws) -> Tensor:
-    return flip(images, draws.chance("flip", step.p), axis=-2)
+    return flip(images, draw_flips(step, draws), axis=-2)

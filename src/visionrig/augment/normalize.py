@@ -1,6 +1,5 @@
 """From bytes to the floats that a model takes, and back."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -44,25 +43,21 @@ class Normalize:
         """uint8 [N, H, W, C] to float32 [N, H, W, C], with the bits that torchvision gives."""
         if self.bgr:
             images = images.flip(-1)
-        # Whole images as rows vectorise, where broadcasting over three channels would not.
-        count, length = images.shape[0], math.prod(images.shape[1:])
-        mean, std = (_repeated(values, length, images.device) for values in (self.mean, self.std))
-        rows = images.reshape(count, length)
-        result = torch.empty_like(rows, dtype=torch.float32)
-        at_once = max(1, _CACHED_VALUES // length) if images.is_cpu else count
-        pieces = (
-            [(rows, result)]
-            if count <= at_once
-            else zip(rows.split(at_once), result.split(at_once), strict=True)
-        )
-        for source, target in pieces:
+        # Values that fill a whole image vectorise, where broadcasting over three channels would not.
+        shape, result = images.shape[1:], torch.empty(images.shape, dtype=torch.float32, device=images.device)
+        mean, std = _filling(self.mean, shape, images.device), _filling(self.std, shape, images.device)
+        at_once = max(1, _CACHED_VALUES // shape.numel()) if images.is_cpu else len(images)
+        whole = len(images) <= at_once
+        for source, target in (
+            [(images, result)] if whole else zip(images.split(at_once), result.split(at_once), strict=True)
+        ):
             target.copy_(source).mul_(self.scale / 255).sub_(mean).div_(std)
-        return result.view(images.shape)
+        return result
 
     def inverse(self, images: Tensor) -> Tensor:
         """Normalised [..., C, H, W] (an image, a batch or a clip) back to RGB from 0 to 1."""
         mean, std = (
-            _repeated(values, len(values), images.device).to(images.dtype)[:, None, None]
+            _filling(values, (len(values),), images.device).to(images.dtype)[:, None, None]
             for values in (self.mean, self.std)
         )
         restored = ((images * std + mean) / self.scale).clamp(0, 1)
@@ -70,6 +65,6 @@ class Normalize:
 
 
 @lru_cache(maxsize=8)
-def _repeated(values: tuple[float, ...], length: int, device: torch.device) -> Tensor:
+def _filling(values: tuple[float, ...], shape: tuple[int, ...], device: torch.device) -> Tensor:
     with torch.inference_mode(False):
-        return to_device(torch.tensor(values, dtype=torch.float32), device).repeat(length // len(values))
+        return to_device(torch.tensor(values, dtype=torch.float32), device).expand(shape).contiguous()

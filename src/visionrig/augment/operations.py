@@ -77,3 +77,19 @@ def fixes_size(step: object) -> bool:
     if isinstance(step, v2.Resize):
         return len(step.size or ()) == 2
     return isinstance(step, v2.RandomResizedCrop | v2.RandomCrop | v2.CenterCrop)
+
+
+def is_fixed(step: object) -> bool:
+    """Whether the step is known to draw nothing."""
+    return type(step) in (v2.CenterCrop, v2.Pad, v2.Resize, framing.Letterbox, framing.PadToMultiple)
+
+
+def is_quick(step: object) -> bool:
+    """Whether the step only copies pixels, and leaves its input as it is."""
+    return type(step) in (
+        v2.CenterCrop,
+        v2.Pad,
+        v2.RandomCrop,
+        v2.RandomHorizontalFlip,
+        v2.RandomVerticalFlip,
+    )

@@ -1,10 +1,11 @@
 """The planner: which of a config's steps run on one image at a time, and which on batches."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,16 @@ from visionrig.augment.mix import (
     takes_labels,
 )
 from visionrig.augment.normalize import Normalize
-from visionrig.augment.operations import batched_form, fixes_size, moves_pixels
+from visionrig.augment.operations import batched_form, fixes_size, is_fixed, is_quick, moves_pixels
 from visionrig.augment.placement import TvTensors
 from visionrig.augment.tensors import channels_first, channels_last, take
 from visionrig.errors import UserError
-from visionrig.randomness import Draws, forked_rng, seed_globals
+from visionrig.randomness import Draws, forked_rng, seed_globals, seed_torch
+from visionrig.threads import map_in_threads
 
 # By config key, such as `aug.train.crop`. Draws follow the key, so removing a step disturbs no other.
 Steps = Mapping[str, Any]
+Annotated = tuple[Image.Image, TvTensors]
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Pipeline:
     after_norm: Steps = field(default_factory=dict)
     reason: str = ""  # why images are handled one at a time; empty if they are not
     reference: bool = False
+    fixed: int = 0  # how many of the first steps do the same to an annotated image every time
+    rest_is_quick: bool = False  # whether only crops and flips follow those
 
     @property
     def steps(self) -> Steps:
@@ -54,8 +59,9 @@ class Pipeline:
 
     @property
     def is_threaded(self) -> bool:
-        """Whether nearly all of the per-image work is a first resize, which threads share."""
-        return self._shrinks_first and all(map(batched_form, list(self.per_image.values())[1:]))
+        """Whether nearly all of the per-image work is decoding and a first resize, which threads share."""
+        rest = list(self.per_image.values())[1:]
+        return self.rest_is_quick or (self._shrinks_first and all(map(batched_form, rest)))
 
     def describe(self) -> str:
         def names(steps: Steps) -> list[str]:
@@ -74,12 +80,13 @@ class Pipeline:
     def prepare(self, openers: Sequence[shrink.Opener], sizes: np.ndarray, draws: Draws) -> list[Tensor]:
         """Run the per-image steps. The result is one uint8 batch, or batches of one if sizes differ."""
         steps = list(self.per_image.items())
-        images: Iterable[shrink.Pixels] = (opener(1) for opener in openers)
+        images: Iterable[shrink.Pixels] = (opener() for opener in openers)
         if self._shrinks_first:
             key, first = steps.pop(0)
-            with _blaming(key, first), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            with _blaming(key, first):
                 boxes = shrink.source_boxes(first, sizes, draws.at(key)).tolist()
-                images = list(pool.map(partial(shrink.open_resized, first), openers, sizes.tolist(), boxes))
+                open_resized, threads = partial(shrink.open_resized, first), torch.get_num_threads()
+                images = map_in_threads(open_resized, openers, sizes.tolist(), boxes, threads=threads)
         seeds = [draws.at(key).keys for key, _ in steps]
         arrays = []
         with forked_rng():
@@ -92,28 +99,30 @@ class Pipeline:
         alike = len({array.shape for array in arrays}) == 1
         return [torch.from_numpy(np.stack(group)) for group in ([arrays] if alike else zip(arrays))]
 
-    def prepare_with(
-        self, image: Image.Image, targets: TvTensors, draws: Draws
-    ) -> tuple[np.ndarray, TvTensors]:
-        """Run the per-image steps on one image together with its targets."""
+    def run_fixed(self, sample: Annotated) -> Annotated:
+        """The first steps for an image with its targets. They draw nothing, so threads can share them."""
+        for key, step in list(self.per_image.items())[: self.fixed]:
+            sample = _with_targets(key, step, sample)
+        return sample
+
+    def run_random(self, samples: Sequence[Annotated], draws: Draws) -> list[Annotated]:
+        """The steps that follow `run_fixed`. The samples are left as they are, so that they can be kept."""
+        samples = [each if self.rest_is_quick else copy.deepcopy(each) for each in samples]
         with forked_rng():
-            for key, step in self.per_image.items():
-                seed_globals(draws.at(key).keys[0])
-                with _blaming(key, step):
-                    image, targets = step(image, targets)
-                image = _as_picture(image, key)
-        return np.atleast_3d(np.array(image)), targets
+            for key, step in list(self.per_image.items())[self.fixed :]:
+                # Seeding numpy and `random` takes as long as a crop, which draws from torch alone.
+                seed = seed_torch if is_quick(step) else seed_globals
+                for number, address in enumerate(draws.at(key).keys):
+                    seed(address)
+                    samples[number] = _with_targets(key, step, samples[number])
+        return samples
 
     def fetch(self, source: Tensor, rows: np.ndarray, draws: Draws) -> tuple[Tensor, "Pipeline"]:
         """Some images of a set that is one array, and the pipeline that they have yet to pass."""
         keys, steps = list(self.batched), list(self.batched.values())
-        if (
-            source.is_cpu
-            and fused.can_fuse(*steps[:2])
-            and np.less_equal(steps[1].size, source.shape[1:3]).all()
-        ):
-            images = fused.fetch_cropped(source, rows, steps[0].padding, steps[1].size, draws.at(keys[1]))
-            return images, replace(self, batched={key: self.batched[key] for key in keys[2:]})
+        if source.is_cpu and (count := fused.fusable(steps, source.shape[1:3])):
+            images = fused.fetch(source, rows, steps[:count], [draws.at(key) for key in keys[:count]])
+            return images, replace(self, batched={key: self.batched[key] for key in keys[count:]})
         return take(source, rows), self
 
     def augment(self, groups: Sequence[Tensor], draws: Draws) -> Tensor:
@@ -192,7 +201,11 @@ def plan(
         _check_for_targets(steps, after_norm or {})
         cut, reason = len(keys), "targets move with each image"
     head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
-    return Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial)
+    pipeline = Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial)
+    if spatial and not reference:
+        rest = list(dropwhile(is_fixed, steps.values()))
+        return replace(pipeline, fixed=len(steps) - len(rest), rest_is_quick=all(map(is_quick, rest)))
+    return pipeline
 
 
 def _check_for_targets(steps: Steps, after_norm: Steps) -> None:
@@ -208,6 +221,12 @@ def _check_for_targets(steps: Steps, after_norm: Steps) -> None:
 
 def _mixes(step: object) -> bool:
     return isinstance(step, RandomPatch) or takes_labels(step)
+
+
+def _with_targets(key: str, step: Any, sample: Annotated) -> Annotated:
+    with _blaming(key, step):
+        image, targets = step(*sample)
+    return _as_picture(image, key), targets
 
 
 def _one_by_one(step: Any, images: Tensor, draws: Draws) -> Tensor:

@@ -4,7 +4,7 @@ A JPEG decodes at a half, a quarter or an eighth of its size for a fraction of t
 only while more pixels remain than the resize keeps, so that its own filter still shapes the result.
 """
 
-from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -17,10 +17,14 @@ from visionrig.private_apis import resized_size
 from visionrig.randomness import Draws
 
 Pixels = Image.Image | np.ndarray  # an array is uint8 [H, W, C]
-Opener = Callable[[float], Pixels]  # decodes an image at most this many times smaller
 
 _MARGINS = {v2.Resize: 2, v2.RandomResizedCrop: 1.25}  # wider for what evaluation uses
 _IN_TORCH = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
+
+
+class Opener(Protocol):
+    def __call__(self, shrink: float = 1, rows: int = 0) -> Pixels:
+        """Decode an image at most `shrink` times smaller, or else at least its first `rows` rows."""
 
 
 def to_picture(pixels: Pixels) -> Image.Image:
@@ -46,10 +50,9 @@ def open_resized(
 ) -> Pixels:
     top, left, height, width = box
     rows, columns = resized_size((height, width), step.size, getattr(step, "max_size", None))
-    image, mode = (
-        opener(min(height / rows, width / columns) / _MARGINS[type(step)]),
-        InterpolationMode(step.interpolation),
-    )
+    shrink = min(height / rows, width / columns) / _MARGINS[type(step)]
+    image = opener(shrink) if shrink >= 2 else opener(rows=top + height)
+    mode = InterpolationMode(step.interpolation)
     if isinstance(image, Image.Image) and image.height != size[0]:
         down, across = image.height / size[0], image.width / size[1]
         right, bottom = min((left + width) * across, image.width), min((top + height) * down, image.height)

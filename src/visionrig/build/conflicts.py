@@ -6,10 +6,12 @@ import numpy as np
 from torchvision.transforms import v2
 
 from visionrig.augment.operations import takes_any_size
+from visionrig.callbacks import Callback, Unfreeze
 from visionrig.config.schema import Config
 from visionrig.console import log
 from visionrig.data.loading.feed import Feed
 from visionrig.errors import UserError, some
+from visionrig.tasks.linear_probe import LinearProbe
 from visionrig.tasks.task import Task
 
 _FLIPS = v2.RandomHorizontalFlip | v2.RandomVerticalFlip
@@ -54,7 +56,9 @@ def _warn_of_narrow_crops(feed: Feed) -> None:
             )
 
 
-def check_task_fits(task: Task, config: Config, feed: Feed) -> None:
+def check_task_fits(task: Task, config: Config, feed: Feed, callbacks: Collection[Callback]) -> None:
+    if isinstance(task, LinearProbe) and any(isinstance(each, Unfreeze) for each in callbacks):
+        raise UserError("callbacks=unfreeze cannot train a linear probe's backbone. Use task=classification.")
     if config.trainer.patience and task.keeps_last:
         raise UserError(f"trainer.patience has no effect: {type(task).__name__} keeps its last weights.")
     if config.trainer.ema and not task.can_average:

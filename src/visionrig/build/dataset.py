@@ -7,8 +7,9 @@ from visionrig.config.schema import Config
 from visionrig.console import log
 from visionrig.data.groups import check_groups
 from visionrig.data.imageset import ImageSet
+from visionrig.data.loading.config import LoaderConfig
 from visionrig.data.readers.datasets import from_datasets
-from visionrig.data.stores.decoded import with_short_side
+from visionrig.data.stores.shrunk import with_short_side
 from visionrig.data.subset import subset
 from visionrig.errors import UserError
 
@@ -32,11 +33,11 @@ def read_whole(config: Config) -> ImageSet:
 def read_split(config: Config) -> ImageSet:
     whole = read_whole(config)
     check_groups(whole, data := config.split.build(data=whole))
-    return replace(decoded(data, config.loader.cache), unsplit=whole.fingerprint)
+    return replace(cached(data, config.loader), unsplit=whole.fingerprint)
 
 
-def decoded(data: ImageSet, short_side: int | None) -> ImageSet:
-    if not short_side:
+def cached(data: ImageSet, loader: LoaderConfig) -> ImageSet:
+    if not loader.cached_side:
         return data
     if not data.kind.cacheable:
         raise UserError(
@@ -45,4 +46,4 @@ def decoded(data: ImageSet, short_side: int | None) -> ImageSet:
     if data.in_memory:
         log.warning("loader.cache has no effect: these images are small, and kept decoded anyway")
         return data
-    return with_short_side(data, short_side)
+    return with_short_side(data, loader.cached_side, loader.cache_format)

@@ -20,8 +20,8 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.spatial import loader_class
 from visionrig.data.stores.decode import with_channels
-from visionrig.data.stores.decoded import cached_sizes, open_at
-from visionrig.data.stores.images import ArrayImages, Images, OneImage
+from visionrig.data.stores.images import ArrayImages, Images
+from visionrig.data.stores.shrunk import as_if_cached
 from visionrig.data.targets.kind import TargetKind
 from visionrig.data.targets.labels import NO_CLASS
 from visionrig.randomness import Draws
@@ -114,8 +114,8 @@ class Preprocessing:
 
     def batch_of(self, image: Images, kind: TargetKind, device: torch.device) -> Batch:
         """One new image, first stored as the run's own were: that decides which code resizes it."""
-        if self.config.loader.cache and not self.in_memory:
-            image = OneImage(open_at(image, 0, cached_sizes(image.sizes, self.config.loader.cache)[0]))
+        if (side := self.config.loader.cached_side) and not self.in_memory:
+            image = as_if_cached(image, side, self.config.loader.cache_format)
         if self.in_memory and tuple(image.sizes[0]) == self.source_size:
             picture = with_channels(image.open(0), int(self.config.channels))
             image = ArrayImages(np.atleast_3d(np.asarray(picture))[None])

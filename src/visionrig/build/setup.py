@@ -15,7 +15,7 @@ from visionrig.build.limits import check_process_counts
 from visionrig.build.loggers import build_loggers
 from visionrig.build.metrics import settle_monitor
 from visionrig.build.preprocessing import Preprocessing
-from visionrig.build.task import build_task, study, try_model
+from visionrig.build.task import build_task, check_resizing, study, try_model
 from visionrig.build.trials import check_loss_is_used, check_metrics_are_scored, check_outputs_fit
 from visionrig.build.validation import validate
 from visionrig.config.request import Request
@@ -42,10 +42,10 @@ class Setup:
         config, feed = self.config, self.feed
         task = build_task(config, feed.data.classes, feed.shape, self.facts, fresh=fresh)
         try_model(task, config, [feed.shape, feed.eval_shape, *feed.view_shapes])
+        check_resizing(task, config, feed)
         task.stream(feed.throughout(world=config.trainer.devices))
-        check_task_fits(task, config, feed)
+        check_task_fits(task, config, feed, build_callbacks(config).values())
         settle_monitor(config, task)
-        build_callbacks(config)
         build_loggers(config)
         if fresh:
             check_loss_is_used(task, feed)
@@ -54,7 +54,9 @@ class Setup:
         return task
 
     def feed_for(self, ranks: Ranks, device: torch.device) -> Feed:
-        return self.feed.throughout(rank=ranks.rank, world=ranks.world, device=device, pool=WorkerPool())
+        return self.feed.throughout(
+            rank=ranks.rank, world=ranks.world, device=device, pool=WorkerPool(), trains=True
+        )
 
 
 def resolve(request: Request, ranks: Ranks | None = None) -> Setup:

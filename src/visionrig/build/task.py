@@ -20,6 +20,7 @@ from visionrig.randomness import Draws, forked_rng, seed_globals
 from visionrig.runs.checkpoints import Weights, load_best, load_file
 from visionrig.runs.folder import RunFolder
 from visionrig.tasks import Task
+from visionrig.training.progressive import scaled
 
 
 def task_class(config: Config) -> type[Task]:
@@ -52,6 +53,7 @@ def build_task(
             num_classes=len(outputs),
             facts=facts,
             load_weights=fresh and earlier is None,
+            size_varies=bool(config.trainer.progressive_sizes),
         )
         if not isinstance(model, nn.Module):
             raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
@@ -63,6 +65,24 @@ def build_task(
         by_class = config.model.takes("num_classes")
         _start_from(task, Path(earlier), outputs if by_class else None)
     return task
+
+
+def check_resizing(task: Task, config: Config, feed: Feed) -> None:
+    if not (sizes := config.trainer.progressive_sizes):
+        return
+    if feed.data.kind.spatial or not task.can_resize:
+        raise UserError(
+            f"trainer.progressive_sizes is for classifiers, and {type(task).__name__} cannot use it."
+        )
+    channels, *sides = feed.shape
+    if max(sizes) > min(sides):
+        raise UserError(
+            f"trainer.progressive_sizes has {max(sizes):g}, which is more than image_size, {min(sides)}."
+        )
+    try:
+        try_model(task, config, [(channels, *scaled(sides, size)) for size in sizes])
+    except UserError as error:
+        raise UserError(f"trainer.progressive_sizes needs a model that takes any size. {error}") from None
 
 
 def try_model(task: Task, config: Config, shapes: Sequence[Shape]) -> None:

@@ -14,7 +14,7 @@ from visionrig.errors import UserError, suggest
 SUPPLIED = {
     "dataset": ("classes", "download", "value_range", "legacy", "target_kind"),
     "split": ("data",),
-    "model": ("in_channels", "image_size", "num_classes", "load_weights", "facts"),
+    "model": ("in_channels", "image_size", "num_classes", "load_weights", "facts", "size_varies"),
     "task": ("model", "classes", "facts"),
     "optimizer": ("model", "params", "precision"),
     "loss": ("num_classes", "classes", "class_counts", "label_smoothing", "multilabel"),

@@ -40,6 +40,8 @@ ADDED: list[Added] = [
         for name in ("path_column", "label_column", "part_column", "group_column", "separator")
     ),
     Added("dataset.colors", None, targets=("visionrig.data.readers.masks",)),
+    Added("loader.cache_format", "raw"),
+    Added("trainer.progressive_sizes", None),
 ]
 
 

@@ -23,9 +23,9 @@ from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UserError
 from visionrig.inference.sheet import Sheet, is_table
 from visionrig.inference.stored import StoredRun
+from visionrig.models.evaluating import evaluating
 from visionrig.tasks.answers import Answer
 from visionrig.training.devices import choose_device
-from visionrig.training.evaluation import evaluating
 
 
 class Predictor:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from visionrig.build.data_override import for_scoring
-from visionrig.build.dataset import decoded, read_split, read_whole
+from visionrig.build.dataset import cached, read_split, read_whole
 from visionrig.build.task import task_class
 from visionrig.build.validation import validate
 from visionrig.config.overrides import has_data
@@ -119,7 +119,7 @@ def _other_data(run: StoredRun, config: Config, fingerprint: str) -> ImageSet:
         raise UserError(
             f"This task's test images are those of sets.{scored}. Set sets.{scored}.root=… instead."
         )
-    data = decoded(read_whole(config), config.loader.cache)
+    data = cached(read_whole(config), config.loader)
     return (
         data
         if data.counts["val"] or data.counts["test"]

@@ -12,6 +12,7 @@ from visionrig.models.pyramidnet import PyramidNet
 from visionrig.models.relation import RelationNetwork
 from visionrig.models.resnet import ResNet
 from visionrig.models.segmenters import TorchvisionSegmenter, UNet
+from visionrig.models.speedrun import SpeedrunNet
 from visionrig.models.whitened import WhitenedNet
 from visionrig.models.wide_resnet import WideResNet
 
@@ -26,6 +27,7 @@ __all__ = [
     "PyramidNet",
     "RelationNetwork",
     "ResNet",
+    "SpeedrunNet",
     "TimmModel",
     "TorchvisionDetector",
     "TorchvisionModel",

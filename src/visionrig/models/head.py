@@ -46,3 +46,13 @@ class Features:
         """[N, width], of the model's last call, averaged over any places or tokens."""
         heard, self._heard = self._heard.float(), torch.empty(0)
         return heard.movedim(self._axis, -1).flatten(1, -2).mean(1) if heard.ndim > 2 else heard
+
+
+def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    """What the head is given for these images, and what the whole model returns."""
+    heard: list[Tensor] = []
+    with head_of(model).register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0])):
+        outputs = model(images)
+    if len(heard) != 1:
+        raise UserError(f"The model's last layer, {head_name(model)}, is not called once for a batch.")
+    return heard[0], outputs

@@ -12,6 +12,9 @@ from torch import Tensor, nn
 
 from visionrig.errors import UserError, suggest
 from visionrig.models.head import head_name, head_of
+from visionrig.ranges import Fraction
+
+_RESAMPLE_POSITIONS = ("deit", "eva", "vit_")  # timm's transformers that can be told to take any size
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,35 @@ class ExpectedInput:
 
 
 class _LibraryModel(nn.Module):
-    def __init__(self, net: nn.Module, pretrained: bool, freeze: bool) -> None:
+    """`freeze` is true for the whole backbone, or else the share of its first layers that is frozen."""
+
+    def __init__(self, net: nn.Module, pretrained: bool, freeze: bool | float) -> None:
         super().__init__()
         if freeze and not pretrained:
-            raise UserError("model.freeze=true would freeze random weights. Set model.pretrained=true.")
-        self.net, self.freeze = net, freeze
-        if freeze:
-            net.requires_grad_(False)
-            head_of(net).requires_grad_(True)
+            raise UserError(
+                f"model.freeze={str(freeze).lower()} would freeze random weights. Set model.pretrained=true."
+            )
+        self.net, self.freeze = net, True if freeze == 1 else freeze
+        for layer in self._frozen_layers():
+            for parameter in layer.parameters(recurse=False):
+                parameter.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
-        """A frozen backbone keeps its batch-norm statistics too."""
-        super().train(mode and not self.freeze)
+        """Frozen layers keep their batch-norm statistics too."""
+        super().train(mode and self.freeze is not True)
+        for layer in self._frozen_layers():
+            layer.training = False
         self.training = mode
         return self
+
+    def _frozen_layers(self) -> list[nn.Module]:
+        if not self.freeze:
+            return []
+        head = set(head_of(self.net).modules())
+        layers = [
+            each for each in self.net.modules() if list(each.parameters(recurse=False)) and each not in head
+        ]
+        return layers[: round(self.freeze * len(layers))]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.net(images)
@@ -54,11 +72,14 @@ class TimmModel(_LibraryModel):
         num_classes: int,
         name: str = "resnet18.a1_in1k",
         pretrained: bool = True,
-        freeze: bool = False,
+        freeze: bool | Fraction = False,
         options: dict[str, Any] | None = None,
         load_weights: bool = True,
+        size_varies: bool = False,
     ) -> None:
         arguments = {"num_classes": num_classes, "in_chans": in_channels, **(options or {})}
+        if size_varies and name.startswith(_RESAMPLE_POSITIONS):
+            arguments = {"dynamic_img_size": True, "dynamic_img_pad": True} | arguments
         net = timm_net(name, pretrained, load_weights, image_size, arguments)
         super().__init__(net, pretrained, freeze)
 
@@ -90,7 +111,7 @@ class TorchvisionModel(_LibraryModel):
         num_classes: int,
         name: Annotated[str, AfterValidator(_torchvision_name)] = "resnet18",
         pretrained: bool | str = True,
-        freeze: bool = False,
+        freeze: bool | Fraction = False,
         options: dict[str, Any] | None = None,
         load_weights: bool = True,
     ) -> None:

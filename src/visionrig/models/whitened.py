@@ -33,10 +33,10 @@ class WhitenedNet(nn.Module):
         self.whiten = nn.Conv2d(in_channels, sizes[0], _PATCH, stride, bias=False).requires_grad_(False)
         self.body = nn.Sequential(nn.GELU())
         for (inputs, outputs), depth in zip(pairwise(sizes), depths, strict=True):
-            self.body.extend([_identity_conv(inputs, outputs), nn.MaxPool2d(2, ceil_mode=True)])
-            self.body.extend([_norm(outputs), nn.GELU()])
+            self.body.extend([identity_conv(inputs, outputs), nn.MaxPool2d(2, ceil_mode=True)])
+            self.body.extend([unscaled_norm(outputs), nn.GELU()])
             for _ in range(depth - 1):
-                self.body.extend([_identity_conv(outputs, outputs), _norm(outputs), nn.GELU()])
+                self.body.extend([identity_conv(outputs, outputs), unscaled_norm(outputs), nn.GELU()])
         self.head = nn.Linear(sizes[-1], num_classes, bias=False)
         nn.init.normal_(self.head.weight)
         self.logit_scale = logit_scale / sizes[-1]
@@ -44,9 +44,7 @@ class WhitenedNet(nn.Module):
     @torch.no_grad()
     def initialize(self, images: Tensor) -> None:
         """Set the first layer to the patches' principal directions, at unit variance and in both signs."""
-        patches = nn.functional.unfold(images.cpu().double(), _PATCH).transpose(0, 1).flatten(1)
-        variances, directions = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
-        filters = (directions / (variances + 5e-4).sqrt()).T
+        filters = whitening_filters(images, _PATCH, floor=5e-4)
         self.whiten.weight.copy_(torch.cat([filters, -filters]).view(self.whiten.weight.shape))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -54,13 +52,23 @@ class WhitenedNet(nn.Module):
         return self.head(nn.functional.max_pool2d(features, features.shape[2:]).flatten(1)) * self.logit_scale
 
 
-def _identity_conv(inputs: int, outputs: int) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+def whitening_filters(images: Tensor, patch: int, floor: float) -> Tensor:
+    """One flat filter for each principal direction of the patches, from the weakest to the strongest.
+
+    `floor` is added to each variance, so that directions which hold only noise are not magnified.
+    """
+    patches = nn.functional.unfold(images.cpu().double(), patch).transpose(0, 1).flatten(1)
+    variances, directions = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
+    return (directions / (variances + floor).sqrt()).T
+
+
+def identity_conv(inputs: int, outputs: int, side: int = 3) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False)
     nn.init.dirac_(layer.weight.data[:inputs])
     return layer
 
 
-def _norm(channels: int) -> nn.BatchNorm2d:
+def unscaled_norm(channels: int) -> nn.BatchNorm2d:
     norm = nn.BatchNorm2d(channels, momentum=0.4)
     norm.weight.requires_grad_(False)
     return norm

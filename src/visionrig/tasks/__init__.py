@@ -8,6 +8,7 @@ from visionrig.tasks.classification import Classification
 from visionrig.tasks.continual import Continual
 from visionrig.tasks.counting import Counting
 from visionrig.tasks.detection import Detection
+from visionrig.tasks.linear_probe import LinearProbe, ProbeThenFinetune
 from visionrig.tasks.multilabel import MultilabelClassification
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.regression import Regression
@@ -26,9 +27,11 @@ __all__ = [
     "Counting",
     "Detection",
     "FixMatch",
+    "LinearProbe",
     "MeanTeacher",
     "MultilabelClassification",
     "Needs",
+    "ProbeThenFinetune",
     "QuestionAnswering",
     "Regression",
     "Reidentification",

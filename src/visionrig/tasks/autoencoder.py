@@ -31,6 +31,7 @@ class Autoencoding(Task):
     compares_with = "numbers"
     monitor = "loss"
     higher_is_better = False
+    can_resize = False
 
     def __init__(self, model: nn.Module, beta: NonNegativeFloat = 0.1) -> None:
         super().__init__(model)

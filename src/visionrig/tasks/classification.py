@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
 class Classification(Task):
     needs = Needs(mixed_labels=True)
     compares_with = "classes"
-    eval_settings = ("tta",)
+    eval_settings: ClassVar[tuple[str, ...]] = ("tta",)
 
     def __init__(
         self,

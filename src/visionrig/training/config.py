@@ -29,6 +29,7 @@ class TrainerConfig:
     channels_last: bool = True
     compile: bool = False
     deterministic: bool = True
+    progressive_sizes: Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
 
     def deciding(self, **values: Any) -> Self:
         """With these values for those settings that are still `auto`."""

@@ -1,8 +1,8 @@
 """Scoring a part: each sample once, in full precision, however many ranks share the work."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,9 @@ from visionrig.data.loading.loader import Loader
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted, UserError
 from visionrig.metrics.metric import MetricError, as_number
+from visionrig.models.evaluating import evaluating
 from visionrig.signals import Stop, never
 from visionrig.tasks.task import OUTPUTS, SUMMARIES, TARGETS, Records, Task, subset
-from visionrig.training.kernels import without_tf32
-
-
-@contextmanager
-def evaluating() -> Iterator[None]:
-    """Plain fp32 without gradients, so that a run, `predict` and an exported model answer alike."""
-    with torch.no_grad(), torch.compiler.set_stance("force_eager"), without_tf32():
-        yield
 
 
 def observe(

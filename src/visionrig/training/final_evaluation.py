@@ -5,11 +5,12 @@ import time
 import numpy as np
 
 from visionrig.data.loading.feed import Feed
+from visionrig.models.evaluating import evaluating
 from visionrig.pictures import save_png
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import now
 from visionrig.runs.per_image import write_per_image
-from visionrig.training.evaluation import evaluating, observe, own_records, score
+from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.loop import TrainingLoop
 from visionrig.training.per_image import Scored, per_image_results
 from visionrig.viz import charts, preview

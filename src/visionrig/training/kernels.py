@@ -1,8 +1,6 @@
 """Steering torch round the kernels that give a wrong, a rough or an unrepeatable result."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,9 +11,6 @@ from torchvision.ops import MultiScaleRoIAlign
 from visionrig.determinism import determinism
 from visionrig.models import TorchvisionSegmenter
 from visionrig.private_apis import set_deterministic_algorithms
-
-# torch 2.9 objects to the switch that `without_tf32` needs.
-warnings.filterwarnings("ignore", "Please use the new API settings to control TF32")
 
 
 def guard_narrow_convolutions(model: nn.Module) -> None:
@@ -71,23 +66,6 @@ def cost_of_determinism(model: nn.Module, device: torch.device) -> str | None:
         if isinstance(each, MultiScaleRoIAlign) and device.type == "cuda":
             return "its roi_align runs as Python code, which needs far more memory and is compiled first"
     return None
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """Unless told otherwise, cuDNN convolves fp32 tensors with only 10 of their 23 bits.
-
-    torch has an old and a new switch, and reading the old one fails once the new one is set. The user's code
-    may use either, so we read the new one and set the old one, which sets both.
-    """
-    cudnn: Any = torch.backends.cudnn
-    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    cudnn.allow_tf32 = False
-    try:
-        yield
-    finally:
-        cudnn.allow_tf32 = "tf32" in before
-        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 def make_attention_repeat(loss: Tensor) -> bool:

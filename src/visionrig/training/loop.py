@@ -20,9 +20,11 @@ from visionrig.tasks.task import monitored
 from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.hooks import Hooks
 from visionrig.training.progress import take_means
+from visionrig.training.progressive import resized, size_at
 from visionrig.training.schedules import Schedule
 from visionrig.training.state import TrainState
 from visionrig.training.step_values import StepValues, gathered
+from visionrig.training.waiting import DataWaits
 
 
 @dataclass
@@ -35,12 +37,14 @@ class TrainingLoop:
     writer: RunWriter | None
     stop: Stop
     seed: int
+    loading_advice: str  # for a run that turns out to wait for its data
 
     def __post_init__(self) -> None:
         self.trainer, self.ranks, self.progress = self.state.trainer, self.state.ranks, self.state.progress
         self.steps_per_epoch = math.ceil(len(self.stream) / self.trainer.accumulate)
         self.total_steps = self.trainer.total_steps(self.steps_per_epoch)
         self._seeds = Draws.of(self.seed, "model", self.ranks.rank)
+        self._waits = DataWaits(self.loading_advice)
         self._unread: list[StepValues] = []  # those that are still on the device
 
     def fit(self) -> None:
@@ -91,7 +95,10 @@ class TrainingLoop:
 
     def _train_step(self, batches: Iterator[Any]) -> int:
         step = self.progress.step
-        group = list(islice(batches, self._position(step + 1) - self._position(step)))
+        with self._waits.for_data():
+            group = list(islice(batches, self._position(step + 1) - self._position(step)))
+        if sizes := self.trainer.progressive_sizes:
+            group = [resized(batch, size_at(sizes, step, self.total_steps)) for batch in group]
         self._seed(step)
         epoch = step // self.steps_per_epoch
         watch = partial(self._call, "on_before_optimizer_step", epoch) if self.hooks.callbacks else None
@@ -121,6 +128,8 @@ class TrainingLoop:
             ends_window = (
                 within % trainer.log_every == 0 and 2 * (self.steps_per_epoch - within) >= trainer.log_every
             )
+            if ends_epoch:
+                self._waits.report_once()
             if ends_epoch or ends_window:
                 self._close_row(ends_epoch, validates=ends_period)
             progress.closed = step

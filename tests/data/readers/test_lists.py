@@ -6,7 +6,7 @@ import samples
 
 from visionrig import UserError
 from visionrig.data.readers import lists
-from visionrig.data.stores.decoded import with_short_side
+from visionrig.data.stores.shrunk import with_short_side
 
 PATHS, LABELS = ["img/a b.png", "img/café.png", "img/c.png"], ["1", "2", "big cat"]
 CLEAN = "path,label\nimg/a b.png,1\nimg/café.png,2\nimg/c.png,big cat\n"

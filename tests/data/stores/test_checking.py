@@ -4,10 +4,12 @@ import pytest
 import samples
 from running import setup_of
 
-from visionrig.data.stores import checking, decoded
+from visionrig.data.stores import checking, decoded, shrunk
 
 
-@pytest.mark.parametrize(("module", "function"), [(checking, "decode"), (decoded, "open_at")])
+@pytest.mark.parametrize(
+    ("module", "function"), [(checking, "decode"), (decoded, "open_at"), (shrunk, "open_at")]
+)
 def test_a_first_pass_over_the_images_that_is_interrupted_keeps_its_progress(module, function, monkeypatch):
     for row in range(150):
         samples.save_image(Path(f"set/{row % 2}/{row}.png"), 20 + row % 3, 24, seed=row)
@@ -22,10 +24,11 @@ def test_a_first_pass_over_the_images_that_is_interrupted_keeps_its_progress(mod
 
     def read(cache):
         monkeypatch.setenv("VISIONRIG_CACHE", str(Path(cache).absolute()))
+        settings = "loader.cache=16", f"loader.cache_format={'jpeg' if module is shrunk else 'raw'}"
         data = setup_of(
-            "dataset=folder", "dataset.root=set", "dataset.skip_unreadable=true", "loader.cache=16"
+            "dataset=folder", "dataset.root=set", "dataset.skip_unreadable=true", *settings
         ).feed.data
-        return data.fingerprint, data.skipped, data.images.pixels.tobytes()
+        return data.fingerprint, data.skipped, [data.images.open(row).tobytes() for row in range(149)]
 
     unbroken = read("one")
     monkeypatch.setattr(module, function, counted)

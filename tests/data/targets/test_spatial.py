@@ -65,7 +65,8 @@ def built(names):
 
 def moved(names, image, parts, seed=0):
     pipeline = plan(built(names), Normalize(0, 1), in_memory=False, spatial=True)
-    pixels, parts = pipeline.prepare_with(image, parts, Draws.of(seed))
+    [(image, parts)] = pipeline.run_random([pipeline.run_fixed((image, parts))], Draws.of(seed))
+    pixels = np.atleast_3d(np.array(image))
     return pixels[..., 0], parts
 
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from visionrig.ranges import Auto
+from visionrig.ranges import Auto, CacheFormat
+
+USUAL_SHORT_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -17,3 +19,9 @@ class LoaderConfig:
     cache: PositiveInt | None = None
     balanced: bool = False
     reference: bool = False
+    cache_format: CacheFormat = "raw"
+
+    @property
+    def cached_side(self) -> int | None:
+        """Asking for JPEGs asks for a cache."""
+        return self.cache or (USUAL_SHORT_SIDE if self.cache_format == "jpeg" else None)

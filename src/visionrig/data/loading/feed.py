@@ -40,6 +40,7 @@ class Feed:
     world: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     pool: WorkerPool = field(default_factory=WorkerPool)
+    trains: bool = False  # false while a config is only tried, or a finished run is scored
 
     def training(
         self,

@@ -21,7 +21,7 @@ from visionrig.data.stores.images import ArrayImages, convert_channels, pixels_o
 from visionrig.randomness import Draws
 
 # How many pixels are augmented at once: enough to hide the cost of a call, few enough for a CPU's cache.
-_CHUNK_PIXELS = {"cpu": 1 << 21, "cuda": 1 << 23}
+_CHUNK_PIXELS = {"cpu": 1 << 22, "cuda": 1 << 23}
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,7 @@ class Loader:
                 yield replace(batch, views=dict(zip(self.views, (v.images for v in views), strict=True)))
 
     def _batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
-        read = self._from_images if self.pipeline.reason else self._from_array
-        for chunk, images in read(self._chunks(start, stop)):
+        for chunk, images in self._read(self._chunks(start, stop)):
             targets = to_device(self.data.kind.collate(self.data, chunk.rows), self.device)
             end = 0
             for number, (size, total) in enumerate(zip(chunk.sizes, chunk.totals, strict=True), chunk.first):
@@ -96,9 +95,15 @@ class Loader:
                 if start <= number < stop:
                     pair, rows = (images[own], targets[own]), chunk.rows[own]
                     if size:
-                        pair = self.pipeline.finish(*pair, len(self.data.classes), chunk.draws[own])
+                        pair = self._finish(*pair, chunk.draws[own])
                     extras = {name: column[rows] for name, column in self.data.extras.items()}
                     yield Batch(*pair, rows, total, self.pipeline.normalize, extras)
+
+    def _read(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Tensor]]:
+        return self._from_images(chunks) if self.pipeline.reason else self._from_array(chunks)
+
+    def _finish(self, images: Tensor, targets: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        return self.pipeline.finish(images, targets, len(self.data.classes), draws)
 
     @cached_property
     def _batches_in_chunk(self) -> int:

@@ -1,20 +1,46 @@
-"""Batches of images whose masks, boxes or points move with them. Every step runs on one image at a time."""
+"""Batches of images whose masks, boxes or points move with them. Every step takes one image at a time."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from visionrig.augment.placement import Placement, corners
-from visionrig.augment.tensors import to_device
+from visionrig.augment.pipeline import Annotated
+from visionrig.augment.placement import Placement, Size, corners
+from visionrig.augment.tensors import channels_first, to_device
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Chunk, Loader
 from visionrig.data.stores.decode import with_channels
 from visionrig.data.targets.spatial import Annotation
+from visionrig.randomness import Draws
+from visionrig.threads import map_in_threads
 
 _Sample = tuple[torch.Tensor, Annotation, Placement]
+
+_KEPT_BYTES = 1 << 30  # for all of a loader's workers and ranks together
+
+
+class _Opened(NamedTuple):
+    size: Size  # as it is stored
+    target: Annotation  # likewise
+    annotated: Annotated  # after the steps that draw nothing
+
+
+@dataclass
+class _Kept:
+    room: int  # in bytes
+    rows: dict[int, _Opened] = field(default_factory=dict)
+
+    def add(self, row: int, opened: _Opened) -> None:
+        image, moved = opened.annotated
+        arrays = *vars(opened.target).values(), *moved.values()
+        self.room -= 4 * image.width * image.height + sum(getattr(each, "nbytes", 0) for each in arrays)
+        if self.room >= 0:
+            self.rows[row] = opened
 
 
 def loader_class(data: ImageSet) -> type[Loader]:
@@ -28,32 +54,53 @@ class SpatialLoader(Loader):
     def _batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
         chunks = self._chunks(start, stop)  # of one batch each, as on any per-image path
         for chunk, samples in self.pool.map(self._samples, chunks, self.workers, self.pin_memory):
-            placements = [placement for *_, placement in samples]
-            sides = np.max([each.shape for each in placements] or [(0, 0)], axis=0)
-            channels = samples[0][0].shape[2] if samples else self.channels
-            images = torch.zeros(len(samples), *sides, channels, device=self.device).permute(0, 3, 1, 2)
-            for number, (pixels, _, placement) in enumerate(samples):
-                image = to_device(pixels, self.device)[None]
-                image, _ = self.pipeline.finish(
-                    image, image.new_zeros(1), 1, chunk.draws[number : number + 1]
-                )
-                images[number, :, : placement.shape[0], : placement.shape[1]] = image[0]
-            targets = [target for _, target, _ in samples]
+            images = self._finished([pixels for pixels, *_ in samples], chunk.draws)
+            targets, placements = [target for _, target, _ in samples], [each for *_, each in samples]
             yield Batch(
                 images, targets, chunk.rows, chunk.totals[0], self.pipeline.normalize, placements=placements
             )
 
+    def _finished(self, pixels: list[torch.Tensor], draws: Draws) -> torch.Tensor:
+        def finish(images: torch.Tensor, draws: Draws) -> torch.Tensor:
+            return self.pipeline.finish(to_device(images, self.device), torch.empty(0), 1, draws)[0]
+
+        shapes = [tuple(each.shape) for each in pixels]
+        if len(set(shapes)) == 1:
+            return finish(torch.stack(pixels), draws)
+        largest = np.max(shapes or [(0, 0, self.channels)], axis=0)
+        images = channels_first(torch.zeros(len(pixels), *largest, device=self.device))
+        for number, (height, width, _) in enumerate(shapes):
+            images[number, :, :height, :width] = finish(pixels[number][None], draws[number : number + 1])[0]
+        return images
+
     def _samples(self, chunk: Chunk) -> list[_Sample]:
-        samples, targets = [], self.data.kind.collate(self.data, chunk.rows)
-        for number, (row, target) in enumerate(zip(chunk.rows.tolist(), targets, strict=True)):
-            image = with_channels(self.data.images.open(row), self.channels)
-            size = image.height, image.width
-            moved = corners(size) if self.scoring else target.to_tv_tensors(size)
-            pixels, moved = self.pipeline.prepare_with(image, moved, chunk.draws[number : number + 1])
-            shape = pixels.shape[0], pixels.shape[1]
+        threads = torch.get_num_threads() if self.pipeline.is_threaded else 1
+        opened = map_in_threads(self._opened, chunk.rows.tolist(), threads=threads)
+        augmented = self.pipeline.run_random([each.annotated for each in opened], chunk.draws)
+        samples = []
+        for (size, target, _), (image, moved) in zip(opened, augmented, strict=True):
+            shape = image.height, image.width
             if self.scoring:
                 frame = moved["corners"].numpy().ravel()
             else:
-                frame, target = np.array([0, 0, *shape[::-1]]), target.from_tv_tensors(moved, shape)
-            samples.append((torch.from_numpy(pixels), target, Placement(size, shape, frame)))
+                frame, target = np.array([0, 0, *image.size]), target.from_tv_tensors(moved, shape)
+            pixels = torch.from_numpy(np.atleast_3d(np.array(image)))
+            samples.append((pixels, target, Placement(size, shape, frame)))
         return samples
+
+    def _opened(self, row: int) -> _Opened:
+        """Training keeps what it has opened for its later epochs, as far as there is room."""
+        if row in self._kept.rows:
+            return self._kept.rows[row]
+        (target,) = self.data.kind.collate(self.data, np.array([row]))
+        image = with_channels(self.data.images.open(row), self.channels)
+        size = image.height, image.width
+        moving = corners(size) if self.scoring else target.to_tv_tensors(size)
+        opened = _Opened(size, target, self.pipeline.run_fixed((image, moving)))
+        if not self.scoring:
+            self._kept.add(row, opened)
+        return opened
+
+    @cached_property
+    def _kept(self) -> _Kept:
+        return _Kept(room=_KEPT_BYTES // (self.world * max(1, self.workers)))

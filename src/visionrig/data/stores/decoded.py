@@ -1,29 +1,14 @@
 """Photos that are decoded once and then kept in the cache."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.stores import cache
 from visionrig.data.stores.decode import with_channels
-from visionrig.data.stores.images import FileImages, Images, PackedImages
+from visionrig.data.stores.images import Images
 from visionrig.threads import in_threads
-
-
-def with_short_side(data: ImageSet, side: int) -> ImageSet:
-    """The same photos, stored decoded. Those with a longer short side are shrunk to `side`."""
-    sizes = cached_sizes(data.images.sizes, side)
-    identity = data.images.identity if isinstance(data.images, FileImages) else data.digest
-    pixels = decoded_pixels(("photos", identity, side), data.digest, data.images, sizes)
-    images = PackedImages(pixels, sizes, data.images.channels)
-    return replace(data, images=images, digest=digest_of(data.digest, str(side)))
-
-
-def cached_sizes(sizes: np.ndarray, side: int) -> np.ndarray:
-    return np.rint(sizes * np.minimum(1, side / sizes.min(axis=1, keepdims=True))).astype(np.int64)
 
 
 def open_at(images: Images, row: int, size: np.ndarray) -> Image.Image:

@@ -30,6 +30,14 @@ class Files:
 
 
 @dataclass(frozen=True)
+class InMemory(Files):
+    contents: Sequence[bytes]
+
+    def read(self, row: int) -> bytes:
+        return self.contents[row]
+
+
+@dataclass(frozen=True)
 class Members(Files):
     """Images that are read from their shards in place. Their `paths` only name them."""
 

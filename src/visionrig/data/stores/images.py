@@ -1,6 +1,8 @@
 """Where a set's pixels lie: in one array, in files, or packed one after another in a cache."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -15,6 +17,7 @@ from visionrig.augment.tensors import to_device
 from visionrig.data.stores.decode import UnreadableImage, decode, viewable, with_channels
 from visionrig.data.stores.depth import as_bytes
 from visionrig.data.stores.encoded import Files
+from visionrig.data.stores.jpeg import top_rows
 from visionrig.errors import UserError
 from visionrig.ranges import ValueRange
 
@@ -74,8 +77,19 @@ class FileImages:
     value_range: ValueRange | None = None
 
     def open(self, row: int, shrink: float = 1) -> Image.Image:
-        try:
+        with self._reading(row):
             return decode(self.files.read(row), shrink, self.value_range)[0]
+
+    def open_top(self, row: int, rows: int) -> Pixels:
+        """At least the first `rows` rows of an image, in colour."""
+        with self._reading(row):
+            pixels = top_rows(data := self.files.read(row), rows)
+            return with_channels(decode(data, 1, self.value_range)[0], 3) if pixels is None else pixels
+
+    @contextmanager
+    def _reading(self, row: int) -> Iterator[None]:
+        try:
+            yield
         except (UnreadableImage, OSError) as error:
             reason = getattr(error, "strerror", None) or error
             raise UserError(f"{self.files.paths[row]} has become unreadable: {reason}") from None
@@ -132,8 +146,13 @@ class PackedImages:
         return to_picture(self.view(row))
 
 
-def pixels_of(images: Images, row: int, channels: int, shrink: float = 1) -> Pixels:
-    """One image with these channels; without a copy, where it lies decoded."""
+def pixels_of(images: Images, row: int, channels: int, shrink: float = 1, rows: int = 0) -> Pixels:
+    """One image with these channels; without a copy, where it lies decoded.
+
+    If only its first `rows` rows are needed, the others may be left out.
+    """
+    if isinstance(images, FileImages) and rows and channels == 3:
+        return images.open_top(row, rows)
     if isinstance(images, PackedImages) and images.channels == channels:
         return images.view(row)
     return with_channels(images.open(row, shrink), channels)

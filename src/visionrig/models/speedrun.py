@@ -1,0 +1,92 @@
+"""A relative of `WhitenedNet` that reaches a given accuracy on small images with less arithmetic.
+
+Its first filters are learnt as mixtures of whitening filters, so whitening needs no layer of its own. One
+wide 1 × 1 layer at the end gives many classes room where that is cheapest. The head gets the sum of each
+feature's maximum and mean, an idea from the CIFAR speedruns, and gets it standardised.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.errors import UserError
+from visionrig.models.whitened import identity_conv, unscaled_norm, whitening_filters
+
+_MOST_DIRECTIONS = 27  # of a patch; the weaker ones hold little but noise
+
+
+class SpeedrunNet(nn.Module):
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        patch: PositiveInt = 4,
+        stride: PositiveInt = 2,
+        stem: PositiveInt = 32,
+        widths: Sequence[PositiveInt] = (64, 128),
+        depths: Sequence[PositiveInt] = (1, 1),
+        features: PositiveInt = 896,
+        logit_scale: PositiveFloat = 16.0,
+    ) -> None:
+        super().__init__()
+        if len(depths) != len(widths):
+            raise UserError("model.widths and model.depths must each have one number for each stage.")
+        self.stem = _WhitenedConv(in_channels, stem, patch, stride)
+        self.body = nn.Sequential(_pool(), *_activation(stem))
+        sizes = [stem, *widths]
+        for (inputs, outputs), depth in zip(pairwise(sizes), depths, strict=True):
+            self.body.extend([identity_conv(inputs, outputs), _pool(), *_activation(outputs)])
+            self.body.extend(
+                _Residual(identity_conv(outputs, outputs), *_activation(outputs)) for _ in range(depth - 1)
+            )
+        self.body.extend([identity_conv(sizes[-1], features, side=1), *_activation(features)])
+        self.standardize = nn.BatchNorm1d(features, momentum=0.2, affine=False)
+        self.head = nn.Linear(features, num_classes, bias=False)
+        nn.init.normal_(self.head.weight, std=0.3)
+        self.logit_scale = logit_scale / features
+
+    def initialize(self, images: Tensor) -> None:
+        self.stem.whiten(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Pooling over [N, places, C] leaves the gradient channels last, which is far quicker.
+        places = self.body(self.stem(images)).permute(0, 2, 3, 1).flatten(1, 2)
+        return self.head(self.standardize(places.amax(1) + places.mean(1)) * self.logit_scale)
+
+
+class _WhitenedConv(nn.Module):
+    basis: Tensor
+
+    def __init__(self, inputs: int, outputs: int, patch: int, stride: int) -> None:
+        super().__init__()
+        self.patch, self.stride, self.padding = (
+            patch,
+            stride,
+            0 if stride == 1 else max(0, patch - stride) // 2,
+        )
+        self.basis = nn.Buffer(torch.eye(inputs * patch**2)[-_MOST_DIRECTIONS:].clone())
+        self.mixture = nn.Parameter(nn.init.orthogonal_(torch.empty(outputs, len(self.basis))))
+
+    def whiten(self, images: Tensor) -> None:
+        self.basis.copy_(whitening_filters(images, self.patch, floor=5e-3)[-len(self.basis) :])
+
+    def forward(self, images: Tensor) -> Tensor:
+        filters = (self.mixture @ self.basis).unflatten(1, (-1, self.patch, self.patch))
+        return functional.conv2d(images, filters, None, self.stride, self.padding)
+
+
+class _Residual(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + super().forward(maps)
+
+
+def _pool() -> nn.Module:
+    return nn.MaxPool2d(2, ceil_mode=True)
+
+
+def _activation(channels: int) -> list[nn.Module]:
+    return [unscaled_norm(channels), nn.GELU()]

@@ -1,0 +1,86 @@
+"""The features of a frozen backbone, which are computed once and then kept in the cache."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from visionrig.augment.tensors import to_device
+from visionrig.console import log, progress_bar
+from visionrig.data.imageset import digest_of
+from visionrig.data.loading.feed import Feed
+from visionrig.data.loading.loader import Chunk, Loader
+from visionrig.data.stores import cache
+from visionrig.models.evaluating import evaluating
+from visionrig.models.head import head_input, head_name
+from visionrig.randomness import Draws
+from visionrig.runs.checkpoints import weights_sha256
+
+# The batches decide the features' last bits, so they do not follow any job's own batch size.
+_BATCH_SIZES = {"cpu": 8, "cuda": 128, "mps": 32}
+
+
+@dataclass(frozen=True)
+class FeatureLoader(Loader):
+    """Its batches hold [N, width] features in place of the images."""
+
+    table: "FeatureTable" = field(kw_only=True)
+
+    @classmethod
+    def like(cls, loader: Loader, table: "FeatureTable") -> Self:
+        return cls(**{each.name: getattr(loader, each.name) for each in fields(loader)}, table=table)
+
+    def _read(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Tensor]]:
+        return ((chunk, to_device(self.table[chunk.rows], self.device)) for chunk in chunks)
+
+    def _finish(self, images: Tensor, targets: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        return images, targets
+
+
+@dataclass(frozen=True)
+class FeatureTable:
+    """What a model's head gets for these rows of a set, through the eval steps."""
+
+    model: nn.Module  # in evaluation mode
+    feed: Feed
+    rows: np.ndarray  # in rising order
+
+    def __getitem__(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self._array[np.searchsorted(self.rows, rows)])
+
+    @cached_property
+    def _array(self) -> np.ndarray:
+        head = f"{head_name(self.model)}."
+        backbone = {name: each for name, each in self.model.state_dict().items() if not name.startswith(head)}
+        # A few features stand for all else that decides them: the steps, the model's code and the kernels.
+        heights, widths = self.feed.data.images.sizes[self.rows].T
+        ratios = heights / widths
+        sample = np.concatenate(list(self._computed(self.rows[[0, ratios.argmin(), ratios.argmax()]])))
+        identity = "features", self.feed.data.digest, weights_sha256(backbone), digest_of(self.rows, sample)
+
+        def build(folder: Path) -> None:
+            log.info(f"Computing the features of {len(self.rows):,} images, for this run and later ones")
+            shape = len(self.rows), sample.shape[1]
+            array, end = np.lib.format.open_memmap(folder / "features.npy", "w+", np.float32, shape), 0
+            with progress_bar("Computing features", len(self.rows)) as advance:
+                for features in self._computed(self.rows):
+                    array[end : (end := end + len(features))] = features
+                    advance(len(features))
+            array.flush()
+
+        return cache.load(cache.cached(identity, "", build) / "features.npy")
+
+    def _computed(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        settings = replace(self.feed.settings, eval_batch_size=_BATCH_SIZES[self.feed.device.type])
+        loader = replace(self.feed, settings=settings, rank=0, world=1).evaluation(rows)
+        with closing(loader.batches()) as batches:
+            for batch in batches:
+                with evaluating():
+                    features = head_input(self.model, batch.images)[0]
+                yield features.numpy(force=True)

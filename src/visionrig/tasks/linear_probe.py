@@ -1,0 +1,150 @@
+"""A new head that learns from a frozen backbone's features: by itself, or as the start of fine-tuning."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visionrig.data.loading.feed import Feed
+from visionrig.data.loading.loader import Loader
+from visionrig.data.loading.streams import Stream
+from visionrig.errors import UserError
+from visionrig.models.head import head_input, head_of
+from visionrig.models.outputs import checked_logits
+from visionrig.ranges import BelowOne
+from visionrig.tasks.classification import Averaging, Classification, Monitor
+from visionrig.tasks.features import FeatureLoader, FeatureTable
+from visionrig.tasks.needs import Needs
+
+_FIT_STEPS = 60
+_INSTEAD = "task=classification model.freeze=true runs the backbone in every epoch instead."
+
+
+class LinearProbe(Classification):
+    needs = Needs()
+    eval_settings = ()
+    can_resize = False
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        label_smoothing: BelowOne = 0.0,
+        monitor: Monitor = "top1",
+    ) -> None:
+        super().__init__(model, classes, label_smoothing, monitor=monitor)
+        model.requires_grad_(False)
+        head_of(model).requires_grad_(True)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.model.eval()
+        return self
+
+    def logits(self, images: Tensor) -> Tensor:
+        """Of images, or of their features."""
+        network = head_of(self.model) if images.ndim == 2 else self.model
+        return checked_logits(network(images), len(images), len(self.classes))
+
+    def trial(self, images: Tensor) -> Tensor:
+        return _tried_as_linear(
+            self, images, f"A linear probe needs a model that ends in a linear layer. {_INSTEAD}"
+        )
+
+    def stream(self, feed: Feed) -> Stream:
+        train, evaluation = (
+            [type(step) for step in each.steps.values()] for each in (feed.train_pipeline, feed.eval_pipeline)
+        )
+        if train != evaluation or feed.shape != feed.eval_shape:
+            raise UserError(
+                f"A linear probe sees each image once, so it cannot be augmented. Use aug=none. {_INSTEAD}"
+            )
+        return self._on_features(feed.training(), feed, "train")
+
+    def evaluation(self, feed: Feed, part: str) -> list[Loader]:
+        return [self._on_features(each, feed, part) for each in super().evaluation(feed, part)]
+
+    def _on_features(self, loader: Loader, feed: Feed, part: str) -> Loader:
+        """Training and validation have one table, which all folds and splits of them can then share."""
+        if not feed.trains:
+            return loader
+        rows = (
+            feed.data.rows("test")
+            if part == "test"
+            else np.append(feed.data.rows("train"), feed.data.rows("val"))
+        )
+        return FeatureLoader.like(loader, FeatureTable(self.model, feed, np.unique(rows)))
+
+
+class ProbeThenFinetune(Classification):
+    """Fine-tuning that starts from a fitted head (LP-FT; Kumar et al., 2022).
+
+    A random head would send large, meaningless gradients into the backbone, which later steps must undo.
+    """
+
+    always_initializes = True
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        label_smoothing: BelowOne = 0.0,
+        tta: Averaging = "none",
+        monitor: Monitor = "top1",
+        probe_images: PositiveInt = 32,
+        probe_decay: PositiveFloat = 0.01,
+    ) -> None:
+        super().__init__(model, classes, label_smoothing, tta, monitor)
+        self.probe_images, self.probe_decay = probe_images, probe_decay
+
+    def trial(self, images: Tensor) -> Tensor:
+        refusal = "Only a model that ends in a linear layer can have it fitted. Use task=classification."
+        return _tried_as_linear(self, images, refusal)
+
+    def initialize(self, feed: Feed) -> None:
+        rows = np.unique(
+            feed.evaluation(feed.data.rows("train")).some_rows(self.probe_images * len(self.classes))
+        )
+        features = FeatureTable(self.model.eval(), feed, rows)[rows]
+        head = head_of(self.model)
+        assert isinstance(head, nn.Linear)
+        _fit(head, features, torch.from_numpy(feed.data.labels[rows]), self.probe_decay, self.label_smoothing)
+
+
+def _tried_as_linear(task: Classification, images: Tensor, refusal: str) -> Tensor:
+    """The model's logits, if they are those of a linear head on one vector for each image."""
+    head = head_of(task.model)
+    features, outputs = head_input(task.model, torch.rand_like(images))
+    logits = checked_logits(outputs, len(images), len(task.classes))
+    if not (isinstance(head, nn.Linear) and features.ndim == 2 and torch.equal(head(features), logits)):
+        raise UserError(refusal)
+    return logits
+
+
+def _fit(head: nn.Linear, features: Tensor, labels: Tensor, decay: float, label_smoothing: float) -> None:
+    """Logistic regression by L-BFGS. The features are scaled, so that one `decay` suits any backbone."""
+    centre = features.mean(0) if head.bias is not None else torch.zeros(head.in_features)
+    scale = (features - centre).square().mean().sqrt().clamp(min=1e-12)
+    features = (features - centre) / scale
+    weight = torch.zeros(head.weight.shape, requires_grad=True)
+    bias = torch.zeros(head.out_features, requires_grad=head.bias is not None)
+    optimizer = torch.optim.LBFGS(
+        [weight, bias], max_iter=_FIT_STEPS, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = functional.linear(features, weight, bias)
+        value = functional.cross_entropy(logits, labels, label_smoothing=label_smoothing)
+        (value := value + decay / 2 * weight.square().sum()).backward()
+        return value.detach()
+
+    optimizer.step(loss)
+    with torch.no_grad():
+        head.weight.copy_(weight / scale)
+        if head.bias is not None:
+            head.bias.copy_(bias - weight @ centre / scale)
