@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionrig.errors import UserError
-from visionrig.models.whitened import identity_conv, unscaled_norm, whitening_filters
+from visionrig.models.whitened import as_identity, unscaled_norm, whitening_filters
+from visionrig.models.winograd import WinogradConv2d
 
 _MOST_DIRECTIONS = 27  # of a patch; the weaker ones hold little but noise
 
@@ -39,11 +40,11 @@ class SpeedrunNet(nn.Module):
         self.body = nn.Sequential(_pool(), *_activation(stem))
         sizes = [stem, *widths]
         for (inputs, outputs), depth in zip(pairwise(sizes), depths, strict=True):
-            self.body.extend([identity_conv(inputs, outputs), _pool(), *_activation(outputs)])
+            self.body.extend([_conv(inputs, outputs), _pool(), *_activation(outputs)])
             self.body.extend(
-                _Residual(identity_conv(outputs, outputs), *_activation(outputs)) for _ in range(depth - 1)
+                _Residual(_conv(outputs, outputs), *_activation(outputs)) for _ in range(depth - 1)
             )
-        self.body.extend([identity_conv(sizes[-1], features, side=1), *_activation(features)])
+        self.body.extend([as_identity(nn.Conv2d(sizes[-1], features, 1, bias=False)), *_activation(features)])
         self.standardize = nn.BatchNorm1d(features, momentum=0.2, affine=False)
         self.head = nn.Linear(features, num_classes, bias=False)
         nn.init.normal_(self.head.weight, std=0.3)
@@ -82,6 +83,10 @@ class _WhitenedConv(nn.Module):
 class _Residual(nn.Sequential):
     def forward(self, maps: Tensor) -> Tensor:
         return maps + super().forward(maps)
+
+
+def _conv(inputs: int, outputs: int) -> nn.Module:
+    return as_identity(WinogradConv2d(inputs, outputs))
 
 
 def _pool() -> nn.Module:

@@ -33,10 +33,10 @@ class WhitenedNet(nn.Module):
         self.whiten = nn.Conv2d(in_channels, sizes[0], _PATCH, stride, bias=False).requires_grad_(False)
         self.body = nn.Sequential(nn.GELU())
         for (inputs, outputs), depth in zip(pairwise(sizes), depths, strict=True):
-            self.body.extend([identity_conv(inputs, outputs), nn.MaxPool2d(2, ceil_mode=True)])
+            self.body.extend([_conv(inputs, outputs), nn.MaxPool2d(2, ceil_mode=True)])
             self.body.extend([unscaled_norm(outputs), nn.GELU()])
             for _ in range(depth - 1):
-                self.body.extend([identity_conv(outputs, outputs), unscaled_norm(outputs), nn.GELU()])
+                self.body.extend([_conv(outputs, outputs), unscaled_norm(outputs), nn.GELU()])
         self.head = nn.Linear(sizes[-1], num_classes, bias=False)
         nn.init.normal_(self.head.weight)
         self.logit_scale = logit_scale / sizes[-1]
@@ -62,10 +62,14 @@ def whitening_filters(images: Tensor, patch: int, floor: float) -> Tensor:
     return (directions / (variances + floor).sqrt()).T
 
 
-def identity_conv(inputs: int, outputs: int, side: int = 3) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False)
-    nn.init.dirac_(layer.weight.data[:inputs])
+def as_identity(layer: nn.Conv2d) -> nn.Conv2d:
+    """Its first outputs start as copies of its inputs."""
+    nn.init.dirac_(layer.weight.data[: layer.in_channels])
     return layer
+
+
+def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return as_identity(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
 
 
 def unscaled_norm(channels: int) -> nn.BatchNorm2d:
