@@ -71,7 +71,9 @@ def script(
 
 
 def recipe(name: str, seed: int) -> tuple[float, float]:
-    result = run(f"experiment={name}", f"seed={seed}", *(["trainer.max_steps=1"] if TINY else []))
+    result = run(
+        f"experiment={name}", f"seed={seed}", *(["trainer.max_steps=1", "split.size=100"] if TINY else [])
+    )
     return result["seconds"]["train"], result["metrics"]["test/top1"]
 
 
