@@ -25,6 +25,8 @@ SETS = {
 # The fewest epochs that came within a point of the best that a peer reached on the validation images.
 # `fine_tune` needs two, because its first trains only the head.
 PEER_EPOCHS = {"amazon": {"fastai": 2, "lightning": 2}, "imagenette": {"fastai": 2, "lightning": 1}}
+# It learns what the probe does, and is here for its time, which does not depend on the seed.
+FROZEN = "linear_probe task=classification model.freeze=true"
 
 
 def ours(settings: list[str], seed: int) -> tuple[float, float]:
@@ -60,11 +62,11 @@ def rivals_in(
         return {each: partial(ours, [*settings, *f"experiment={each}".split()]) for each in commands}
 
     if part == "probe":
-        return recipes("linear_probe", "linear_probe task=classification model.freeze=true")
+        return recipes("linear_probe", FROZEN)
     if part == "progressive":
-        return recipes("finetune trainer=progressive trainer.epochs=3", "finetune trainer.epochs=3")
-    if part == "cache":
-        return recipes("finetune_fast loader.cache_format=jpeg", "finetune_fast")
+        return recipes("finetune trainer=progressive trainer.epochs=1", "finetune trainer.epochs=1")
+    if part == "cache":  # Its rival is the first row of `fast`.
+        return recipes("finetune_fast loader.cache_format=jpeg")
     if not peer_epochs:
         return recipes("finetune_fast", "finetune")
     return recipes("finetune_fast") | {
@@ -88,7 +90,7 @@ def main() -> None:
             heading(f"Fine-tuning, {part}, on {name}")
             folder, settings = SETS[name]
             root = f"dataset.root={Path(data_dir(), folder)}"
-            race_to_accuracy(rivals_in(part, [root, *settings], PEER_EPOCHS[name]))
+            race_to_accuracy(rivals_in(part, [root, *settings], PEER_EPOCHS[name]), once=[FROZEN])
 
 
 def briefly() -> None:
