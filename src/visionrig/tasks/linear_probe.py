@@ -27,7 +27,7 @@ _INSTEAD = "task=classification model.freeze=true runs the backbone in every epo
 class LinearProbe(Classification):
     needs = Needs()
     eval_settings = ()
-    can_resize = False
+    can_resize = saves_each_epoch = False
 
     def __init__(
         self,

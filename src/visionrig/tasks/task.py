@@ -38,6 +38,7 @@ class Task(nn.Module, ABC):
     keeps_last = False  # for a task whose validation score cannot tell the best checkpoint
     can_average = True  # false if it holds state that `trainer.ema` would blur
     can_resize = True  # false if `trainer.progressive_sizes` must not shrink its training batches
+    saves_each_epoch = True  # false if an epoch takes less time than writing a checkpoint does
     always_initializes = False  # true if `initialize` is also for a run that starts from `init_from`
     predicts_on = ""  # the one of `sets` whose preprocessing `predict` and `export` use, if not `dataset`'s
     # What its outputs are compared with, so that a loss or a metric for something else can be refused.

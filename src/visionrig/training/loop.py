@@ -133,7 +133,8 @@ class TrainingLoop:
             if ends_epoch or ends_window:
                 self._close_row(ends_epoch, validates=ends_period)
             progress.closed = step
-            if ends_epoch or (trainer.checkpoint_every and step % trainer.checkpoint_every == 0):
+            is_due = ends_epoch and (self.state.task.saves_each_epoch or is_last or self._ends_early)
+            if is_due or (trainer.checkpoint_every and step % trainer.checkpoint_every == 0):
                 self._save(best=progress.best_step == step)
         overdue = time.monotonic() - self._saved_at > 60 * trainer.checkpoint_minutes
         signal, overdue_anywhere = self.ranks.all_reduce_max(self.stop(), overdue)
