@@ -64,7 +64,7 @@ def rivals_in(
     if part == "probe":
         return recipes("linear_probe", FROZEN)
     if part == "progressive":
-        return recipes("finetune trainer=progressive trainer.epochs=1", "finetune trainer.epochs=1")
+        return recipes("finetune trainer=progressive trainer.epochs=3", "finetune trainer.epochs=3")
     if part == "cache":  # Its rival is the first row of `fast`.
         return recipes("finetune_fast loader.cache_format=jpeg")
     if not peer_epochs:
@@ -79,7 +79,7 @@ def main() -> None:
     parts = {
         "probe": ["amazon"],
         "fast": ["amazon", "imagenette"],
-        "progressive": ["imagenette"],
+        "progressive": ["amazon"],
         "cache": ["imagenette"],
     }
     parser = argparse.ArgumentParser(description=__doc__)

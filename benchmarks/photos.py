@@ -89,14 +89,23 @@ def compare(root: Path, batch_size: int, variants: list[str]) -> None:
     peers = dict(fastest(each(root, batch_size)) for each in libraries)
     if DEVICE == "cuda":
         peers["nvJPEG, decoding only"] = partial(on_the_device, root, batch_size)
-    for variant in variants:
-        with tempfile.TemporaryDirectory() as os.environ["VISIONRIG_CACHE"]:
+    with tempfile.TemporaryDirectory() as os.environ["VISIONRIG_CACHE"]:
+        cache, ours = Path(os.environ["VISIONRIG_CACHE"]), {}
+        for variant in variants:
+            before = _bytes_in(cache)
             with console_log(muted=True):
-                ours = visionrig.loaders([*common, *variant.split()])
-            race({f"visionrig {variant}".strip(): partial(images_per_second, ours.train), **peers})
+                loaders = visionrig.loaders([*common, *variant.split()])
+            ours[f"visionrig {variant}".strip()] = partial(images_per_second, loaders.train)
             if variant:
-                cached = sum(file.stat().st_size for file in Path(os.environ["VISIONRIG_CACHE"]).rglob("*"))
-                note("its cache", f"{cached / len(files) / 1e3:.0f} kB a photo")
+                note(variant, f"{(_bytes_in(cache) - before) / len(files) / 1e3:.0f} kB a photo")
+        rates = race(ours | peers, rounds=9)
+    peer = next(iter(peers))
+    for name in list(ours)[1:]:
+        note(name, f"{rates[name] / rates[peer]:.2f}× {peer}")
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*"))
 
 
 def main() -> None:

@@ -3,7 +3,9 @@
 Apart, those steps make many passes over memory, and memory is what bounds a CPU here.
 """
 
+import threading
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -40,7 +42,7 @@ def fetch(source: Tensor, rows: np.ndarray, steps: Sequence[v2.Transform], draws
     mirrored = draw_flips(steps[2], draws[2]) if len(steps) == 3 else np.zeros(len(rows), bool)
 
     # The padding to the left of an image's lines and above it also serves the line and the image before.
-    canvas = source.new_zeros(len(rows) + 1, margin + height, margin + width, channels)
+    canvas = _canvas(len(rows) + 1, margin, (height, width, channels), threading.get_ident())
     order, plain = np.argsort(mirrored, kind="stable"), len(rows) - mirrored.sum()
     inside = canvas[:-1, margin:, margin:]
     torch.index_select(source, 0, torch.from_numpy(rows[order[:plain]]), out=inside[:plain])
@@ -51,3 +53,10 @@ def fetch(source: Tensor, rows: np.ndarray, steps: Sequence[v2.Transform], draws
     top = np.where(mirrored, height + 2 * margin - 1 - top, top)
     left = np.where(mirrored, room[1] - left, left)
     return cut_out(canvas, np.argsort(order), top, left, size, down=np.where(mirrored, -1, 1))
+
+
+@lru_cache(maxsize=2)
+def _canvas(count: int, margin: int, shape: tuple[int, int, int], thread: int) -> Tensor:
+    """Nothing is ever written to its margins, so they stay zero from one use to the next."""
+    with torch.inference_mode(False):
+        return torch.zeros(count, margin + shape[0], margin + shape[1], shape[2], dtype=torch.uint8)
