@@ -38,6 +38,7 @@ dataset:
   classes: null  # keep only these, numbered in this order
   max_per_class: null  # training images
   max_images: null
+  exclude: null  # a file that lists images to leave out of training, such as that of `visionrig audit`
   value_range: null  # [black, white], for images with more than 8 bits a value
   legacy: false  # true reads the data as visionrig 0.1 did, for the runs that it stored
 

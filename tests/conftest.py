@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -48,6 +49,9 @@ def data_dir(tmp_path_factory):
     """Small synthetic files in every published layout, so that no test reaches for the network."""
     root = tmp_path_factory.mktemp("data")
     samples.write_published(root)
+    shutil.copytree(
+        min(Path(__file__).parent.glob("fixtures/sweep_format_1/*/result.json")).parent, root / "teacher"
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VISION_DATA", str(root))
         patch.setenv("VISIONRIG_CACHE", str(tmp_path_factory.mktemp("cache")))

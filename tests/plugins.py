@@ -272,3 +272,23 @@ def die_a_moment_after_the_other_has_noticed(ranks, stop):
         raise RuntimeError("Connection closed by peer")
     time.sleep(0.3)
     os._exit(9)
+
+
+class OwnRecords(Classification):
+    """It has none of the records that its base class keeps."""
+
+    def observe(self, batch, final):
+        return {"top1": self.logits(batch.images).argmax(1) == batch.targets}
+
+    def score(self, records):
+        return {"top1": float(records["top1"].float().mean())}
+
+    def per_image(self, records):
+        return {}
+
+    def describe(self, folder, records, loader):
+        return {}
+
+
+def reader_that_excludes(exclude):
+    return {"train": [(torch.rand(3, 8, 8), n % 2) for n in range(40) if n not in exclude]}

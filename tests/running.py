@@ -72,6 +72,11 @@ TASKS = {
     "classification": (f"{SMALL} dataset=cifar10", "", "confusion"),
     "linear_probe": (f"{BACKBONE} dataset=cifar10 aug=none", "", "confusion"),
     "probe_then_finetune": (f"{BACKBONE} dataset=cifar10 trainer=progressive", "", "confusion"),
+    "distillation": (
+        f"{SMALL} dataset.max_images=60 aug=shift task.teacher=${{data_dir}}/teacher",
+        "",
+        "confusion",
+    ),
     "multilabel": (f"{SMALL} dataset=list dataset.root=${{data_dir}}/tagged", "", "precision_recall"),
     "regression": (
         f"{SMALL} dataset=list dataset.root=${{data_dir}}/measured dataset.label_column=[red,blue]",

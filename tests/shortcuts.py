@@ -23,6 +23,7 @@ DRAWING = (
     "viz.preview.samples",
     "tasks.classification.confusion",
     "tasks.classification.mistakes",
+    "viz.classification.reliability",
 )
 
 

@@ -11,9 +11,11 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 import samples
 import yaml
+from reading import table
 from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, cli, result, torchrun
 
 from visionrig.config.options import options
@@ -53,8 +55,8 @@ def run_command(line, one_seed):
             + SHORTER
             + [each for pattern in FITTED if re.search(pattern, line) for each in FITTED[pattern]]
         )
-    elif words[1] == "preview" and "data=photos" in words:
-        words += OFFLINE
+    elif words[1] in ("preview", "audit") and "data=photos" in words:
+        words += [*OFFLINE, "image_size=64"]
     cli(*words[1:])
     return words[1:]
 
@@ -72,13 +74,13 @@ def check_effect(words, out):
         assert ("Report: " in out) == ("-m" in words or any(each.startswith("search=") for each in words))
         assert ("The weights match" in out) == (command == "rerun")
     elif command == "predict":
-        table = list(
+        lines = list(
             csv.DictReader((Path(given["--out"]).read_text() if "--out" in given else out).splitlines())
         )
         if words[2].endswith(".csv"):
-            assert [row["id"] for row in table] == Path(words[2]).read_text().split()[1:]
+            assert [row["id"] for row in lines] == Path(words[2]).read_text().split()[1:]
         else:
-            assert {Path(row["path"]) for row in table} == set(Path(words[2]).rglob("*.jpg"))
+            assert {Path(row["path"]) for row in lines} == set(Path(words[2]).rglob("*.jpg"))
     elif command == "eval":
         scores = dict(line.split() for line in out.splitlines() if line.startswith(("val/", "test/")))
         assert any(name.endswith(f"/{result(words[1])['monitor']['metric']}") for name in scores)
@@ -88,6 +90,12 @@ def check_effect(words, out):
             Path(re.findall(r"^(?:Preview|Model|Report): ([^,\n]*)", out, re.MULTILINE)[0]).stat().st_size
             > 500
         )
+    elif command == "audit":
+        assert len(table("audit.csv")) == len(list(Path("photos").rglob("*.jpg")))
+    elif command == "explain":
+        assert all(Path(line["map"]).exists() for line in table("explanations/maps.csv"))
+    elif command == "embed":
+        assert len(np.load("embeddings.npz")["embeddings"]) == len(list(Path(words[2]).rglob("*.jpg")))
     elif command == "runs":
         assert "completed" in out
     elif command == "diff":

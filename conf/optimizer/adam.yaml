@@ -7,3 +7,4 @@ weight_decay: 0.0
 decoupled: false
 decay_norms_and_biases: true
 backbone_lr_scale: 1.0  # of everything but the head
+layer_decay: null  # such as 0.75: each layer learns at that share of the next one's rate

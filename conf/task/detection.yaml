@@ -8,7 +8,7 @@ defaults:
 loader: {batch_size: 8}
 task:
   _target_: visionrig.tasks.Detection
-  confidence: 0.8  # predict keeps boxes above this (for fcos, whose scores seldom reach 0.9, try 0.5),
+  confidence: auto  # predict keeps boxes above this (auto: where validation has its best F1),
   nms: 0.4  # and of two of a class that overlap more than this, the surer
   scoring_confidence: 0.01
   scoring_nms: 0.5

@@ -14,12 +14,14 @@ from visionrig.build.setup import Setup, resolve
 from visionrig.build.task import load_weights
 from visionrig.config.request import Request
 from visionrig.console import log
+from visionrig.data.loading.streams import NoBatches
 from visionrig.distributed.coordinator import Checkpoint, Coordinator
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted
 from visionrig.models.freezing import thawed
 from visionrig.own_code.importing import Importer
 from visionrig.randomness import forked_rng
+from visionrig.reports.run_page import write_run_page
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.logfile import log_file
@@ -87,7 +89,8 @@ def train_rank(
         feed = setup.feed_for(ranks, device)
         placed(task, device, trainer.channels_last)
         began = time.monotonic()
-        if checkpoint is None and (config.init_from is None or task.always_initializes) and ranks.is_main:
+        is_new = checkpoint is None and (config.init_from is None or task.always_initializes)
+        if is_new and trainer.trains and ranks.is_main:
             task.initialize(feed.throughout(world=1))
         initializing = time.monotonic() - began
 
@@ -108,7 +111,10 @@ def train_rank(
         if folder:
             loggers = stack.enter_context(started(build_loggers(config), folder))
             writer = stack.enter_context(closing(RunWriter(folder, loggers, state.progress.closed)))
-        stream, validation = task.stream(feed), task.evaluation(feed, "val")
+        stream, validation = (
+            task.stream(feed) if trainer.trains else NoBatches(),
+            task.evaluation(feed, "val"),
+        )
         schedule, advice = config.schedule.build(), loading_advice(feed)
         loop = TrainingLoop(state, hooks, schedule, stream, validation, writer, stop, config.seed, advice)
         resuming = f"; resuming after step {state.progress.step:,}" if checkpoint else ""
@@ -119,4 +125,4 @@ def train_rank(
         )
         log_device_notes(task, device, trainer)
         loop.fit()
-        final_evaluation(loop, feed)
+        final_evaluation(loop, feed, write_run_page)

@@ -33,6 +33,7 @@ NEEDS = {
     "dataset=list": ["dataset.train=photos/train.txt"],
     "dataset=arrays": ["dataset.root=set.npz"],
     "dataset=torchvision": ["dataset.source._target_=torchvision.datasets.MNIST", "dataset.download=false"],
+    "task=distillation": ["task.teacher=resnet18"],
     "split=ids": ["split.val=[1,2]"],
     "experiment=finetune": ["dataset.root=photos", "model.pretrained=false"],
     "experiment=finetune_fast": ["dataset.root=photos"],

@@ -7,8 +7,8 @@ import torch
 from running import TINY, cli, refusal, result, setup_of
 
 import visionrig
+from visionrig.build.stored_run import StoredRun
 from visionrig.inference.scoring import evaluate
-from visionrig.inference.stored import StoredRun
 from visionrig.losses.adaptation import coral, reversed_gradient
 
 DIGITS = [*TINY, "task=adaptation", "dataset=usps", "trainer.epochs=1"]

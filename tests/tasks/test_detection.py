@@ -1,13 +1,17 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torchvision
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from running import cli, refusal, setup_of
+from reading import table
+from running import cli, refusal, result, setup_of
 
 import visionrig
 from visionrig.data.targets.boxes import Boxes
@@ -47,8 +51,10 @@ def test_real_truth_through_the_letterbox_and_back_scores_one(real_data):
 
 @pytest.mark.slow
 def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
-    run = visionrig.run([*FCOS, "image_size=64", "loader.workers=0", "trainer.epochs=6", "optimizer.lr=0.01"])
-    rows = visionrig.load(run.dir, ["task.confidence=0.01", "task.nms=0.5"]).predict(data_dir / "coco/test")
+    run = visionrig.run(
+        [*FCOS, "image_size=64", "loader.workers=0", "trainer.epochs=6", "optimizer.lr=0.01", "task.nms=0.5"]
+    )
+    rows = visionrig.load(run.dir, ["task.confidence=0.01"]).predict(data_dir / "coco/test")
     found = [
         {
             "image_id": number,
@@ -67,6 +73,27 @@ def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
     )
     assert judge.stats[1] > 0
     assert rows[0]["picture"].size == (truth.imgs[0]["width"], truth.imgs[0]["height"])
+
+    chosen, photo = result(run.dir)["chosen"]["confidence"], data_dir / "coco/test/0.png"
+    model = visionrig.load(run.dir, device="cpu")
+    boxes = [box for row in model.predict(data_dir / "coco/test") for box in row["boxes"]]
+    assert min(box["confidence"] for box in boxes) > chosen > 0.01
+    lines = [each for each in table(run.dir / "predictions.csv") if each["part"] == "test" and each["label"]]
+    assert [float(each["left"]) for each in lines] == pytest.approx([box["left"] for box in boxes], abs=0.02)
+
+    cli("export", run.dir, "task.confidence=0.1")
+    Image.open(photo).resize((64, 64)).save("square.png")
+    pixels = torchvision.transforms.functional.to_tensor(Image.open("square.png").convert("RGB"))[None]
+    (exported,) = onnxruntime.InferenceSession(run.dir / "model.onnx").run(
+        ["boxes"], {"images": pixels.numpy()}
+    )
+    (row,) = visionrig.load(run.dir, ["task.confidence=0.1"], device="cpu").predict("square.png")
+    columns = json.loads((run.dir / "model.onnx.json").read_text())["columns"]
+    expected = [
+        [box.get(name, model.classes.index(box["label"])) for name in columns] for box in row["boxes"]
+    ]
+    assert len(expected) > 1
+    np.testing.assert_allclose(exported, expected, atol=0.01)
 
     level = float(np.median([box["confidence"] for box in rows[0]["boxes"]]))
     (row,) = visionrig.load(run.dir, [f"task.confidence={level}", "task.nms=0"]).predict(

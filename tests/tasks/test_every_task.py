@@ -14,10 +14,10 @@ import torch
 from running import TASKS, cli, outcome, predict_settings, refusal, result, train_task
 
 import visionrig
+from visionrig.build.stored_run import StoredRun
 from visionrig.config.options import options
 from visionrig.errors import Interrupted
 from visionrig.inference.scoring import evaluate
-from visionrig.inference.stored import StoredRun
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import read_per_image
 from visionrig.training.state import TrainState
@@ -95,6 +95,18 @@ def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, 
     assert all(len(line) > 1 and all(line[name] for name in line if name != "labels") for line in lines)
     drawn = [cell for line in lines for cell in line.values() if cell.startswith("out_pictures")]
     assert {Path(cell) for cell in drawn} == set(Path("out_pictures").glob("*"))
+
+    with (shared.dir / "predictions.csv").open(encoding="utf-8") as file:
+        lines = list(csv.DictReader(file))
+    assert list(lines[0])[:2] == ["part", "path"] and len(lines[0]) > 2
+    for part, scored in result(shared.dir)["scored"].items():
+        own = [line["path"] for line in lines if line["part"] == part]
+        assert len(set(own) if task == "detection" else own) == scored["images"]
+    assert monitored.removeprefix("val/") in (shared.dir / "report.html").read_text("utf-8")
+
+    if task != "vqa":
+        embeddings = visionrig.load(straight.dir, predict_settings(task)).embed(files)
+        assert embeddings.ndim == 2 and len(embeddings) == 2 and np.isfinite(embeddings).all()
 
     cli("preview", f"task={task}", *TASKS[task][0].split())
     assert Path("preview.png").stat().st_size > 1000

@@ -1,9 +1,12 @@
 import copy
 
 import pytest
+import timm
+import timm.optim
 import torch
 from torch import nn
 
+from visionrig.models import ResNet, TimmModel
 from visionrig.training import optimizers
 from visionrig.training.muon import orthogonalized
 
@@ -85,3 +88,19 @@ def test_muon_orthogonalises_filters_and_gives_the_rest_nesterov_sgd():
         [0.01] * 4, rel=0.35
     )
     torch.testing.assert_close(after, {name: expected[name] for name in after})
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
+@pytest.mark.parametrize("optimizer", [optimizers.adam, optimizers.sgd])
+def test_layer_decay_gives_each_parameter_the_rate_that_timm_gives_it(name, optimizer):
+    model = TimmModel(3, (32, 32), 5, name, pretrained=False)
+    theirs = timm.optim.create_optimizer_v2(model.net, "adamw", 0.1, layer_decay=0.7).param_groups
+    ours = optimizer(model, 0.1, layer_decay=0.7).param_groups
+    expected = {each: 0.1 * group["lr_scale"] for group in theirs for each in group["params"]}
+    assert {each: group["lr"] for group in ours for each in group["params"]} == expected
+    assert len(set(expected.values())) > 3
+
+
+def test_layer_decay_also_reaches_a_model_that_names_no_layers():
+    groups = optimizers.adam(ResNet(3, 10), 1.0, layer_decay=0.5).param_groups
+    assert sorted(group["lr"] for group in groups)[-3:] == [0.25, 0.5, 1.0]

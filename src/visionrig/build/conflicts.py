@@ -20,6 +20,12 @@ _LEAST_KEPT, _MANY = 0.4, 0.05  # of an image, and of the images
 
 
 def check_data_fits(config: Config, feed: Feed) -> None:
+    if not config.trainer.trains:
+        if not feed.data.counts["val"] + feed.data.counts["test"] and not feed.sets:
+            raise UserError(
+                "trainer.epochs=0 only scores, and the split leaves no validation or test images."
+            )
+        return
     if config.trainer.patience and not feed.data.counts["val"]:
         raise UserError("trainer.patience needs validation images, and split=none leaves none.")
     flips = [

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from visionrig.build.task import task_class
+from visionrig.build.untrained import as_test_part, asks_for_no_split, with_classes_of_head
 from visionrig.config.schema import Config
 from visionrig.console import log
+from visionrig.data.exclusion import without_excluded
 from visionrig.data.groups import check_groups
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.config import LoaderConfig
@@ -22,18 +24,40 @@ def read_whole(config: Config) -> ImageSet:
     common = {"classes": dataset.classes, "download": dataset.download, "value_range": dataset.value_range}
     if reader.is_stock:
         common["legacy"] = dataset.legacy
+    if _reader_excludes(config) and dataset.exclude is not None:
+        common["exclude"] = dataset.exclude
     data = reader.build(**common, target_kind=task_class(config).needs.targets)
     data = data if isinstance(data, ImageSet) else from_datasets(data)
-    data = subset(data, dataset.classes, dataset.max_per_class, dataset.max_images)
-    if not len(data.rows("train")):
-        raise UserError("The dataset has no training images.")
-    return data
+    if not config.trainer.trains:
+        data = as_test_part(config, data)
+    return subset(data, dataset.classes, dataset.max_per_class, dataset.max_images)
 
 
 def read_split(config: Config) -> ImageSet:
-    whole = read_whole(config)
-    check_groups(whole, data := config.split.build(data=whole))
+    data = whole = read_whole(config)
+    if whole.counts["train"]:
+        check_groups(whole, data := config.split.build(data=whole))
+    elif config.trainer.trains:
+        raise UserError(
+            "The dataset has no training images. To score a model as it is, set trainer.epochs=0."
+        )
+    elif not asks_for_no_split(config):
+        raise UserError("split has no effect: the dataset has no training images to take any from.")
+    data = with_classes_of_head(config, excluding(config, data))
     return replace(cached(data, config.loader), unsplit=whole.fingerprint)
+
+
+def excluding(config: Config, data: ImageSet) -> ImageSet:
+    if (listed := config.dataset.exclude) is None or _reader_excludes(config):
+        return data
+    if not isinstance(listed, str | list):
+        raise UserError(f"dataset.exclude={listed} is not valid: it takes a file, or a list of names.")
+    return without_excluded(data, listed)
+
+
+def _reader_excludes(config: Config) -> bool:
+    """A reader of the user's may have a setting of that name itself."""
+    return not config.dataset.reader.is_stock and config.dataset.reader.takes("exclude")
 
 
 def cached(data: ImageSet, loader: LoaderConfig) -> ImageSet:

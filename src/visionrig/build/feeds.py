@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from visionrig.augment.normalize import Normalize
 from visionrig.build.auto import decide_input, decide_norm, expected_input, fit_to_size
-from visionrig.build.dataset import read_split
+from visionrig.build.dataset import cached, excluding, read_split, read_whole
 from visionrig.build.preprocessing import Preprocessing, Shape, build_pipelines, output_shape
 from visionrig.config.groups import MAIN_VIEW, Section
 from visionrig.config.paths import with_absolute_paths
@@ -45,6 +45,19 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Preprocessing]]:
                 raise UserError(f"aug gives images of {feeds[name].shape}, but the run's are {feed.shape}.")
         config = config.with_set(name, preprocessing[name].config)
     return config, replace(feed, sets=feeds), preprocessing
+
+
+def feed_of_whole(config: Config) -> tuple[Config, Feed]:
+    """The set with its own parts and before any split, for looking at its images."""
+    config = with_absolute_paths(config)
+    weights, data = expected_input(config), cached(excluding(config, read_whole(config)), config.loader)
+    if data.kind.spatial or "question" in data.extras:
+        raise UserError(
+            f"This set has {data.kind.name}, which cannot be judged. For its near-duplicates and outliers, "
+            "name its images with dataset=unlabelled dataset.root=FOLDER."
+        )
+    preprocessing, feed = _prepare(decide_input(config, [data], weights), data, weights)
+    return preprocessing.config, feed
 
 
 def _read(config: Config, title: str) -> ImageSet:

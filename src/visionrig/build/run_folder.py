@@ -67,6 +67,7 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
             "unsplit_data": feed.unsplit_fingerprint,
             "git": git_state(),
             "skipped_files": skipped,
+            "excluded_files": list(feed.data.excluded),
             "resumed": [],
         }
         folder.write_provenance(describe_request(request) | facts)

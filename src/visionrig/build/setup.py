@@ -16,7 +16,9 @@ from visionrig.build.loggers import build_loggers
 from visionrig.build.metrics import settle_monitor
 from visionrig.build.preprocessing import Preprocessing
 from visionrig.build.task import build_task, check_resizing, study, try_model
+from visionrig.build.teacher import build_teacher
 from visionrig.build.trials import check_loss_is_used, check_metrics_are_scored, check_outputs_fit
+from visionrig.build.untrained import check_untrained
 from visionrig.build.validation import validate
 from visionrig.config.request import Request
 from visionrig.config.schema import Config
@@ -24,6 +26,7 @@ from visionrig.console import log
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.workers import WorkerPool
 from visionrig.distributed.ranks import Ranks
+from visionrig.tasks.distillation import Distillation
 from visionrig.tasks.task import Task
 
 
@@ -43,7 +46,12 @@ class Setup:
         task = build_task(config, feed.data.classes, feed.shape, self.facts, fresh=fresh)
         try_model(task, config, [feed.shape, feed.eval_shape, *feed.view_shapes])
         check_resizing(task, config, feed)
-        task.stream(feed.throughout(world=config.trainer.devices))
+        if not config.trainer.trains:
+            check_untrained(config, feed.data.classes, self.facts)
+        else:
+            if isinstance(task, Distillation):
+                task.learn_from(build_teacher(task, feed))
+            task.stream(feed.throughout(world=config.trainer.devices))
         check_task_fits(task, config, feed, build_callbacks(config).values())
         settle_monitor(config, task)
         build_loggers(config)

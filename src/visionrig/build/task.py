@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from visionrig.build.loss import build_loss, needs_class_counts
 from visionrig.build.metrics import build_metrics
 from visionrig.build.preprocessing import Shape
+from visionrig.build.untrained import head_ids, outputs_for
 from visionrig.config.schema import Config
 from visionrig.console import log
 from visionrig.data.loading.feed import Feed
@@ -33,6 +36,9 @@ def task_class(config: Config) -> type[Task]:
 def study(config: Config, feed: Feed) -> dict[str, Any]:
     kind = task_class(config)
     kind.needs.check(feed, kind.__name__)
+    if not feed.data.counts["train"]:  # A run that does not train has only the scored images to go by.
+        scored = np.append(feed.data.rows("val"), feed.data.rows("test"))
+        feed = replace(feed, data=replace(feed.data, parts={"train": scored}))
     facts = kind.study(feed)
     if needs_class_counts(config):
         return facts | {"class_counts": kind.class_counts(feed, facts.get("classes", feed.data.classes))}
@@ -43,28 +49,45 @@ def build_task(
     config: Config, classes: Sequence[str], shape: Shape, facts: dict[str, Any], *, fresh: bool
 ) -> Task:
     """A task that is not `fresh` will get its weights from a checkpoint, so it fetches none."""
-    earlier = config.init_from if fresh else None
     outputs = list(facts.get("classes", classes))
     with forked_rng():
         seed_globals(Draws.of(config.seed, "weights").keys[0])
-        model = config.model.build(
-            in_channels=shape[0],
-            image_size=tuple(shape[1:]),
-            num_classes=len(outputs),
-            facts=facts,
-            load_weights=fresh and earlier is None,
-            size_varies=bool(config.trainer.progressive_sizes),
-        )
-        if not isinstance(model, nn.Module):
-            raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
+        model = _model(config, outputs, shape, facts, fresh)
         task = config.task.constructor(config.metrics).build(model=model, classes=outputs, facts=facts)
         if config.loss.component:
             task.chosen_loss = build_loss(config.loss.component, task, outputs, facts)
         task.chosen_metrics = build_metrics(config, task, len(outputs))
-    if earlier is not None:
-        by_class = config.model.takes("num_classes")
-        _start_from(task, Path(earlier), outputs if by_class else None)
+    if fresh and config.init_from is not None:
+        _start_from(task, Path(config.init_from), outputs if config.model.takes("num_classes") else None)
     return task
+
+
+def build_backbone(config: Config, classes: Sequence[str], shape: Shape) -> nn.Module:
+    """The model with its starting weights and without a task, for its features."""
+    with forked_rng():
+        seed_globals(Draws.of(config.seed, "weights").keys[0])
+        model = _model(config, classes, shape, {}, fresh=True)
+    if config.init_from is not None:
+        _start_from(nn.ModuleDict({"model": model}), Path(config.init_from), None)
+    return model
+
+
+def _model(
+    config: Config, classes: Sequence[str], shape: Shape, facts: dict[str, Any], fresh: bool
+) -> nn.Module:
+    ids = head_ids(config)
+    model = config.model.build(
+        in_channels=shape[0],
+        image_size=tuple(shape[1:]),
+        num_classes=len(classes),
+        facts=facts,
+        load_weights=fresh and config.init_from is None,
+        size_varies=bool(config.trainer.progressive_sizes),
+        **({"kept_outputs": outputs_for(classes, ids)} if ids else {}),
+    )
+    if not isinstance(model, nn.Module):
+        raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
+    return model
 
 
 def check_resizing(task: Task, config: Config, feed: Feed) -> None:
@@ -107,7 +130,7 @@ def try_model(task: Task, config: Config, shapes: Sequence[Shape]) -> None:
                 ) from None
 
 
-def load_weights(task: Task, weights: Weights, source: object, advice: str = "") -> None:
+def load_weights(task: nn.Module, weights: Weights, source: object, advice: str = "") -> None:
     own = task.state_dict()
     if unlike := [
         name
@@ -119,18 +142,18 @@ def load_weights(task: Task, weights: Weights, source: object, advice: str = "")
     task.load_state_dict(weights)
 
 
-def _start_from(task: Task, earlier: Path, classes: Sequence[str] | None) -> None:
+def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -> None:
     """`earlier` is a run's folder, or one of its checkpoints. `classes` are the model's, if it has any."""
     own, folder = task.state_dict(), None if earlier.is_file() else RunFolder.open(earlier)
     stored = load_best(folder) if folder else load_file(earlier)
-    head = f"model.{head_name(task.model)}."
+    head = f"model.{head_name(model := task.get_submodule('model'))}."
     new = [
         name
         for name in own
         if name.startswith(head) and name in stored and stored[name].shape != own[name].shape
     ]
     if folder and classes is not None and folder.output_classes() != list(classes):
-        last = f"{head}{head_name(head_of(task.model))}".rstrip(".")
+        last = f"{head}{head_name(head_of(model))}".rstrip(".")
         new += [name for name in own if name.startswith(f"{last}.")]
     # The earlier task may be another. Only the model carries over, not what either task keeps beside it.
     carried = {name: value for name, value in stored.items() if name.startswith("model.")}

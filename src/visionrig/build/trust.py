@@ -24,7 +24,10 @@ _LIBRARIES = (
 
 
 def foreign_code(config: Config) -> list[str]:
-    return [f"{each.key}: {each.target}" for each in config.components() if not _is_harmless(each)]
+    named = [f"{each.key}: {each.target}" for each in config.components() if not _is_harmless(each)]
+    task = config.tree.get("task")
+    trusts_teacher = isinstance(task, dict) and task.get("trust_code")
+    return [*named, "task.trust_code: any code of its teacher's run"] if trusts_teacher else named
 
 
 def refuse_foreign_code(config: Config, source: object) -> None:

@@ -12,9 +12,17 @@ from visionrig.errors import UserError, suggest
 
 # For each group, the arguments that visionrig passes to a target that takes them.
 SUPPLIED = {
-    "dataset": ("classes", "download", "value_range", "legacy", "target_kind"),
+    "dataset": ("classes", "download", "value_range", "legacy", "target_kind", "exclude"),
     "split": ("data",),
-    "model": ("in_channels", "image_size", "num_classes", "load_weights", "facts", "size_varies"),
+    "model": (
+        "in_channels",
+        "image_size",
+        "num_classes",
+        "load_weights",
+        "facts",
+        "size_varies",
+        "kept_outputs",
+    ),
     "task": ("model", "classes", "facts"),
     "optimizer": ("model", "params", "precision"),
     "loss": ("num_classes", "classes", "class_counts", "label_smoothing", "multilabel"),

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from visionrig.config.overrides import has_data
+from visionrig.errors import UserError, indented, some
 from visionrig.processes import importing_torch
 
 if TYPE_CHECKING:
-    from visionrig.inference.stored import StoredRun
+    from visionrig.build.stored_run import StoredRun
 
 
 def add_config_dir(parser: ArgumentParser) -> None:
@@ -34,8 +35,30 @@ def add_run(parser: ArgumentParser) -> None:
     )
 
 
+def add_images(parser: ArgumentParser, what: str = "image files, folders or tables of them") -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help=what)
+    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps")
+
+
+def check_out(file: Path, suffix: str | None = None) -> None:
+    """Before any slow work is done."""
+    if not file.parent.is_dir():
+        raise UserError(f"--out: there is no folder {file.parent}.")
+    if suffix and file.suffix.lower() != suffix:
+        raise UserError(f"--out must end in {suffix}, and {file} does not.")
+
+
+def check_answered(count: int, faults: Sequence[str], paths: Sequence[str], verb: str) -> None:
+    """After the other images' results have been written."""
+    if not count and not faults:
+        raise UserError(f"There are no images in {some(paths) or 'the command'}.")
+    if faults:
+        listed = indented(faults, len(faults))
+        raise UserError(f"{len(faults):,} of {count + len(faults):,} files were not {verb}:{listed}")
+
+
 def stored_run(args: Namespace) -> "StoredRun":
-    from visionrig.inference.stored import StoredRun
+    from visionrig.build.stored_run import StoredRun
 
     return StoredRun.open(args.run, args.trust_code)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from visionrig.cli.arguments import add_overrides, add_run, stored_run
+from visionrig.runs.figures import figure, worth_showing
 from visionrig.storage import write_text
 
 
@@ -15,8 +16,9 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
     from visionrig.inference.scoring import evaluate
 
-    metrics = evaluate(stored_run(args), args.overrides)
-    width = max(map(len, metrics))
-    print("\n".join(f"{name:<{width}}  {value:.4f}" for name, value in metrics.items()))
+    metrics = evaluate(run := stored_run(args), args.overrides)
+    shown = worth_showing(metrics, len(run.folder.output_classes()))
+    width = max(map(len, shown))
+    print("\n".join(f"{name:<{width}}  {figure(value)}" for name, value in shown.items()))
     if args.out:
         write_text(args.out, json.dumps(metrics, indent=2) + "\n")

@@ -7,9 +7,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from visionrig.cli.arguments import add_run
-from visionrig.errors import UserError, indented, some
-from visionrig.runs.spreadsheet import csv_text, write_csv
+from visionrig.cli.arguments import add_images, add_run, check_answered, check_out
+from visionrig.errors import UserError
+from visionrig.spreadsheet import csv_text, write_csv
 
 if TYPE_CHECKING:
     from visionrig.inference.sheet import Sheet
@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
-    parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="image files, folders or one table, and any task.KEY=VALUE"
-    )
+    add_images(parser, "image files, folders or one table, and any task.KEY=VALUE")
     parser.add_argument("--out", type=Path, metavar="FILE.csv", help="by default, the table is printed")
     parser.add_argument(
         "--pictures",
@@ -33,10 +31,9 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
         metavar="K",
         help="labels for each image; default: 5, and for a table its own columns",
     )
-    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps")
     args = parser.parse_intermixed_args(argv)
-    if args.out and not args.out.parent.is_dir():
-        raise UserError(f"--out: there is no folder {args.out.parent}.")
+    if args.out:
+        check_out(args.out)
     overrides = [each for each in args.paths if re.match(r"[\w.]+=", each) and not Path(each).exists()]
     paths = [each for each in args.paths if each not in overrides]
 
@@ -64,8 +61,6 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
                 table.add(path, {sheet.heading: sheet.ids[number]} | row)
             elif not error:
                 table.add(path, {"path": path} | row)
-    if not answered and not faults:
-        raise UserError(f"There are no images in {some(paths) or 'the command'}.")
     if answered and args.out:
         write_csv(args.out, table.rows())
         print(f"Predictions for {answered:,} images: {args.out.absolute()}")
@@ -73,11 +68,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A redirected table is the file that --out would write.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         print(csv_text(table.rows()), end="")
-    if faults:
-        raise UserError(
-            f"{len(faults):,} of {answered + len(faults):,} files were not predicted:"
-            + indented(faults, len(faults))
-        )
+    check_answered(answered, faults, paths, "predicted")
 
 
 def _sheet(paths: Sequence[str], overrides: list[str]) -> tuple["Sheet | None", list[str]]:

@@ -7,7 +7,7 @@ from visionrig.errors import UserError, some
 from visionrig.reports.collect import read_runs
 from visionrig.reports.columns import ABSENT, shown
 from visionrig.reports.listing import best_first, known_key, listing, lookup, matching
-from visionrig.runs.spreadsheet import csv_text
+from visionrig.spreadsheet import csv_text
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:

@@ -29,6 +29,7 @@ class DatasetConfig:
     max_images: PositiveInt | None = None
     value_range: ValueRange | None = None
     legacy: bool = False
+    exclude: Any = None  # a file or a list of names, unless it is a setting of the user's own reader
 
     @classmethod
     def parse(cls, key: str, value: Any) -> Self:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from visionrig.config.tree import Tree, flattened, within
-from visionrig.config.upgrade import added_at_default
+from visionrig.config.upgrade import added_at_default, as_released
 
 Settings = dict[str, Any]  # by dotted key
 
@@ -47,7 +47,7 @@ def identity(settings: Settings, swept: Collection[str] = ()) -> Settings:
 
     return {
         key: value
-        for key, value in settings.items()
+        for key, value in as_released(settings).items()
         if (within(key, varied) or not is_incidental(key))
         and not added_at_default(settings, key, own_key(key))
     }

@@ -19,7 +19,18 @@ def with_absolute_paths(config: Config) -> Config:
     if (root := reader.arguments.get("root")) is not None:
         reader = reader.with_arguments(root=_absolute(root))
     dataset = replace(config.dataset, reader=_with_absolute_lists(reader, root))
-    return config.updated(dataset=dataset, split=_with_absolute_lists(config.split, None))
+    if isinstance(dataset.exclude, str) and Path(dataset.exclude).expanduser().is_file():
+        dataset = replace(dataset, exclude=_absolute(dataset.exclude))
+    config = config.updated(dataset=dataset, split=_with_absolute_lists(config.split, None))
+    task = config.task.component
+    if task.is_stock and is_folder_name(teacher := task.arguments.get("teacher")):
+        return config.with_task_settings(teacher=_absolute(teacher))
+    return config
+
+
+def is_folder_name(teacher: object) -> bool:
+    """Whether it names a run, and not a timm model."""
+    return isinstance(teacher, str) and (Path(teacher).name != teacher or Path(teacher).is_dir())
 
 
 def _with_absolute_lists(component: Component, root: object) -> Component:
@@ -51,4 +62,4 @@ def following_data_dir(stored: Config) -> Config:
 
 def follows_machine(key: str, written: object) -> bool:
     """Whether the same words give this setting another path on another machine, or in another folder."""
-    return key == "init_from" or "${data_dir}" in str(written)
+    return key in ("init_from", "task.teacher", "dataset.exclude") or "${data_dir}" in str(written)

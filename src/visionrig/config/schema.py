@@ -131,6 +131,9 @@ class Config:
         }
         return Config(self.tree | merged, self)
 
+    def with_task_settings(self, **changes: Any) -> "Config":
+        return Config(self.tree | {"task": self.tree["task"] | literal(changes)}, self)
+
     def with_steps_first(self, steps: Mapping[str, Tree], section: Section, view: str) -> "Config":
         """With these aug steps in front of the section's own. They may use `${…}`."""
         tree = copy.deepcopy(self.tree)

@@ -21,8 +21,7 @@ class Added:
     option: str | None = None  # for a group, the name of the option that gives the default
 
 
-# Append an entry for every new key, and never reorder them: each one raises the version by 1. For example,
-#     Added("optimizer.layer_decay", None, targets=("visionrig.training.optimizers.adam",)),
+# Append an entry for every new key, and never reorder them: each one raises the version by 1.
 # Stored configs then get the key, and a run that leaves it at this default keeps its identity.
 ADDED: list[Added] = [
     Added("loss", {}, option="auto"),
@@ -42,7 +41,25 @@ ADDED: list[Added] = [
     Added("dataset.colors", None, targets=("visionrig.data.readers.masks",)),
     Added("loader.cache_format", "raw"),
     Added("trainer.progressive_sizes", None),
+    Added("dataset.exclude", None),
+    Added(
+        "optimizer.layer_decay",
+        None,
+        targets=("visionrig.training.optimizers.adam", "visionrig.training.optimizers.sgd"),
+    ),
 ]
+
+# Defaults that have changed since a release, and that change nothing in training: by `_target_` and key, the
+# new one and the released one. A run has the same identity with either.
+NEW_DEFAULTS = {("visionrig.tasks.Detection", "task.confidence"): ("auto", 0.8)}
+
+
+def as_released(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(settings) | {
+        key: old
+        for (target, key), (new, old) in NEW_DEFAULTS.items()
+        if settings.get(key) == new and settings.get(f"{key.rpartition('.')[0]}._target_") == target
+    }
 
 
 def current_version() -> int:

@@ -38,6 +38,7 @@ class ImageSet:
     hashes: np.ndarray | None = None  # of each row's pixels, if the reader has found them along the way
     group_names: Sequence[str] = ()  # of `groups`, if the user has named them
     table: Mapping[str, Any] = field(default_factory=dict)  # how a table wrote the targets, if one did
+    excluded: Sequence[str] = ()  # the names of the training images that `dataset.exclude` has left out
 
     def rows(self, part: str) -> np.ndarray:
         return self.parts.get(part, np.empty(0, np.int64))

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from torch import Tensor, nn
 
 from visionrig.augment import Normalize
 from visionrig.build.preprocessing import Preprocessing
+from visionrig.build.stored_run import StoredRun
+from visionrig.build.task import task_class
 from visionrig.errors import UserError, require_extra
-from visionrig.inference.stored import StoredRun
 from visionrig.storage import replacing, write_text
+from visionrig.tasks import Detection
 
 _NOTES, _NOTES_FORMAT = "visionrig.json", 1
 
@@ -32,16 +35,17 @@ class _Normalizing(nn.Module):
         return self.model(((images.flip(1) if self.bgr else images) * self.scale - self.mean) / self.std)
 
 
-def export(run: StoredRun, kind: str, out: Path) -> Path:
+def export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str] = ()) -> Path:
     """Write the model to `out`, and return the JSON file beside it that says how to feed it."""
     if kind == "onnx":
         require_extra("onnxscript", "onnx", "Exporting to ONNX")
     with run.importer.active():
-        return _export(run, kind, out)
+        return _export(run, kind, out, overrides)
 
 
-def _export(run: StoredRun, kind: str, out: Path) -> Path:
-    task = run.task(torch.device("cpu"))
+def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> Path:
+    allowed = ["task.confidence", "task.nms"] if issubclass(task_class(run.config), Detection) else []
+    task = run.task(torch.device("cpu"), run.request(overrides, allowed).config)
     for parameter in task.parameters():
         parameter.data = parameter.data.contiguous()
     network, output = task.exported()
@@ -49,13 +53,15 @@ def _export(run: StoredRun, kind: str, out: Path) -> Path:
     if len(preprocessing.config.aug.view_names("eval")) > 1:
         raise UserError("A run that is evaluated on several views cannot be exported. Use visionrig.load.")
     model = _Normalizing(network, preprocessing.normalize).eval()
-    example = (torch.zeros(2, *preprocessing.eval_shape),)  # A batch of 1 would fix the size at 1.
-    notes = json.dumps(_notes(run, preprocessing, output) | task.export_notes(), indent=2)
+    batches = task.exports_batches
+    example = (torch.zeros(2 if batches else 1, *preprocessing.eval_shape),)  # A size of 1 would be fixed.
+    notes = json.dumps(_notes(run, preprocessing, output, batches) | task.export_notes(), indent=2)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         try:
-            program = torch.export.export(model, example, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-            content = _as_onnx(program, notes, output) if kind == "onnx" else _as_pt2(program, notes)
+            shapes = ({0: torch.export.Dim.DYNAMIC},) if batches else None
+            program = torch.export.export(model, example, dynamic_shapes=shapes)
+            content = _as_onnx(program, notes, output, batches) if kind == "onnx" else _as_pt2(program, notes)
         except Exception as error:  # The tracer raises many kinds, each with pages of advice.
             raise UserError(f"torch cannot export this model: {str(error).strip().splitlines()[0]}") from None
     with replacing(out) as file:
@@ -64,11 +70,11 @@ def _export(run: StoredRun, kind: str, out: Path) -> Path:
     return sidecar
 
 
-def _as_onnx(program: torch.export.ExportedProgram, notes: str, output: str) -> bytes:
+def _as_onnx(program: torch.export.ExportedProgram, notes: str, output: str, batches: bool) -> bytes:
     names: dict[str, Any] = {
         "input_names": ["images"],
         "output_names": [output],
-        "dynamic_shapes": ({0: "batch"},),
+        "dynamic_shapes": ({0: "batch"},) if batches else None,
     }
     exported = torch.onnx.export(program, dynamo=True, verbose=False, **names)
     assert exported is not None
@@ -82,14 +88,14 @@ def _as_pt2(program: torch.export.ExportedProgram, notes: str) -> bytes:
     return buffer.getvalue()
 
 
-def _notes(run: StoredRun, preprocessing: Preprocessing, output: str) -> dict[str, Any]:
+def _notes(run: StoredRun, preprocessing: Preprocessing, output: str, batches: bool) -> dict[str, Any]:
     for_any_size, shape = preprocessing.config_for(None), preprocessing.eval_shape
     steps = [{"step": step.target, **step.arguments} for step in for_any_size.aug.steps("eval")]
     return {
         "format": _NOTES_FORMAT,
         "classes": run.folder.output_classes(),
         "input": {
-            "shape": ["batch", *shape],
+            "shape": ["batch" if batches else 1, *shape],
             "dtype": "float32",
             "range": [0, 1],
             "channels": "RGB" if shape[0] == 3 else "grey",

@@ -1,7 +1,7 @@
 """A run's model on new images, prepared exactly as its own evaluation images were."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from visionrig.build.stored_run import StoredRun
 from visionrig.build.task import task_class
 from visionrig.console import log
 from visionrig.data.loading.batch import Batch, joined
@@ -22,7 +23,6 @@ from visionrig.data.targets.labels import LABELS
 from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UserError
 from visionrig.inference.sheet import Sheet, is_table
-from visionrig.inference.stored import StoredRun
 from visionrig.models.evaluating import evaluating
 from visionrig.tasks.answers import Answer
 from visionrig.training.devices import choose_device
@@ -30,17 +30,17 @@ from visionrig.training.devices import choose_device
 
 class Predictor:
     def __init__(self, run: StoredRun, device: torch.device, overrides: Sequence[str] = ()) -> None:
-        self._own_code = run.importer.active
-        with self._own_code():
+        self.own_code = run.importer.active
+        with self.own_code():
             kind = task_class(run.config)
             request = run.request(overrides, [f"task.{name}" for name in kind.predict_settings])
-            self._device, self._task = device, run.task(device, request.config)
-        self._preprocessing = run.preprocessing(self._task.predicts_on)
+            self._device, self.task = device, run.task(device, request.config)
+        self.preprocessing = run.preprocessing(self.task.predicts_on)
         targets = KINDS.get(kind.needs.targets or "", LABELS)
         # New images have no targets. Their kind matters only if predictions must be mapped back onto them.
         self._kind = targets if targets.spatial else LABELS
         self.classes: Sequence[str] = run.folder.output_classes()
-        self.model = self._task.answering  # takes what `preprocess` gives, stacked into a batch
+        self.model = self.task.answering  # takes what `preprocess` gives, stacked into a batch
 
     @classmethod
     def of(cls, run: str | Path, device: str, trust_code: bool, overrides: Sequence[str] = ()) -> "Predictor":
@@ -62,36 +62,60 @@ class Predictor:
         """As `predict`, a batch at a time, and silent about bad files."""
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        sources = _each_image(inputs)
-        while batch := list(islice(sources, self._preprocessing.config.loader.eval_batch_size)):
-            rows: list[Answer] = [{"path": source if isinstance(source, str) else None} for source in batch]
-            ready = []
-            for row, source in zip(rows, batch, strict=True):
+        for source, store, answer in self.each(inputs, lambda batch: self.task.predict(batch, top_k)):
+            row: Answer = {"path": source}
+            if store is None:
+                yield row | {"error": answer}
+                continue
+            for name, value in answer.items():
+                drawable = isinstance(value, Annotation)
+                row[name] = value.drawn(store.open(0), self.classes) if drawable else value
+            yield row
+
+    def embed(self, inputs: Any) -> np.ndarray:
+        """[N, width] of the features before the head, for the inputs that `predict` takes, in its order."""
+        found = []
+        for source, store, features in self.each(inputs, self.features):
+            if store is None:  # Leaving its row out would shift all later ones.
+                raise UserError(f"{source or 'An image'} cannot be embedded: {features}")
+            found.append(features)
+        if not found:
+            raise UserError("There are no images to embed.")
+        return np.stack(found)
+
+    def features(self, batch: Batch) -> np.ndarray:
+        return self.task.embeddings_of(batch).float().cpu().numpy()
+
+    def each(
+        self, inputs: Any, work: Callable[[Batch], Iterable[Any]]
+    ) -> Iterator[tuple[str | None, Images | None, Any]]:
+        """For each image, its path, its pixels and its result. A bad file has no pixels, and a message."""
+        sources = each_image(inputs)
+        while batch := list(islice(sources, self.preprocessing.config.loader.eval_batch_size)):
+            ready, results = {}, dict[int, Any]()
+            for number, source in enumerate(batch):
                 try:
-                    store = self._store(source)
-                    ready.append((row, store, self._batch(store)))
+                    ready[number] = (store := self._store(source)), self._batch(store)
                 except (UnreadableImage, UserError) as error:
-                    row["error"] = str(error)
-            for shapes in {each.shapes for *_, each in ready}:
-                alike = [each for each in ready if each[2].shapes == shapes]
-                with self._own_code(), evaluating():
-                    answers = self._task.predict(joined([each for *_, each in alike]), top_k)
-                for (row, store, _), answer in zip(alike, answers, strict=True):
-                    for name, value in answer.items():
-                        drawable = isinstance(value, Annotation)
-                        row[name] = value.drawn(store.open(0), self.classes) if drawable else value
-            yield from rows
+                    results[number] = str(error)
+            for shapes in {each.shapes for _, each in ready.values()}:
+                alike = {number: each for number, (_, each) in ready.items() if each.shapes == shapes}
+                with self.own_code(), evaluating():
+                    results.update(zip(alike, work(joined(list(alike.values()))), strict=True))
+            for number, source in enumerate(batch):
+                path = source if isinstance(source, str) else None
+                yield path, ready[number][0] if number in ready else None, results[number]
 
     def preprocess(self, image: Any) -> Tensor:
         """One file or image as the normalised [C, H, W] tensor that the model takes."""
         return self._batch(self._store(image)).images[0].cpu()
 
     def _batch(self, store: Images) -> Batch:
-        with self._own_code():
-            return self._preprocessing.batch_of(store, self._kind, self._device)
+        with self.own_code():
+            return self.preprocessing.batch_of(store, self._kind, self._device)
 
     def _store(self, image: Any) -> Images:
-        value_range = self._preprocessing.config.dataset.value_range
+        value_range = self.preprocessing.config.dataset.value_range
         if not isinstance(image, str | os.PathLike):
             return OneImage(as_picture(image, value_range))
         picture, size = decode(os.fspath(image), 8, value_range)
@@ -100,7 +124,7 @@ class Predictor:
         return FileImages(Files([os.fspath(image)]), np.array([size]), len(picture.mode))
 
 
-def _each_image(inputs: Any) -> Iterator[Any]:
+def each_image(inputs: Any) -> Iterator[Any]:
     if isinstance(inputs, str | os.PathLike):
         path = Path(inputs).expanduser()
         if is_table(path):
@@ -111,7 +135,7 @@ def _each_image(inputs: Any) -> Iterator[Any]:
         yield inputs
     else:
         for each in inputs:
-            yield from _each_image(each)
+            yield from each_image(each)
 
 
 def _is_one_array(inputs: Any) -> bool:

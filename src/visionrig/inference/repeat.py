@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from visionrig import experiment
+from visionrig.build.stored_run import StoredRun
 from visionrig.config.identity import INCIDENTAL, LOCATIONS
 from visionrig.errors import UserError
-from visionrig.inference.stored import StoredRun
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.summary import Result
 from visionrig.runs.versions import changed_facts

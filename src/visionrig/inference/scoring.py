@@ -8,6 +8,7 @@ import torch
 
 from visionrig.build.data_override import for_scoring
 from visionrig.build.dataset import cached, read_split, read_whole
+from visionrig.build.stored_run import StoredRun
 from visionrig.build.task import task_class
 from visionrig.build.validation import validate
 from visionrig.config.overrides import has_data
@@ -20,7 +21,6 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.subset import within_classes
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError, shell_word
-from visionrig.inference.stored import StoredRun
 from visionrig.own_code.finding import collect
 from visionrig.own_code.importing import Importer
 from visionrig.training.devices import choose_device, configured
@@ -57,6 +57,8 @@ def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
     request = run.request(overrides, (*_CHANGEABLE, *own))
     validate(request.config)
     config = with_absolute_paths(request.config)
+    if excluded := run.folder.provenance().get("excluded_files"):  # Their file may have changed or gone.
+        config = config.updated(dataset=replace(config.dataset, exclude=excluded))
     trainer = config.trainer.deciding(threads=torch.get_num_threads())
     device = torch.device(choose_device(trainer.device))
     feed = _feed(run, config, request.overridden).throughout(settings=config.loader, device=device)
@@ -66,7 +68,7 @@ def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
         for part in ("val", "test"):
             if loaders := task.evaluation(feed, part):
                 log.info(f"Scoring {sum(len(each.rows) for each in loaders):,} {part} images")
-                records = observe(task, loaders, Ranks(), final=True)
+                records = observe(task, loaders, Ranks(), final=True, shown=f"Scoring {part}")
                 metrics |= {f"{part}/{name}": value for name, value in score(task, records).items()}
     if not metrics:
         raise UserError("The run has no validation or test images. Name other data with data=PATH.")

@@ -1,5 +1,7 @@
 """The part of any classifier that depends on the classes, and what goes into it."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +21,14 @@ def head_name(model: nn.Module) -> str:
 
 def head_of(model: nn.Module) -> nn.Module:
     return model.get_submodule(head_name(model))
+
+
+def keep_outputs(model: nn.Module, outputs: Sequence[int]) -> None:
+    """Cut the head down to these of its outputs, in this order."""
+    head = head_of(model)
+    for name, parameter in list(head.named_parameters(recurse=False)):
+        setattr(head, name, nn.Parameter(parameter.detach()[list(outputs)]))
+    setattr(head, "out_features" if isinstance(head, nn.Linear) else "out_channels", len(outputs))
 
 
 class Features:
@@ -45,7 +55,7 @@ class Features:
     def take(self) -> Tensor:
         """[N, width], of the model's last call, averaged over any places or tokens."""
         heard, self._heard = self._heard.float(), torch.empty(0)
-        return heard.movedim(self._axis, -1).flatten(1, -2).mean(1) if heard.ndim > 2 else heard
+        return _pooled(heard, self._axis)
 
 
 def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,3 +66,12 @@ def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
     if len(heard) != 1:
         raise UserError(f"The model's last layer, {head_name(model)}, is not called once for a batch.")
     return heard[0], outputs
+
+
+def pooled_head_input(model: nn.Module, images: Tensor) -> Tensor:
+    """[N, width] of what the head is given, averaged over any places or tokens."""
+    return _pooled(head_input(model, images)[0], -1 if isinstance(head_of(model), nn.Linear) else 1)
+
+
+def _pooled(features: Tensor, axis: int) -> Tensor:
+    return features.movedim(axis, -1).flatten(1, -2).mean(1) if features.ndim > 2 else features

@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 from torch import Tensor, nn
 
 from visionrig.errors import UserError, suggest
-from visionrig.models.head import head_name, head_of
+from visionrig.models.head import head_name, head_of, keep_outputs
 from visionrig.ranges import Fraction
 
 _RESAMPLE_POSITIONS = ("deit", "eva", "vit_")  # timm's transformers that can be told to take any size
@@ -76,12 +76,23 @@ class TimmModel(_LibraryModel):
         options: dict[str, Any] | None = None,
         load_weights: bool = True,
         size_varies: bool = False,
+        kept_outputs: Sequence[int] | None = None,
     ) -> None:
+        """With `kept_outputs`, the head is the pretrained one, cut down to those."""
         arguments = {"num_classes": num_classes, "in_chans": in_channels, **(options or {})}
         if size_varies and name.startswith(_RESAMPLE_POSITIONS):
             arguments = {"dynamic_img_size": True, "dynamic_img_pad": True} | arguments
+        if kept_outputs:
+            del arguments["num_classes"]
         net = timm_net(name, pretrained, load_weights, image_size, arguments)
+        if kept_outputs:
+            keep_outputs(net, kept_outputs)
         super().__init__(net, pretrained, freeze)
+
+    @staticmethod
+    def wordnet_ids(name: str = "resnet18.a1_in1k", pretrained: bool = True, **_: Any) -> list[str] | None:
+        """Of the pretrained head's classes, if they are ImageNet's."""
+        return _imagenet_ids(_timm_config(name, pretrained).num_classes) if pretrained else None
 
     @staticmethod
     def preprocessing(
@@ -114,6 +125,7 @@ class TorchvisionModel(_LibraryModel):
         freeze: bool | Fraction = False,
         options: dict[str, Any] | None = None,
         load_weights: bool = True,
+        kept_outputs: Sequence[int] | None = None,
     ) -> None:
         weights = torchvision_weights(name, pretrained)
         fetches, arguments = bool(weights and load_weights), dict(options or {})
@@ -129,18 +141,24 @@ class TorchvisionModel(_LibraryModel):
             net.aux_logits = False
             for auxiliary in {"aux1", "aux2", "AuxLogits"} & dict(net.named_children()).keys():
                 setattr(net, auxiliary, None)
-        old = head_of(net)
-        inputs = old.get_parameter("weight").shape[1]
-        new = (
-            nn.Conv2d(inputs, num_classes, 1)
-            if isinstance(old, nn.Conv2d)
-            else nn.Linear(inputs, num_classes)
-        )
-        net.set_submodule(head_name(net), new)
+        if kept_outputs:
+            keep_outputs(net, kept_outputs)
+        else:
+            inputs, is_conv = (
+                head_of(net).get_parameter("weight").shape[1],
+                isinstance(head_of(net), nn.Conv2d),
+            )
+            new = nn.Conv2d(inputs, num_classes, 1) if is_conv else nn.Linear(inputs, num_classes)
+            net.set_submodule(head_name(net), new)
         super().__init__(net, bool(weights), freeze)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.net(images.expand(-1, 3, -1, -1))
+
+    @staticmethod
+    def wordnet_ids(name: str = "resnet18", pretrained: bool | str = True, **_: Any) -> list[str] | None:
+        weights = torchvision_weights(name, pretrained)
+        return _imagenet_ids(len(weights.meta["categories"])) if weights else None
 
     @staticmethod
     def preprocessing(
@@ -152,6 +170,13 @@ class TorchvisionModel(_LibraryModel):
         size, norm = preset.crop_size[0], {"mean": list(preset.mean), "std": list(preset.std)}
         fraction = size / preset.resize_size[0]
         return ExpectedInput(f"the weights {weights}", size, 3, preset.interpolation.value, fraction, norm)
+
+
+def _imagenet_ids(count: int) -> list[str] | None:
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    subset = infer_imagenet_subset({"num_classes": count})
+    return ImageNetInfo(subset).label_names() if subset else None
 
 
 def timm_net(

@@ -1,19 +1,22 @@
 """A report over run folders, in the terminal and on disk."""
 
 import base64
+import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-
-import jinja2
+from urllib.parse import quote
 
 from visionrig.console import aligned, say
 from visionrig.errors import UserError, indented, some
+from visionrig.pages.rendering import rendered
 from visionrig.reports import tables
 from visionrig.reports.collect import Run
 from visionrig.reports.comparison import Comparison, compare
 from visionrig.reports.latex import paper_tables
 from visionrig.reports.plots import plots
 from visionrig.reports.question import Question
+from visionrig.runs.folder import RunFolder
 from visionrig.storage import HeldOpen, replacing
 
 _MOST_PRINTED = 30
@@ -24,7 +27,9 @@ def report(runs: Sequence[Run], out: Path, question: Question | None = None, *, 
     comparison = compare(runs, question)
     summary = tables.summarize(comparison)
     _print(summary)
-    files, held = _files(comparison, summary, out.resolve().name, latex), []
+    # In a run's own folder, report.html is the run's page.
+    page = "comparison.html" if RunFolder(out).predictions.exists() else "report.html"
+    files, held = _files(comparison, summary, out / page, latex), []
     for name, content in files.items():
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -42,7 +47,7 @@ def report(runs: Sequence[Run], out: Path, question: Question | None = None, *, 
             if stale.suffix in (".svg", ".pdf") and f"{_FIGURES}/{stale.name}" not in files:
                 stale.unlink()
     figures = f" and {_FIGURES}/" if any(name.startswith(_FIGURES) for name in files) else ""
-    say(f"Report: {out / 'report.html'}, and beside it .md, .csv{', .tex' if latex else ''}{figures}")
+    say(f"Report: {out / page}, and beside it .md, .csv{', .tex' if latex else ''}{figures}")
     if held:
         raise UserError(
             f"Another program has {some(held)} open, so that is out of date. "
@@ -50,14 +55,16 @@ def report(runs: Sequence[Run], out: Path, question: Question | None = None, *, 
         )
 
 
-def _files(comparison: Comparison, summary: tables.Summary, title: str, latex: bool) -> dict[str, bytes]:
+def _files(comparison: Comparison, summary: tables.Summary, page: Path, latex: bool) -> dict[str, bytes]:
     drawn = list(plots(comparison))
     figures = [(each, base64.b64encode(each.files["svg"]).decode()) for each in drawn]
-    page = jinja2.Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True)
+    title, link = page.parent.resolve().name, partial(_link, page)
     texts = {
         "report.md": tables.markdown(summary),
         "report.csv": tables.csv(comparison),
-        "report.html": page.render(title=title, summary=summary, figures=figures, folder=_FIGURES),
+        page.name: rendered(
+            "comparison.html", title=title, summary=summary, figures=figures, folder=_FIGURES, link=link
+        ),
         **({"report.tex": paper_tables(comparison)} if latex else {}),
     }
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | {
@@ -65,6 +72,13 @@ def _files(comparison: Comparison, summary: tables.Summary, title: str, latex: b
         for each in drawn
         for suffix, content in each.files.items()
     }
+
+
+def _link(page: Path, target: Path) -> str:
+    """It is relative where it can be, so that it survives a move of the folder."""
+    if page.resolve().drive != target.resolve().drive:
+        return target.resolve().as_uri()
+    return quote(os.fsencode(Path(os.path.relpath(target.resolve(), page.parent.resolve())).as_posix()))
 
 
 def _print(summary: tables.Summary) -> None:

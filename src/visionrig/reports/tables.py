@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 from visionrig.reports import prose
@@ -12,7 +13,7 @@ from visionrig.reports.estimates import Estimate
 from visionrig.reports.question import Question
 from visionrig.reports.rows import Row
 from visionrig.reports.units import Unit
-from visionrig.runs.spreadsheet import csv_text
+from visionrig.spreadsheet import csv_text
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Table:
     words: int  # how many of the leading columns hold words; the others hold figures
     title: str = ""
     verdicts: Sequence[str] = ()  # of each row
+    pages: Sequence[Sequence[tuple[int, Path]]] = ()  # of each row's runs, which are numbered from 1
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,12 @@ def _table(contest: Contest, question: Question) -> Table:
             cells.append((f"Δ {column.part}", [column.unit.with_margin(each, "+") for each in differences]))
     header, body = zip(*cells, strict=True)
     title = f"Shown apart: {contest.why_apart}" if contest.why_apart else ""
-    return Table(header, list(zip(*body, strict=True)), words, title, [each.verdict for each in standings])
+    verdicts, pages = [each.verdict for each in standings], [_pages(each.row) for each in standings]
+    return Table(header, list(zip(*body, strict=True)), words, title, verdicts, pages)
+
+
+def _pages(row: Row) -> list[tuple[int, Path]]:
+    return list(enumerate((run.folder.page for run in row.completed if run.folder.predictions.exists()), 1))
 
 
 def _when_dropped(standing: Standing) -> str:

@@ -94,6 +94,15 @@ class RunFolder:
         return self.path / "code"
 
     @property
+    def predictions(self) -> Path:
+        return self.path / "predictions.csv"
+
+    @property
+    def page(self) -> Path:
+        """A run has it if it has `predictions`. Earlier runs have neither."""
+        return self.path / "report.html"
+
+    @property
     def config_file(self) -> Path:
         """`config.stored` reads and writes it."""
         return self.path / "config.yaml"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from visionrig.console import log
+from visionrig.runs.figures import figure, worth_showing
 from visionrig.runs.folder import RunFolder
 
 
@@ -16,14 +17,13 @@ class Result:
 def summarize(folder: RunFolder) -> Result:
     """Also writes the closing lines of the log."""
     result = folder.result()
-    log.info(
-        f"Trained for {result['seconds']['train']:.0f} s. The weights of step {result['best_step']:,} score:"
-    )
+    trained = f"Trained for {result['seconds']['train']:.0f} s. The weights of step {result['best_step']:,}"
+    log.info(f"{trained if result['steps'] else 'The weights as they are'} score:")
+    shown = worth_showing(result["metrics"], len(folder.output_classes()))
     for part in ("val", "test"):
-        scores = {
-            key.partition("/")[2]: value for key, value in result["metrics"].items() if key.startswith(part)
-        }
-        if scores:
-            log.info(f"  {part:<5}" + "  ".join(f"{name} {value:.4f}" for name, value in scores.items()))
+        if scores := {key.partition("/")[2]: value for key, value in shown.items() if key.startswith(part)}:
+            log.info(f"  {part:<5}" + "  ".join(f"{name} {figure(value)}" for name, value in scores.items()))
+    if folder.predictions.exists():
+        log.info(f"Page: {folder.page}")
     log.info(f"Results: {folder.path}")
     return Result(folder.path, result["metrics"])

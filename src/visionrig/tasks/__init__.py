@@ -8,6 +8,7 @@ from visionrig.tasks.classification import Classification
 from visionrig.tasks.continual import Continual
 from visionrig.tasks.counting import Counting
 from visionrig.tasks.detection import Detection
+from visionrig.tasks.distillation import Distillation
 from visionrig.tasks.linear_probe import LinearProbe, ProbeThenFinetune
 from visionrig.tasks.multilabel import MultilabelClassification
 from visionrig.tasks.needs import Needs
@@ -26,6 +27,7 @@ __all__ = [
     "Continual",
     "Counting",
     "Detection",
+    "Distillation",
     "FixMatch",
     "LinearProbe",
     "MeanTeacher",

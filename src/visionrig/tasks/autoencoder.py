@@ -92,6 +92,9 @@ class Autoencoding(Task):
             captions += ["original", f"{answer['psnr']:.1f} dB"]
         return {"reconstructions": contact_sheet(images, captions, title="Images and their reconstructions")}
 
+    def embeddings_of(self, batch: Batch) -> Tensor:
+        return self._reconstruct(batch)[0]
+
     def exported(self) -> tuple[nn.Module, str]:
         return _Pixels(self.model), "pixels"
 

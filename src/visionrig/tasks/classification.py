@@ -16,11 +16,12 @@ from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised
 from visionrig.models.outputs import checked_logits
 from visionrig.ranges import BelowOne
-from visionrig.runs.spreadsheet import write_csv
+from visionrig.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer, named, ranked
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task
-from visionrig.viz.classification import confusion, mistakes
+from visionrig.tasks.task import Columns, Findings, Pictures, Records, Task
+from visionrig.viz.classification import confusion, mistakes, of_guesses
+from visionrig.viz.samples import Samples
 
 Averaging = Literal["none", "flip", "shift", "flip_shift"]
 Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
@@ -111,6 +112,13 @@ class Classification(Task):
             "mistakes": mistakes(loader.data, loader.rows, guesses, records["confidence"].numpy()),
         }
 
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        return guess_columns(self.classes, records, records["guesses"][:, 0])
+
+    def findings(self, records: Records, samples: Samples) -> Findings:
+        guesses, confidence = records["guesses"][:, 0].numpy(), records["confidence"].numpy()
+        return of_guesses(self.classes, samples, records["label"].numpy(), guesses, confidence)
+
     def _other_views(self, images: Tensor) -> Iterator[Tensor]:
         """Mirrored, or moved diagonally by 1/32 of the side, or both."""
         height, width = images.shape[2:]
@@ -124,11 +132,22 @@ class Classification(Task):
             yield from (view.flip(-1) for view in views)
 
 
+def guess_columns(classes: Sequence[str], records: Records, guesses: Tensor) -> Columns:
+    return {
+        "label": [classes[each] for each in guesses.tolist()],
+        "confidence": records["confidence"].tolist(),
+        "true_label": [classes[each] for each in records["label"].tolist()],
+        "loss": records["loss"].tolist(),
+    }
+
+
 def _write_class_table(path: Path, classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> None:
-    counts, right = (
-        np.bincount(each, minlength=len(classes)).tolist() for each in (labels, labels[labels == guesses])
+    """A class's `accuracy` is its recall."""
+    true, right, guessed = (
+        np.bincount(each, minlength=len(classes)) for each in (labels, labels[labels == guesses], guesses)
     )
-    rows = [
-        (name, n, hits, hits / n if n else None) for name, n, hits in zip(classes, counts, right, strict=True)
-    ]
-    write_csv(path, [("class", "images", "correct", "accuracy"), *rows])
+    with np.errstate(invalid="ignore"):
+        shares = right / true, right / guessed, right / true, 2 * right / (true + guessed)
+    columns = (nan_as_blank(each.tolist()) for each in shares)
+    rows = zip(classes, true.tolist(), right.tolist(), *columns, strict=True)
+    write_csv(path, [("class", "images", "correct", "accuracy", "precision", "recall", "f1"), *rows])

@@ -13,12 +13,16 @@ from visionrig.augment.tensors import on_device
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.masks import IGNORED, stacked_masks
+from visionrig.metrics.regression import errors_by_number
 from visionrig.models import dense
+from visionrig.pages.sections import Card, Figure, Gallery
 from visionrig.ranges import Sides
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task
+from visionrig.tasks.task import Columns, Findings, Pictures, Records, Task
 from visionrig.viz.predictions import truth_and_guess
+from visionrig.viz.regression import predicted_against_true
+from visionrig.viz.samples import IN_PAIRS, WORST_REDONE, Samples, highest_first
 
 _UNIT = 100.0  # The model predicts the count for each 100 pixels, which keeps its outputs near 1.
 
@@ -82,6 +86,23 @@ class Counting(Task):
             return answer["density"], f"counted {answer['count']:.1f} of {len(batch.targets[0].points)}"
 
         return {"densities": truth_and_guess(loader, guess)}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        return {"count": records["guessed"].tolist(), "true_count": records["true"].tolist()}
+
+    def findings(self, records: Records, samples: Samples) -> Findings:
+        true, guessed = records["true"].numpy(), records["guessed"].numpy()
+
+        def card(number: int) -> Card:
+            (answer,) = self.predict(samples.batch(number), 1)
+            return samples.pair(
+                number, lambda _: answer["density"], f"counted {guessed[number]:.1f} of {true[number]}"
+            )
+
+        cards = list(map(card, highest_first(np.abs(guessed - true))[:WORST_REDONE].tolist()))
+        scores = errors_by_number(true[:, None], guessed[:, None])
+        chart = predicted_against_true(["count"], true[:, None], guessed[:, None], scores)
+        return {"scatter": Figure("Counts", chart), "mistakes": Gallery("The worst counts", cards, IN_PAIRS)}
 
     def exported(self) -> tuple[nn.Module, str]:
         return dense.Whole(self.model, 1, self.tile, 1 / _UNIT), "density"

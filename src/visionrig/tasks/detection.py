@@ -1,6 +1,7 @@
 """A box and a class for each object."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,15 +18,20 @@ from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
 from visionrig.metrics.detection import average_precisions, precisions_of_subsets, require_pycocotools
-from visionrig.ranges import Fraction
-from visionrig.runs.spreadsheet import nan_as_blank, write_csv
+from visionrig.metrics.matching import RIGHT, WRONG, best_confidence, suppressed, verdicts
+from visionrig.models.exported_detector import COLUMNS, ExportedDetector
+from visionrig.pages.sections import Card, Gallery
+from visionrig.ranges import Auto, Fraction
+from visionrig.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer, Rows
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task
+from visionrig.tasks.task import SAMPLE, Columns, Findings, Pictures, Records, Task
 from visionrig.viz.predictions import truth_and_guess
+from visionrig.viz.samples import IN_PAIRS, PAIR_SIDE, Samples, highest_first
 from visionrig.viz.sheets import LARGE_CELL
 
-_LIKELY = 0.5  # The run's picture shows the boxes that have at least this confidence.
+_LIKELY = 0.5  # the confidence that serves if validation has chosen none
+_WORST = 9
 _COLUMNS = ("label", "confidence", "left", "top", "right", "bottom")
 
 
@@ -34,13 +40,14 @@ class Detection(Task):
 
     needs = Needs(targets="boxes")
     compares_with = "boxes"
+    exports_batches = False
     eval_settings, predict_settings = ("scoring_confidence", "scoring_nms"), ("confidence", "nms")
 
     def __init__(
         self,
         model: nn.Module,
         classes: Sequence[str],
-        confidence: Fraction = 0.8,
+        confidence: Fraction | Auto = 0.8,
         nms: Fraction = 0.4,
         scoring_confidence: Fraction = 0.01,
         scoring_nms: Fraction = 0.5,
@@ -48,7 +55,8 @@ class Detection(Task):
     ) -> None:
         super().__init__(model)
         self.classes, self.monitor = classes, monitor
-        self.confidence, self.nms, self._warned = confidence, nms, False
+        self.confidence = _LIKELY if confidence == "auto" else confidence
+        self.nms, self._chooses, self._warned = nms, confidence == "auto", False
         self.scoring_confidence, self.scoring_nms = scoring_confidence, scoring_nms
         if not self._filters():
             raise UserError(
@@ -58,6 +66,10 @@ class Detection(Task):
     def _filters(self) -> list[Any]:
         """What thresholds the final boxes. A two-stage detector's proposals have thresholds of their own."""
         return [each for each in self.model.modules() if hasattr(each, "detections_per_img")]
+
+    def _set_thresholds(self, confidence: float, nms: float) -> None:
+        for each in self._filters():
+            each.score_thresh, each.nms_thresh = confidence, nms
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         targets = [
@@ -72,8 +84,7 @@ class Detection(Task):
 
     def _detect(self, batch: Batch, confidence: float, nms: float) -> list[Boxes]:
         """In each original image's pixels, the surest first."""
-        for each in self._filters():
-            each.score_thresh, each.nms_thresh = confidence, nms
+        self._set_thresholds(confidence, nms)
         found = []
         for place, output in zip(batch.placements, self.model(batch.images), strict=True):
             boxes, labels, scores = (output[name].cpu().numpy() for name in ("boxes", "labels", "scores"))
@@ -111,16 +122,20 @@ class Detection(Task):
         for found in self._detect(batch, min(self.confidence, _LIKELY), self.nms):
             assert found.scores is not None
             kept = found.scores > self.confidence
-            if not kept.all() and not self._warned:
+            if not kept.any() and len(kept) and not self._warned:
                 log.warning(f"Some likely boxes are under task.confidence={self.confidence}. Try {_LIKELY}.")
                 self._warned = True
-            boxes, labels, scores = found.boxes[kept], found.labels[kept], found.scores[kept]
-            rows = (
-                (self.classes[label], round(score, 6), *(round(side, 2) for side in box))
-                for label, score, box in zip(labels.tolist(), scores.tolist(), boxes.tolist(), strict=True)
+            answers.append(
+                {"boxes": Rows(_COLUMNS, self._rows(found.only(kept))), "picture": found.only(kept)}
             )
-            answers.append({"boxes": Rows(_COLUMNS, rows), "picture": found.only(kept)})
         return answers
+
+    def _rows(self, found: Boxes) -> list[tuple[Any, ...]]:
+        arrays = (np.asarray(each).tolist() for each in (found.labels, found.scores, found.boxes))
+        return [
+            (self.classes[label], round(score, 6), *(round(side, 2) for side in box))
+            for label, score, box in zip(*arrays, strict=True)
+        ]
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
         table = self._precisions(records)
@@ -132,10 +147,67 @@ class Detection(Task):
         write_csv(folder / "classes.csv", [("class", "objects", "ap", "ap50"), *rows])
 
         def guess(batch: Batch, original: Image.Image) -> tuple[Image.Image, str]:
-            (found,) = self._detect(batch, _LIKELY, self.nms)
-            return found.drawn(original, self.classes, LARGE_CELL), f"found, from {_LIKELY:.0%}"
+            (found,) = self._detect(batch, self.confidence, self.nms)
+            return found.drawn(original, self.classes, LARGE_CELL), f"found, from {self.confidence:.0%}"
 
         return {"boxes": truth_and_guess(loader, guess)}
+
+    def _kept(self, records: Records, confidence: float) -> list[Boxes]:
+        """The scored boxes, thinned out by the settings of `predict`."""
+        sure = [each.only(each.scores > confidence) for each in records["guess"]]
+        return [suppressed(each, self.nms) for each in sure] if self.nms < self.scoring_nms else sure
+
+    def choose_settings(self, records: Records) -> dict[str, Any]:
+        best = best_confidence(records["truth"], self._kept(records, 0))
+        if best is not None and self._chooses:
+            self.confidence = best
+            log.info(f"predict will keep boxes above {best:.3g}, where validation has its best F1.")
+        return {} if best is None else {"confidence": best}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        lines = [
+            (number, *row)
+            for number, found in enumerate(self._kept(records, self.confidence))
+            for row in self._rows(found) or [(None,) * len(_COLUMNS)]
+        ]
+        return dict(zip((SAMPLE, *_COLUMNS), zip(*lines, strict=True), strict=True))
+
+    def findings(self, records: Records, samples: Samples) -> Findings:
+        guesses = self._kept(records, self.confidence)
+        judged = list(map(verdicts, records["truth"], guesses))
+        right, false = (np.array([(each == kind).sum() for each in judged]) for kind in (RIGHT, WRONG))
+        missed = np.array([(~each.ignored).sum() for each in records["truth"]]) - right
+
+        def card(number: int) -> Card:
+            drawn = partial(guesses[number].drawn, classes=self.classes, side=PAIR_SIDE)
+            return samples.pair(number, drawn, f"{missed[number]} missed, {false[number]} false")
+
+        worst = [
+            each for each in highest_first(missed + false)[:_WORST].tolist() if missed[each] + false[each]
+        ]
+        note = (
+            f"Above a confidence of {self.confidence:.3g}, the model finds {right.sum():,} of "
+            f"{(right + missed).sum():,} objects, and gives {false.sum():,} false boxes. {IN_PAIRS}"
+        )
+        return {"mistakes": Gallery("The worst images", list(map(card, worst)), note)}
+
+    def embeddings_of(self, batch: Batch) -> Tensor:
+        """The mean of each of the backbone's maps."""
+        backbone = next(
+            each.get_submodule("backbone") for each in self.model.modules() if hasattr(each, "backbone")
+        )
+        heard: list[Any] = []
+        with backbone.register_forward_hook(lambda _, inputs, maps: heard.append(maps)):
+            self.model(batch.images)
+        maps = heard[0].values() if isinstance(heard[0], dict) else heard
+        return torch.cat([each.mean((2, 3)) for each in maps], 1)
+
+    def exported(self) -> tuple[nn.Module, str]:
+        self._set_thresholds(self.confidence, self.nms)
+        return ExportedDetector(self.model), "boxes"
+
+    def export_notes(self) -> dict[str, Any]:
+        return {"columns": COLUMNS, "confidence": self.confidence, "nms": self.nms}
 
 
 def _as_tensors(boxes: Boxes) -> dict[str, Tensor]:

@@ -18,7 +18,8 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Chunk, Loader
 from visionrig.data.stores import cache
 from visionrig.models.evaluating import evaluating
-from visionrig.models.head import head_input, head_name
+from visionrig.models.head import head_name, head_of, pooled_head_input
+from visionrig.models.logistic import fit_head
 from visionrig.randomness import Draws
 from visionrig.runs.checkpoints import weights_sha256
 
@@ -82,5 +83,15 @@ class FeatureTable:
         with closing(loader.batches()) as batches:
             for batch in batches:
                 with evaluating():
-                    features = head_input(self.model, batch.images)[0]
+                    features = pooled_head_input(self.model, batch.images)
                 yield features.numpy(force=True)
+
+
+def fit_to_features(
+    model: nn.Module, feed: Feed, each_class: int, decay: float, label_smoothing: float = 0.0
+) -> None:
+    """Fit the model's linear head to some training images: at most `each_class` times the classes."""
+    rows = np.unique(feed.evaluation(feed.data.rows("train")).some_rows(each_class * len(feed.data.classes)))
+    head, labels = head_of(model), torch.from_numpy(feed.data.labels[rows])
+    assert isinstance(head, nn.Linear)
+    fit_head(head, FeatureTable(model, feed, rows)[rows], labels, decay, label_smoothing)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional
 
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
@@ -17,10 +16,9 @@ from visionrig.models.head import head_input, head_of
 from visionrig.models.outputs import checked_logits
 from visionrig.ranges import BelowOne
 from visionrig.tasks.classification import Averaging, Classification, Monitor
-from visionrig.tasks.features import FeatureLoader, FeatureTable
+from visionrig.tasks.features import FeatureLoader, FeatureTable, fit_to_features
 from visionrig.tasks.needs import Needs
 
-_FIT_STEPS = 60
 _INSTEAD = "task=classification model.freeze=true runs the backbone in every epoch instead."
 
 
@@ -106,13 +104,7 @@ class ProbeThenFinetune(Classification):
         return _tried_as_linear(self, images, refusal)
 
     def initialize(self, feed: Feed) -> None:
-        rows = np.unique(
-            feed.evaluation(feed.data.rows("train")).some_rows(self.probe_images * len(self.classes))
-        )
-        features = FeatureTable(self.model.eval(), feed, rows)[rows]
-        head = head_of(self.model)
-        assert isinstance(head, nn.Linear)
-        _fit(head, features, torch.from_numpy(feed.data.labels[rows]), self.probe_decay, self.label_smoothing)
+        fit_to_features(self.model.eval(), feed, self.probe_images, self.probe_decay, self.label_smoothing)
 
 
 def _tried_as_linear(task: Classification, images: Tensor, refusal: str) -> Tensor:
@@ -123,28 +115,3 @@ def _tried_as_linear(task: Classification, images: Tensor, refusal: str) -> Tens
     if not (isinstance(head, nn.Linear) and features.ndim == 2 and torch.equal(head(features), logits)):
         raise UserError(refusal)
     return logits
-
-
-def _fit(head: nn.Linear, features: Tensor, labels: Tensor, decay: float, label_smoothing: float) -> None:
-    """Logistic regression by L-BFGS. The features are scaled, so that one `decay` suits any backbone."""
-    centre = features.mean(0) if head.bias is not None else torch.zeros(head.in_features)
-    scale = (features - centre).square().mean().sqrt().clamp(min=1e-12)
-    features = (features - centre) / scale
-    weight = torch.zeros(head.weight.shape, requires_grad=True)
-    bias = torch.zeros(head.out_features, requires_grad=head.bias is not None)
-    optimizer = torch.optim.LBFGS(
-        [weight, bias], max_iter=_FIT_STEPS, history_size=10, line_search_fn="strong_wolfe"
-    )
-
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        logits = functional.linear(features, weight, bias)
-        value = functional.cross_entropy(logits, labels, label_smoothing=label_smoothing)
-        (value := value + decay / 2 * weight.square().sum()).backward()
-        return value.detach()
-
-    optimizer.step(loss)
-    with torch.no_grad():
-        head.weight.copy_(weight / scale)
-        if head.bias is not None:
-            head.bias.copy_(bias - weight @ centre / scale)

@@ -14,11 +14,14 @@ from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
 from visionrig.metrics.multilabel import average_precision, best_threshold, counted
 from visionrig.models.outputs import checked_logits
-from visionrig.runs.spreadsheet import nan_as_blank, write_csv
+from visionrig.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task, means
+from visionrig.tasks.task import Columns, Pictures, Records, Task, means
 from visionrig.viz.multilabel import precision_recall
+from visionrig.viz.samples import Samples
+
+_MOST_CONFIDENCES = 100  # With more labels than this, predictions.csv has no column for each.
 
 
 class MultilabelClassification(Task):
@@ -100,6 +103,23 @@ class MultilabelClassification(Task):
             self.classes, records["logits"].numpy(), records["truth"].numpy(), *shares[:2]
         )
         return {"precision_recall": chart}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        def joined(given: Tensor) -> list[str]:
+            return [
+                "|".join(self.classes[each] for each in np.flatnonzero(row).tolist()) for row in given.numpy()
+            ]
+
+        logits = records["logits"]
+        columns: Columns = {
+            "labels": joined(logits > self.thresholds.cpu()),
+            "true_labels": joined(records["truth"]),
+        }
+        columns["loss"] = records["loss"].tolist()
+        if len(self.classes) <= _MOST_CONFIDENCES:
+            chances = zip(self.classes, logits.sigmoid().T.tolist(), strict=True)
+            columns |= {f"confidence_{name}": each for name, each in chances}
+        return columns
 
     def exported(self) -> tuple[nn.Module, str]:
         return nn.Sequential(self.model, nn.Sigmoid()), "probabilities"

@@ -13,12 +13,14 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
+from visionrig.metrics.regression import errors_by_number
 from visionrig.models.outputs import checked
-from visionrig.runs.spreadsheet import write_csv
+from visionrig.spreadsheet import write_csv
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task, means
+from visionrig.tasks.task import Columns, Pictures, Records, Task, means
 from visionrig.viz.regression import predicted_against_true
+from visionrig.viz.samples import Samples
 
 _MOST_LOGGED = 8  # With more numbers than this, only numbers.csv has each one's scores.
 
@@ -79,11 +81,7 @@ class Regression(Task):
         return {"loss": losses, "true": true, "guessed": guessed, **self.for_metrics(guessed, true)}
 
     def _by_number(self, records: Records) -> dict[str, np.ndarray]:
-        true, guessed = (records[name].double().numpy() for name in ("true", "guessed"))
-        squares, spread = np.square(guessed - true).mean(0), true.var(0)
-        # As in scikit-learn, R² is 0 for a number that does not vary, unless it is guessed exactly.
-        unexplained = np.divide(squares, spread, out=np.sign(squares), where=spread > 0)
-        return {"mae": np.abs(guessed - true).mean(0), "rmse": np.sqrt(squares), "r2": 1 - unexplained}
+        return errors_by_number(records["true"].double().numpy(), records["guessed"].double().numpy())
 
     def score(self, records: Records) -> dict[str, float]:
         """Each is the mean over the numbers. Their units may differ, so a few also get their own MAE."""
@@ -108,6 +106,12 @@ class Regression(Task):
         write_csv(folder / "numbers.csv", [("name", *found), *rows])
         true, guessed = records["true"].numpy(), records["guessed"].numpy()
         return {"scatter": predicted_against_true(self.names, true, guessed, found)}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        columns: Columns = {}
+        for name, guessed, true in zip(self.names, records["guessed"].T, records["true"].T, strict=True):
+            columns |= {answer_column(name): guessed.tolist(), f"true_{name}": true.tolist()}
+        return {**columns, "loss": records["loss"].tolist(), **columns}
 
     def exported(self) -> tuple[nn.Module, str]:
         return nn.Sequential(self.model, self.units), "numbers"

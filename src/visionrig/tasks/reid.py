@@ -27,8 +27,9 @@ from visionrig.models.outputs import checked_logits
 from visionrig.ranges import BelowOne
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task
+from visionrig.tasks.task import Columns, Pictures, Records, Task
 from visionrig.viz.retrieval import nearest_matches
+from visionrig.viz.samples import Samples
 
 
 class Reidentification(Task):
@@ -119,6 +120,19 @@ class Reidentification(Task):
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
         return {"retrieval": nearest_matches(_retrieval(records), loader)}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        """Only the queries have an `average_precision`."""
+        queries, metrics = _retrieval(records).by_query()
+        precisions = dict(zip(queries.tolist(), metrics["map"].tolist(), strict=True))
+        numbers = range(len(samples))
+        return {
+            "true_label": [data.caption(row) for data, row in map(samples.__getitem__, numbers)],
+            "average_precision": list(map(precisions.get, numbers)),
+        }
+
+    def embeddings_of(self, batch: Batch) -> Tensor:
+        return self._embed(batch)[0]
 
     def exported(self) -> tuple[nn.Module, str]:
         return _Embedder(self.model, self.features), "embedding"

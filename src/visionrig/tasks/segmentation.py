@@ -1,6 +1,7 @@
 """A class for each pixel."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,13 +23,15 @@ from visionrig.losses.segmentation import soft_dice
 from visionrig.metrics.segmentation import ious, overlap
 from visionrig.models import dense
 from visionrig.models.bilinear import bilinear
+from visionrig.pages.sections import Card, Gallery
 from visionrig.pictures import PALETTE
 from visionrig.ranges import Sides
-from visionrig.runs.spreadsheet import nan_as_blank, write_csv
+from visionrig.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import SUMMARIES, Pictures, Records, Task
+from visionrig.tasks.task import SUMMARIES, Columns, Findings, Pictures, Records, Task
 from visionrig.viz.predictions import truth_and_guess
+from visionrig.viz.samples import IN_PAIRS, PAIR_SIDE, WORST_REDONE, Samples, highest_first
 from visionrig.viz.sheets import LARGE_CELL
 
 
@@ -171,6 +174,26 @@ class Segmentation(Task):
             return self.predict(batch, 1)[0]["overlay"].drawn(original, self.classes, LARGE_CELL), "predicted"
 
         return {"masks": truth_and_guess(loader, guess)}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        """An image's `miou` is over the classes that it shows or is given."""
+        right, true, guessed = records["pixels"].double().unbind(1)
+        shares = (right / (true + guessed - right)).nanmean(1), right.sum(1) / true.sum(1)
+        return dict(
+            zip(("miou", "pixel_accuracy"), (nan_as_blank(each.tolist()) for each in shares), strict=True)
+        )
+
+    def findings(self, records: Records, samples: Samples) -> Findings:
+        right, true, _ = records["pixels"].sum(2).numpy().T
+        wrong = (true - right) / true.clip(min=1)
+
+        def card(number: int) -> Card:
+            mask = self.predict(samples.batch(number), 1)[0]["overlay"]
+            drawn = partial(mask.drawn, classes=self.classes, side=PAIR_SIDE)
+            return samples.pair(number, drawn, f"{wrong[number]:.1%} of the pixels are wrong")
+
+        cards = list(map(card, highest_first(wrong)[:WORST_REDONE].tolist()))
+        return {"mistakes": Gallery("The worst masks", cards, IN_PAIRS)}
 
     def exported(self) -> tuple[nn.Module, str]:
         return dense.Whole(self.model, len(self.classes), self.tile), "logits"

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -16,12 +17,19 @@ from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError, suggest
 from visionrig.losses.chosen import ChosenLoss
 from visionrig.metrics.metric import Metric
-from visionrig.models.head import head_of
+from visionrig.models.head import head_of, pooled_head_input
+from visionrig.pages.sections import Gallery, Section
+from visionrig.runs.figures import figure
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
+from visionrig.viz.samples import Samples, highest_first
 
 Records = dict[str, Any]  # tensors or lists, each with one entry for each sample
 Pictures = dict[str, Image.Image]  # by name
+Columns = dict[str, Sequence[Any]]  # of predictions.csv, by heading
+Findings = dict[str, Section]  # of the run's page, by name
+
+SAMPLE = "sample number"  # the column that says whose each line is, if samples may have several
 
 # The records that `metrics` are computed from. A task's own `score` never sees them.
 OUTPUTS, TARGETS, SUMMARIES = "outputs for metrics", "targets for metrics", "summaries for metrics"
@@ -40,6 +48,7 @@ class Task(nn.Module, ABC):
     can_resize = True  # false if `trainer.progressive_sizes` must not shrink its training batches
     saves_each_epoch = True  # false if an epoch takes less time than writing a checkpoint does
     always_initializes = False  # true if `initialize` is also for a run that starts from `init_from`
+    exports_batches = True  # false if the module that `exported` gives takes one image at a time
     predicts_on = ""  # the one of `sets` whose preprocessing `predict` and `export` use, if not `dataset`'s
     # What its outputs are compared with, so that a loss or a metric for something else can be refused.
     compares_with: ClassVar[Literal["classes", "label sets", "numbers", "boxes"] | None] = None
@@ -135,6 +144,37 @@ class Task(nn.Module, ABC):
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
         """Write any tables about a scored part into `folder`. `loader` is the first of that part's."""
         return {}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        """What predictions.csv says of each scored sample. By default, each record that is one value."""
+        lists = {name: each.tolist() for name, each in records.items() if getattr(each, "ndim", 0) == 1}
+        return lists | {
+            name: each
+            for name, each in records.items()
+            if isinstance(each, list) and all(isinstance(one, str | int | float) for one in each)
+        }
+
+    def findings(self, records: Records, samples: Samples) -> Findings:
+        """Parts of the run's page. One that is named as a picture of `describe` stands in for that."""
+        if getattr(losses := records.get("loss"), "ndim", 0) != 1:
+            return {}
+        assert losses is not None
+        columns = dict(islice(self.tabulate(records, samples).items(), 4))
+
+        def lines(number: int) -> list[str]:
+            cells = ((name, each[number]) for name, each in columns.items())
+            return [f"{name}: {figure(cell) if isinstance(cell, float) else cell}" for name, cell in cells]
+
+        cards = samples.cards(highest_first(losses.float().numpy()), lines)
+        return {"mistakes": Gallery("The highest losses", cards)}
+
+    def choose_settings(self, records: Records) -> dict[str, Any]:
+        """From the final validation, values for those of the task's settings that can be `auto`."""
+        return {}
+
+    def embeddings_of(self, batch: Batch) -> Tensor:
+        """[N, width] features, as they go into the head."""
+        return pooled_head_input(self.answering, batch.images)
 
     def exported(self) -> tuple[nn.Module, str]:
         """A module from normalised images to one tensor, and that tensor's name."""

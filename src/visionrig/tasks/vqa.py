@@ -21,7 +21,8 @@ from visionrig.losses.chosen import supervised
 from visionrig.models.outputs import checked_logits
 from visionrig.tasks.answers import Answer, named
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task, means
+from visionrig.tasks.task import Columns, Pictures, Records, Task, means
+from visionrig.viz.samples import Samples
 from visionrig.viz.sheets import LARGE_CELL, contact_sheet
 
 _RESERVED = ["<padding>", "<unknown>"]
@@ -114,6 +115,18 @@ class QuestionAnswering(Task):
         if not self.question:
             raise UserError('Say what to ask of the images, as in "task.question=How many cubes are there?"')
         return named(self._logits(batch.images, [self.question] * len(batch)), self.classes, top_k)
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        asked = [samples[number] for number in range(len(samples))]
+        return {
+            "question": [data.extras["question"][row] for data, row in asked],
+            "label": [self.classes[each] for each in records["guess"].tolist()],
+            "true_label": [data.classes[data.labels[row]] for data, row in asked],
+            "loss": records["loss"].tolist(),
+        }
+
+    def embeddings_of(self, batch: Batch) -> Tensor:
+        raise UserError("This run's features depend on a question, so images alone have no embedding.")
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
         data, rows = loader.data, loader.some_rows(_SHOWN)

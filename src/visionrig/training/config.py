@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from visionrig.ranges import Auto
 
@@ -12,7 +12,7 @@ DEFAULT_EPOCHS = 10
 
 @dataclass(frozen=True)
 class TrainerConfig:
-    epochs: PositiveInt | Auto | None = "auto"
+    epochs: NonNegativeInt | Auto | None = "auto"
     max_steps: PositiveInt | None = None
     accumulate: PositiveInt = 1
     clip_norm: PositiveFloat | None = None
@@ -30,6 +30,11 @@ class TrainerConfig:
     compile: bool = False
     deterministic: bool = True
     progressive_sizes: Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
+
+    @property
+    def trains(self) -> bool:
+        """Without any epoch, a run only scores its model."""
+        return self.epochs != 0
 
     def deciding(self, **values: Any) -> Self:
         """With these values for those settings that are still `auto`."""

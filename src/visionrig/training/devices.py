@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -17,7 +18,6 @@ from visionrig.determinism import determinism
 from visionrig.errors import UserError
 from visionrig.private_apis import cpu_has_bf16
 from visionrig.processes import keep_freed_memory
-from visionrig.tasks.task import Task
 from visionrig.training.config import TrainerConfig
 from visionrig.training.kernels import (
     avoid_channels_last,
@@ -25,6 +25,8 @@ from visionrig.training.kernels import (
     guard_narrow_convolutions,
     use_native_roi_align,
 )
+
+M = TypeVar("M", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,8 @@ def configured(device: torch.device, threads: int, deterministic: bool) -> Itera
         torch.backends.cuda.enable_cudnn_sdp(before[2])
 
 
-def placed(task: Task, device: torch.device, channels_last: bool) -> Task:
+def placed(task: M, device: torch.device, channels_last: bool) -> M:
+    """A task, or with `channels_last` any module."""
     task.to(device)
     if device.type == "cpu":
         guard_narrow_convolutions(task)
@@ -131,7 +134,7 @@ def placed(task: Task, device: torch.device, channels_last: bool) -> Task:
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
     else:
-        task.model.register_forward_pre_hook(_contiguous_images)
+        task.get_submodule("model").register_forward_pre_hook(_contiguous_images)
     return task
 
 

@@ -1,7 +1,7 @@
 """Scoring a part: each sample once, in full precision, however many ranks share the work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visionrig.console import log
+from visionrig.console import log, progress_bar
 from visionrig.data.loading.loader import Loader
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted, UserError
@@ -20,12 +20,16 @@ from visionrig.tasks.task import OUTPUTS, SUMMARIES, TARGETS, Records, Task, sub
 
 
 def observe(
-    task: Task, loaders: Sequence[Loader], ranks: Ranks, *, final: bool, stop: Stop = never
+    task: Task, loaders: Sequence[Loader], ranks: Ranks, *, final: bool, stop: Stop = never, shown: str = ""
 ) -> Records:
-    """The task's records of all the loaders' samples, in their order, on the CPU."""
+    """The task's records of all the loaders' samples, in their order, on the CPU.
+
+    `shown` is the title of a progress bar, if there is to be one.
+    """
     task.eval()
-    with evaluating():
-        return _joined([_observe(task, loader, ranks, final, stop) for loader in loaders])
+    bar = progress_bar(shown, sum(map(len, loaders)), shown=bool(shown) and ranks.is_main)
+    with evaluating(), bar as advance:
+        return _joined([_observe(task, loader, ranks, final, stop, advance) for loader in loaders])
 
 
 def score(task: Task, records: Records) -> dict[str, float]:
@@ -61,7 +65,9 @@ def own_records(records: Records) -> Records:
     return {name: each for name, each in records.items() if name not in (OUTPUTS, TARGETS, SUMMARIES)}
 
 
-def _observe(task: Task, loader: Loader, ranks: Ranks, final: bool, stop: Stop) -> Records:
+def _observe(
+    task: Task, loader: Loader, ranks: Ranks, final: bool, stop: Stop, advance: Callable[[int], None]
+) -> Records:
     seen, rows = [], []
     with closing(loader.batches()) as batches:
         for batch in batches:
@@ -70,6 +76,7 @@ def _observe(task: Task, loader: Loader, ranks: Ranks, final: bool, stop: Stop) 
             for each in batch.unpadded() if len(batch) else ():
                 seen.append(task.observe(each, final))
                 rows.append(each.rows)
+            advance(1)
     shares = ranks.all_gather(([_joined(seen)] if seen else [], rows))
     place = np.empty(len(loader.data.labels), np.int64)
     place[loader.rows] = np.arange(len(loader.rows))

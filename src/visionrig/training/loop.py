@@ -14,6 +14,7 @@ from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import Diverged, Interrupted
 from visionrig.randomness import Draws, seed_everything, seeded_apart
+from visionrig.runs.figures import figure
 from visionrig.runs.writer import RunWriter
 from visionrig.signals import Stop, never
 from visionrig.tasks.task import monitored
@@ -69,6 +70,9 @@ class TrainingLoop:
                 if progress.step or not self.hooks.callbacks:
                     self._save()
                 raise
+        if not self.total_steps:
+            self.state.keep_as_best(self.state.task)
+            self._save(best=True)
         if progress.step < self.total_steps:
             stalled = f"{progress.since_best} validations without a better score"
             log.info(f"Stopping early: {'a callback asked for it' if self.hooks.stopped else stalled}")
@@ -81,7 +85,7 @@ class TrainingLoop:
     @property
     def _epoch(self) -> int:
         """That of the last step, counted from 0."""
-        return (self.progress.step - 1) // self.steps_per_epoch
+        return max(0, self.progress.step - 1) // self.steps_per_epoch
 
     def _call(self, hook: str, epoch: int, values: StepValues | None = None) -> None:
         """Callbacks get the same draws on every rank, whose weights would otherwise drift apart."""
@@ -193,9 +197,7 @@ class TrainingLoop:
             self._require(finite, "the validation scores are", self.progress.step)
         watched = monitored(task, scores) if scores and not task.keeps_last else None
         if self.progress.record_score(watched, bool(task.higher_is_better)):
-            self.state.best_weights = {
-                name: value.to("cpu", copy=True) for name, value in task.state_dict().items()
-            }
+            self.state.keep_as_best(task)
         return {f"val/{name}": value for name, value in scores.items()}
 
     def _show_epoch(self, scores: dict[str, float]) -> None:
@@ -205,7 +207,7 @@ class TrainingLoop:
             name: scores[name] for name in scores if name in wanted
         }
         epoch, epochs = step / self.steps_per_epoch, self.total_steps / self.steps_per_epoch
-        figures = "  ".join(f"{name} {value:.4f}" for name, value in shown.items())
+        figures = "  ".join(f"{name} {figure(value)}" for name, value in shown.items())
         log.info(f"epoch {epoch:.4g}/{epochs:.4g}  step {step:,}  {figures}  {self._clock():.0f} s")
 
     def _save(self, best: bool = False) -> None:

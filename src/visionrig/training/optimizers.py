@@ -10,9 +10,11 @@ from torch import nn
 from visionrig.models.head import head_of
 from visionrig.ranges import BelowOne
 from visionrig.tasks import Task
+from visionrig.training.layer_decay import layer_scales
 from visionrig.training.muon import Muon
 
 Betas = Annotated[Sequence[BelowOne], Field(min_length=2, max_length=2)]
+LayerDecay = Annotated[float, Field(gt=0, le=1)] | None
 
 
 def sgd(
@@ -23,8 +25,9 @@ def sgd(
     weight_decay: NonNegativeFloat = 0.0,
     decay_norms_and_biases: bool = True,
     backbone_lr_scale: NonNegativeFloat = 1.0,
+    layer_decay: LayerDecay = None,
 ) -> torch.optim.SGD:
-    groups = _groups(model, lr, weight_decay, decay_norms_and_biases, backbone_lr_scale)
+    groups = _groups(model, lr, weight_decay, decay_norms_and_biases, backbone_lr_scale, layer_decay)
     # Without momentum, Nesterov's method is plain descent.
     optimizer = torch.optim.SGD(groups, lr, momentum, nesterov=nesterov and momentum > 0, fused=True)
     if momentum:  # The fused kernel's own buffers hold garbage if its first step is skipped or partial.
@@ -42,9 +45,10 @@ def adam(
     decoupled: bool = False,
     decay_norms_and_biases: bool = True,
     backbone_lr_scale: NonNegativeFloat = 1.0,
+    layer_decay: LayerDecay = None,
 ) -> torch.optim.Adam:
     """With `decoupled` weight decay, this is AdamW."""
-    groups = _groups(model, lr, weight_decay, decay_norms_and_biases, backbone_lr_scale)
+    groups = _groups(model, lr, weight_decay, decay_norms_and_biases, backbone_lr_scale, layer_decay)
     kind = torch.optim.AdamW if decoupled else torch.optim.Adam
     return kind(groups, lr, (float(betas[0]), float(betas[1])), eps, fused=True)
 
@@ -81,15 +85,21 @@ def _head(model: nn.Module) -> list[nn.Parameter]:
 
 
 def _groups(
-    model: nn.Module, lr: float, weight_decay: float, decay_norms_and_biases: bool, backbone_lr_scale: float
+    model: nn.Module,
+    lr: float,
+    weight_decay: float,
+    decay_norms_and_biases: bool,
+    backbone_lr_scale: float,
+    layer_decay: float | None,
 ) -> list[dict[str, Any]]:
     """Parameters that share their settings. The head's come first, as the first group's rate is logged."""
     head = _head(model)
-    in_head = set(head)
+    in_head, network = set(head), model.model if isinstance(model, Task) else model
+    scales = layer_scales(network, layer_decay) if layer_decay else {}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in dict.fromkeys([*head, *model.parameters()]):
         if parameter.requires_grad:
-            rate = lr if parameter in in_head else lr * backbone_lr_scale
+            rate = lr if parameter in in_head else lr * backbone_lr_scale * scales.get(parameter, 1)
             decay = weight_decay if decay_norms_and_biases or parameter.ndim > 1 else 0.0
             groups.setdefault((rate, decay), []).append(parameter)
     return [{"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()]

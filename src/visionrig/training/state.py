@@ -119,6 +119,9 @@ class TrainState:
         """Each rank's batch norms have seen other samples. The main rank's are the ones that are saved."""
         self.ranks.broadcast_tensors(self.evaluated.buffers())
 
+    def keep_as_best(self, task: Task) -> None:
+        self.best_weights = {name: value.to("cpu", copy=True) for name, value in task.state_dict().items()}
+
     def is_finite(self) -> bool:
         return bool(torch.stack([parameter.isfinite().all() for parameter in self._parameters]).all())
 

@@ -1,19 +1,28 @@
-"""Pictures of what a classifier got wrong."""
+"""Pictures and tables of what a classifier got wrong."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
 from visionrig.data.imageset import ImageSet
+from visionrig.pages.sections import Figure, Gallery, Section, Table
 from visionrig.viz.charts import chart
+from visionrig.viz.samples import Samples, highest_first
 from visionrig.viz.sheets import contact_sheet, shortened
 
-_MISTAKES_SHOWN = 32
+_MISTAKES_SHOWN, _PAIRS_SHOWN = 32, 10
+_BINS = 15  # as in metrics=ece
 _MOST_NAMED, _MOST_NUMBERED, _MOST_DRAWN = 40, 16, 1000
 
 
 def confusion(classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> Image.Image:
+    if len(present := np.unique(labels)) < len(classes) / 2:  # as when ImageNet's head scores a few classes
+        numbers = np.full(len(classes), len(present))
+        numbers[present] = np.arange(len(present))
+        classes = [*(classes[each] for each in present), "any other"]
+        labels, guesses = numbers[labels], numbers[guesses]
     size = min(len(classes), _MOST_DRAWN)  # Beyond that, neighbouring classes share a cell.
     counts = np.zeros((size, size), np.int64)
     np.add.at(counts, (labels * size // len(classes), guesses * size // len(classes)), 1)
@@ -45,3 +54,46 @@ def mistakes(data: ImageSet, rows: np.ndarray, guesses: np.ndarray, confidence: 
     ]
     title = "The most confident mistakes" if len(wrong) else "No mistakes"
     return contact_sheet([data.thumbnail(row) for row in rows[wrong]], captions, title=title)
+
+
+def of_guesses(
+    classes: Sequence[str], samples: Samples, labels: np.ndarray, guesses: np.ndarray, confidence: np.ndarray
+) -> dict[str, Section]:
+    """The most confused pairs, the worst mistakes and the calibration."""
+
+    def lines(number: int) -> list[str]:
+        return [f"is {classes[labels[number]]}", f"{confidence[number]:.0%} {classes[guesses[number]]}"]
+
+    wrong, sizes = np.flatnonzero(labels != guesses), np.bincount(labels)
+    pairs = Counter(zip(labels[wrong].tolist(), guesses[wrong].tolist(), strict=True))
+    rows = [
+        (classes[label], classes[guess], f"{count:,}", f"{count / sizes[label]:.1%}")
+        for (label, guess), count in pairs.most_common(_PAIRS_SHOWN)
+    ]
+    header = "true class", "taken for", "images", "of the class"
+    found: dict[str, Section] = {"pairs": Table("The most confused pairs", header, rows, 2)} if rows else {}
+    cards = samples.cards(wrong[highest_first(confidence[wrong])], lines)
+    note = (
+        f"{len(wrong):,} of {len(labels):,} are wrong. These had the most confidence, so check their labels."
+    )
+    found["mistakes"] = Gallery("The worst mistakes", cards, note if cards else "There are none.")
+    bins = np.ceil(confidence.astype(float) * _BINS).astype(int).clip(1, _BINS) - 1
+    counts, sure, right = (np.bincount(bins, each, _BINS) for each in (None, confidence, labels == guesses))
+    note = (
+        f"The mean confidence is {confidence.mean():.1%}, and {right.sum() / len(labels):.1%} of the answers "
+        f"are right. The expected calibration error is {np.abs(sure - right).sum() / len(labels):.1%}."
+    )
+    return found | {"calibration": Figure("Calibration", reliability(counts, sure, right), note)}
+
+
+def reliability(counts: np.ndarray, sure: np.ndarray, right: np.ndarray) -> Image.Image:
+    """From each bin's number of images, their summed confidence, and how many of them are right."""
+    used, centres = counts > 0, (np.arange(len(counts)) + 0.5) / len(counts)
+    with chart(8, 3.3) as (figure, picture):
+        left = figure.add_axes((0.08, 0.15, 0.39, 0.8), xlabel="confidence", ylabel="share that is right")
+        left.plot((0, 1), (0, 1), color="grey", linewidth=1)
+        left.plot(sure[used] / counts[used], right[used] / counts[used], "o-", markersize=4)
+        left.grid(alpha=0.3)
+        axes = figure.add_axes((0.58, 0.15, 0.39, 0.8), xlabel="confidence", ylabel="images", xlim=(0, 1))
+        axes.bar(centres, counts, 0.9 / len(counts))
+        return picture()

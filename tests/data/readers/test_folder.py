@@ -125,7 +125,6 @@ def test_photos_stay_on_disk_unless_cached_at_a_short_side(tmp_path):
     ("files", "message"),
     [
         (["x.png"], "no class folders"),
-        (["val/a/x.png", "test/a/x.png"], "no train folder"),
         (["train/a/x.png", "val/a/x.png", "valid/a/x.png"], "both val and valid"),
         (["train/a/x.png", "val/x.png"], "val has no class folders"),
     ],

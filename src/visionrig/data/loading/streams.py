@@ -48,3 +48,13 @@ class Together:
         with ExitStack() as stack:
             each = [stack.enter_context(closing(loader.batches(start, stop))) for loader in self.loaders]
             yield from map(Batches, zip(*each, strict=True))
+
+
+class NoBatches:
+    """For a run of no epochs."""
+
+    def __len__(self) -> int:
+        return 1
+
+    def batches(self, start: int, stop: int) -> Generator[Any, None, None]:
+        yield from ()

@@ -37,7 +37,7 @@ def folder(
     legacy: bool = False,
 ) -> ImageSet:
     top = _unwrapped(existing_folder(root))
-    found, parts = _part_folders(top, legacy), {}
+    found, parts = _part_folders(top, legacy), dict[str, list[Entry]](train=[])
     if top not in found.values() and (others := set(subfolders(top)) - set(found.values())):
         names = sorted(each.name for each in others)
         log.warning(f"Not using these folders in {top}, which are not train, val or test: {some(names)}")
@@ -73,7 +73,7 @@ def recognize(path: Path, wish: Wish) -> list[Reading]:
     """Several readings if the folders could be classes, and could also each hold classes."""
     try:
         top = _unwrapped(path)
-        train = _unwrapped(_part_folders(top, legacy=False)["train"])
+        train = _unwrapped(next(iter(_part_folders(top, legacy=False).values())))
     except UserError:
         return []
     inner = [each for each in subfolders(train) if has_files(each)]
@@ -110,8 +110,6 @@ def _part_folders(top: Path, legacy: bool) -> dict[str, Path]:
                 "data=PATH finds those."
             )
         return {"train": top}  # `train` may be a class, beside `bus`
-    if "train" not in found:
-        raise UserError(f"{top} has {some(path.name for path in found.values())}, but no train folder.")
     return found
 
 

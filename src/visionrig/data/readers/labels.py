@@ -22,7 +22,7 @@ def label_text(label: object) -> str:
 
 def class_names(parts: Mapping[str, Iterable[str]], source: object) -> list[str]:
     """The training part's classes in natural order. No other part may have one of its own."""
-    known = set(parts["train"])
+    known = set(parts["train"]) or {name for each in parts.values() for name in each}
     if not known:
         raise UserError(f"{source} has no readable training images.")
     for part, labels in parts.items():

@@ -23,12 +23,14 @@ from visionrig.metrics.continual import mean_forgetting, stage_accuracies
 from visionrig.models.averaging import update_average
 from visionrig.models.freezing import thawed
 from visionrig.models.outputs import checked_logits
-from visionrig.runs.spreadsheet import nan_as_blank, write_csv
+from visionrig.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer, named
+from visionrig.tasks.classification import guess_columns
 from visionrig.tasks.continual.stages import InTurn, StageBatches, class_names, plan_stages, stage_feed
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task, means
+from visionrig.tasks.task import Columns, Pictures, Records, Task, means
 from visionrig.viz.charts import accuracy_matrix
+from visionrig.viz.samples import Samples
 
 _FAR_BELOW = -1e4
 
@@ -170,6 +172,9 @@ class Continual(Task):
             "loss": loss,
             "stage": self.stage_of[labels],
             "right": right,
+            "label": labels,
+            "guess": logits.argmax(1),
+            "confidence": logits.softmax(1).amax(1),
             **self.for_metrics(logits, labels),
         }
 
@@ -184,6 +189,10 @@ class Continual(Task):
         rows = [(name, *nan_as_blank(row)) for name, row in zip(self.names, table.tolist(), strict=True)]
         write_csv(folder / "matrix.csv", [("after", *self.names), *rows])
         return {"matrix": accuracy_matrix(self.names, table)}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        stages = [self.names[each] for each in records["stage"].tolist()]
+        return guess_columns(self.classes, records, records["guess"]) | {"stage": stages}
 
     def predict(self, batch: Batch, top_k: int) -> list[Answer]:
         labels = self._asked_labels()

@@ -91,6 +91,9 @@ class StoredRun:
         """The task with the chosen weights, ready to evaluate."""
         config = config or self.config
         validate(config)
+        given, chosen = config.task.component.arguments, self.result.get("chosen", {})
+        if decided := {name: value for name, value in chosen.items() if given.get(name) == "auto"}:
+            config = config.with_task_settings(**decided)
         shape = self.preprocessing().shape
         task = build_task(config, self.result["classes"], shape, self.result["facts"], fresh=False)
         load_weights(task, load_best(self.folder), self.folder.path)

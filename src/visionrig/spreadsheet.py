@@ -30,3 +30,14 @@ def _inert(cell: object) -> object:
     if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell
+
+
+def as_written(cell: str) -> str:
+    """The text that a cell was made from."""
+    return cell[1:] if cell[:1] == "'" and _inert(cell[1:]) == cell else cell
+
+
+def read_csv(path: Path) -> list[list[str]]:
+    """A file that `write_csv` wrote."""
+    with path.open(encoding="utf-8", newline="") as file:
+        return [list(map(as_written, row)) for row in csv.reader(file)]

@@ -1,0 +1,136 @@
+"""How well the audit, untrained scoring and distillation do their jobs, on imagenette and CIFAR-100."""
+
+import argparse
+import csv
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from measuring import data_dir, heading, note
+from PIL import Image
+
+import visionrig
+from visionrig.audit.findings import audit
+from visionrig.audit.writing import write_table
+from visionrig.config.request import compose
+from visionrig.console import console_log
+
+SEEDS = "seed=0,1,2"
+
+
+def noisy(percent: int) -> list[str]:
+    """The set's own table has labels that are wrong on purpose. Its folders have the right ones."""
+    root = Path(data_dir(), "imagenette")
+    table = [f"dataset.train={root / 'noisy_imagenette.csv'}", f"dataset.label_column=noisy_labels_{percent}"]
+    return ["experiment=linear_probe", "dataset=list", f"dataset.root={root}", *table, "image_size=160"]
+
+
+def cleanlabs_scores(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Its two rankings, on the predictions of the two kinds of classifier that it recommends for features."""
+    from cleanlab.rank import get_label_quality_scores
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.neighbors import KNeighborsClassifier
+
+    models = {
+        f"logistic, C={each}": LogisticRegression(C=each, max_iter=500) for each in (0.001, 0.01, 0.1, 1)
+    }
+    models["10 neighbours"] = KNeighborsClassifier(10, metric="cosine")
+    predict = partial(cross_val_predict, X=features, y=labels, cv=5, method="predict_proba")
+    return {
+        f"{name}, {method}": -get_label_quality_scores(labels, chances, method=method)
+        for name, chances in zip(models, map(predict, models.values()), strict=True)
+        for method in ("self_confidence", "normalized_margin")
+    }
+
+
+def rank_labels(scratch: Path) -> None:
+    for percent in (5, 25):
+        heading(f"Wrong labels among the most doubtful, at {percent} % noise")
+        with console_log(muted=True):
+            found = audit(compose(noisy(percent))[0])
+        data, rows = found.data, found.rows[found.training]
+        wrong = np.array([data.caption(row) != data.name(row).split("/")[-2] for row in rows])
+
+        def hits(scores: np.ndarray, wrong: np.ndarray = wrong) -> int:
+            return wrong[np.argsort(-scores, kind="stable")[: wrong.sum()]].sum()
+
+        flagged = found.doubts.flagged
+        flags = f"it flags {flagged.sum()}, of which {wrong[flagged].sum()} are wrong"
+        note("visionrig", f"{hits(found.doubts.scores)} of {wrong.sum()}; {flags}")
+        for name, scores in cleanlabs_scores(
+            found.features[found.training].numpy(), data.labels[rows]
+        ).items():
+            note(f"cleanlab, {name}", f"{hits(scores)} of {wrong.sum()}")
+    heading("A linear probe at 25 % noise, with and without the flagged images")
+    write_table(found, table := scratch / "audit.csv")
+    compare(scratch / "excluding", *noisy(25), "split=holdout", f"dataset.exclude=null,{table}", SEEDS)
+
+
+def compare(folder: Path, *overrides: str) -> None:
+    with console_log(muted=True):
+        visionrig.sweep([*overrides, f"hydra.sweep.dir={folder}"])
+
+
+def score_untrained(scratch: Path) -> None:
+    heading("trainer.epochs=0 beside timm's own pipeline")
+    root = Path(data_dir(), "imagenette/val")
+    with console_log(muted=True):
+        run = visionrig.run(
+            [f"data={root}", "model=timm", "trainer.epochs=0", f"hydra.run.dir={scratch / 'run'}"]
+        )
+    lines = list(csv.DictReader((run.dir / "predictions.csv").read_text("utf-8").splitlines()))
+    net, ids = (
+        timm.create_model("resnet18.a1_in1k", pretrained=True).eval(),
+        timm.data.ImageNetInfo().label_names(),
+    )
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+    same = 0
+    for start in range(0, len(lines), 8):
+        some = lines[start : start + 8]
+        with torch.no_grad():
+            logits = net(
+                torch.stack([transform(Image.open(root / each["path"]).convert("RGB")) for each in some])
+            )
+        same += sum(ids[guess] == each["label"] for guess, each in zip(logits.argmax(1), some, strict=True))
+    note("the same answer", f"{same} of {len(lines)} photos; top-1 is {run.metrics['test/top1']:.1%}")
+
+
+def distil(scratch: Path) -> None:
+    heading("A small student, with and without a teacher that had the same images")
+    same = ["dataset=cifar100", "dataset.max_images=10000"]
+    with console_log(muted=True):
+        teacher = visionrig.run(
+            [
+                "experiment=cifar100_speedrun",
+                *same,
+                "trainer.epochs=8",
+                f"hydra.run.dir={scratch / 'teacher'}",
+            ]
+        )
+    note("the teacher", f"{teacher.metrics['test/top1']:.1%}")
+    student = [*same, "model=lenet", "optimizer=adamw", "optimizer.lr=0.003", "trainer.epochs=12", SEEDS]
+    compare(
+        scratch / "students",
+        *student,
+        "task=distillation",
+        f"task.teacher={teacher.dir}",
+        "task.weight=0,0.9",
+    )
+
+
+def main() -> None:
+    parts = {"audit": rank_labels, "untrained": score_untrained, "distillation": distil}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts, help="by default, all")
+    chosen = parser.parse_args().part
+    for part in [chosen] if chosen else parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[part](Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Finding wrong labels, near-duplicates and outliers among a set's images."""

@@ -1,0 +1,78 @@
+"""`trainer.epochs=0`: which images a model is scored on as it is, and what its outputs stand for."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from visionrig.config.schema import Config
+from visionrig.console import log
+from visionrig.data.imageset import ImageSet
+from visionrig.data.subset import relabel
+from visionrig.errors import UserError, some
+from visionrig.runs.folder import RunFolder
+from visionrig.tasks import Classification
+
+
+def asks_for_no_split(config: Config) -> bool:
+    sizes = (config.split.arguments.get(name) for name in ("size", "test_size"))
+    return config.split.target.rpartition(".")[2] in ("auto", "none") and not any(sizes)
+
+
+def as_test_part(config: Config, data: ImageSet) -> ImageSet:
+    """A set that has no parts is scored whole, unless the config asks for a split or for fewer images."""
+    is_capped = config.dataset.max_images or config.dataset.max_per_class
+    if data.counts["val"] or data.counts["test"] or is_capped or not asks_for_no_split(config):
+        return data
+    return replace(data, parts={**data.parts, "train": data.rows("val"), "test": data.rows("train")})
+
+
+def head_ids(config: Config) -> list[str] | None:
+    """The WordNet id of each output, if the run is to keep a pretrained head."""
+    if config.trainer.trains or config.init_from is not None:
+        return None
+    kind, describe = config.task.component.locate(), getattr(config.model.locate(), "wordnet_ids", None)
+    is_classifier = isinstance(kind, type) and issubclass(kind, Classification)
+    return describe(**config.model.arguments) if describe and is_classifier else None
+
+
+def outputs_for(classes: Sequence[str], ids: Sequence[str]) -> list[int | None]:
+    """For each class, the output whose WordNet id stands in its name, as in n01440764 or n01440764-tench."""
+    places = {name: number for number, name in enumerate(ids)}
+    found = (re.search(r"(?<![a-z])n\d{8}(?!\d)", name) for name in classes)
+    return [places.get(match[0]) if match else None for match in found]
+
+
+def with_classes_of_head(config: Config, data: ImageSet) -> ImageSet:
+    """All of the head's classes compete, unless `dataset.classes` chooses some."""
+    if (ids := head_ids(config)) is None or not data.kind.single_label:
+        return data
+    outputs = outputs_for(data.classes, ids)
+    if unknown := [name for name, each in zip(data.classes, outputs, strict=True) if each is None]:
+        raise UserError(
+            f"trainer.epochs=0 keeps the pretrained head, whose classes are WordNet ids such as {ids[0]}. It "
+            f"has none for: {some(unknown, 5)}. To score the backbone on them, use experiment=linear_probe."
+        )
+    if twice := [ids[each] for each, count in Counter(outputs).items() if count > 1 and each is not None]:
+        raise UserError(f"Several classes have the WordNet id {twice[0]}. Merge them.")
+    if config.dataset.classes is not None:
+        return data
+    log.info(f"model: keeping its head, of whose {len(ids):,} classes the set has {len(outputs):,}")
+    names = dict(zip(outputs, data.classes, strict=True))
+    return relabel(data, [names.get(number, name) for number, name in enumerate(ids)])
+
+
+def check_untrained(config: Config, classes: Sequence[str], facts: dict[str, Any]) -> None:
+    """A head that was never trained gives scores that look like results, and are none."""
+    if config.init_from is None:
+        if head_ids(config) is None:
+            log.warning("trainer.epochs=0 scores weights of which some or all have never been trained.")
+    elif Path(config.init_from).is_dir():
+        result = RunFolder.open(config.init_from).result()
+        if (result["classes"], result["facts"]) != (list(classes), facts):
+            raise UserError(
+                "The run in init_from has other classes or units than this data, so its head would not fit "
+                f"without training. Score it with: visionrig eval {config.init_from} data=PATH"
+            )

@@ -1,0 +1,92 @@
+"""Class activation maps, for any convolutional net or vision transformer.
+
+A place's value is its activations times their gradients, summed over the channels (HiResCAM; Draelos and
+Carin, 2020). For a network that ends in average pooling, that is also what CAM and Grad-CAM give.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from visionrig.errors import UserError, suggest
+
+_LEAST_SIDE = 4  # A coarser map says too little, so an earlier layer is preferred.
+_MOST_EXTRA_TOKENS = 9  # for the class, for distillation, and registers
+
+
+def activation_map(
+    model: nn.Module, image: Tensor, target: Callable[[Tensor], Tensor], layer: str | None = None
+) -> tuple[Tensor, str]:
+    """[h, w] of the evidence for `target(outputs)` in a [C, H, W] image, and the layer that it is from.
+
+    That is the last one whose places still reach the output. In a transformer that answers from its class
+    token, it lies before the last attention.
+    """
+    layers = dict(_layers(model)) if layer is None else dict(model.named_modules())
+    if layer is not None and layer not in layers:
+        raise UserError(f"The model has no layer '{layer}'. {suggest(layer, layers)}")
+    seen: list[tuple[str, Tensor]] = []
+
+    def note(name: str, _: nn.Module, inputs: object, output: object) -> None:
+        if (
+            isinstance(output, Tensor)
+            and output.requires_grad
+            and _as_grid(output, image.shape[1:]) is not None
+        ):
+            seen.append((name, output))
+
+    with ExitStack() as hooks, torch.enable_grad():
+        for name in layers if layer is None else [layer]:
+            hooks.enter_context(layers[name].register_forward_hook(partial(note, name)))
+        score = target(model(image[None].clone().requires_grad_() * 1)[0])
+        gradients = torch.autograd.grad(score, [each for _, each in seen], allow_unused=True) if seen else ()
+    maps = []
+    for (name, output), gradient in zip(seen, gradients, strict=True):
+        grid = None if gradient is None else _as_grid(output.detach() * gradient, image.shape[1:])
+        if grid is not None and grid.any():
+            maps.append((grid.sum(2), name))
+    if not maps:
+        which = "No layer of this model has" if layer is None else f"The layer '{layer}' does not have"
+        raise UserError(f"{which} outputs for each place in the image, so there is no map to draw.")
+    return next((each for each in reversed(maps) if min(each[0].shape) >= _LEAST_SIDE), maps[-1])
+
+
+def _layers(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """All but those inside attention, whose square matrices would pass for maps."""
+    for name, child in module.named_children():
+        yield prefix + name, child
+        if "Attention" not in type(child).__name__:
+            yield from _layers(child, f"{prefix}{name}.")
+
+
+def _as_grid(output: Tensor, sides: Sequence[int]) -> Tensor | None:
+    """[h, w, C] of one image's maps, whether they have their channels first or last, or are tokens."""
+    if output.ndim not in (3, 4) or len(output) != 1:
+        return None
+    if output.ndim == 4:
+        layouts = output[0].permute(1, 2, 0), output[0]
+        return next((each for each in layouts if _has_shape_of(each.shape[:2], sides)), None)
+    for patch in range(1, min(sides)):
+        for rounded in (math.floor, math.ceil):
+            rows, columns = (rounded(side / patch) for side in sides)
+            if (
+                0
+                <= (extra := output.shape[1] - rows * columns)
+                <= min(_MOST_EXTRA_TOKENS, rows + columns - 2)
+            ):
+                return output[0, extra:].unflatten(0, (rows, columns))
+    return None
+
+
+def _has_shape_of(grid: Sequence[int], sides: Sequence[int]) -> bool:
+    """Each stride may have rounded a side, and unpadded filters take a margin off both."""
+    slack = 0 if sides[0] == sides[1] else 4
+    long, short = (0, 1) if sides[0] >= sides[1] else (1, 0)
+    return (
+        1 < grid[long] <= sides[long] + slack
+        and abs(grid[long] * sides[short] / sides[long] - grid[short]) <= slack
+    )

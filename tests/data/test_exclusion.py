@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import pytest
+import samples
+from running import TINY, cli, refusal, setup_of
+
+import visionrig
+
+PHOTOS = ["dataset=folder", "dataset.root=photos", "split=ids", "split.val=[a0,b0,c0]"]
+
+
+@pytest.fixture(autouse=True)
+def _photos(_own_folder):
+    samples.class_folders(Path("photos"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("list.txt", b"a/a1.png\r\n\r\nb2.png\r\nc/c0.png"),
+        ("list.txt", b"C:\\sets\\photos\\a\\a1.png\n./b/b2.png"),
+        ("list.csv", b"a/a1.png\nb/b2.png"),
+        ("list.csv", b"path\na/a1.png\nb/b2.png\n"),
+        (
+            "list.csv",
+            "path;label;exclude\na/a1.png;a;Yes\na/a2.png;a;\nb/b2.png;b;TRUE\nb/b1.png;b;no".encode(
+                "utf-8-sig"
+            ),
+        ),
+    ],
+)
+def test_a_list_as_people_save_it_leaves_training_and_nothing_else(name, content):
+    Path(name).write_bytes(content)
+    whole, data = setup_of(*PHOTOS).feed.data, setup_of(*PHOTOS, f"dataset.exclude={name}").feed.data
+    assert set(map(data.name, {*whole.rows("train")} - {*data.rows("train")})) == {"a/a1.png", "b/b2.png"}
+    assert data.rows("val").tolist() == whole.rows("val").tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x.png", "names no image of the set"),
+        ("path,exclude\na/a1.png,maybe", "line 2: 'exclude' must be yes or no"),
+    ],
+)
+def test_a_list_that_cannot_be_meant_is_refused(text, message):
+    Path("list.csv").write_text(text)
+    assert message in refusal("train", *PHOTOS, "dataset.exclude=list.csv")
+
+
+@pytest.mark.slow
+def test_a_run_records_what_it_left_out_and_notices_another_list():
+    Path("list.txt").write_text("a/a1.png")
+    settings = [*TINY[1:], *PHOTOS, "dataset.exclude=list.txt", "name=run"]
+    run = visionrig.run(settings)
+    assert json.loads((run.dir / "provenance.json").read_text())["excluded_files"] == ["a/a1.png"]
+    Path("list.txt").write_text("a/a2.png")
+    assert "The data has changed" in refusal("train", *settings)
+    Path("list.txt").unlink()
+    cli("eval", run.dir, "--out", "scores.json")
+    assert json.loads(Path("scores.json").read_text()) == pytest.approx(run.metrics)
+
+
+def test_a_users_reader_keeps_its_own_setting_of_that_name():
+    Path("mine/dataset").mkdir(parents=True)
+    Path("mine/dataset/own.yaml").write_text("_target_: plugins.reader_that_excludes\nexclude: [0, 1]")
+    loaders = visionrig.loaders(["dataset=own", "split=none"], "mine")
+    assert sum(len(labels) for _, labels in loaders.train) == 38
