@@ -71,7 +71,11 @@ FEW = f"{SMALL} dataset=cifar10 split=few_labels split.labels=20 task.ratio=3"
 TASKS = {
     "classification": (f"{SMALL} dataset=cifar10", "", "confusion"),
     "linear_probe": (f"{BACKBONE} dataset=cifar10 aug=none", "", "confusion"),
-    "probe_then_finetune": (f"{BACKBONE} dataset=cifar10 trainer=progressive", "", "confusion"),
+    "probe_then_finetune": (
+        f"{BACKBONE} dataset=cifar10 trainer=progressive task.probe_decay=1e4",
+        "",
+        "confusion",
+    ),
     "distillation": (
         f"{SMALL} dataset.max_images=60 aug=shift task.teacher=${{data_dir}}/teacher",
         "",

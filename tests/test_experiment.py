@@ -82,6 +82,8 @@ def test_the_folder_is_complete(monkeypatch):
         *pictures,
         *records,
         "per_image.npz",
+        "predictions.csv",
+        "report.html",
         "tensorboard",
         "checkpoints",
     }

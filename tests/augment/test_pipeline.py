@@ -26,7 +26,9 @@ STEPS = {
 def through(pipeline, pictures):
     draws = Draws.of(0, np.arange(len(pictures)))
     sizes = np.array([picture.size[::-1] for picture in pictures])
-    return pipeline.augment(pipeline.prepare([lambda _, p=p: p for p in pictures], sizes, draws), draws)
+    return pipeline.augment(
+        pipeline.prepare([lambda shrink=1, rows=0, p=p: p for p in pictures], sizes, draws), draws
+    )
 
 
 def test_the_longest_known_tail_is_batched_and_the_log_names_the_step_that_decided():
@@ -115,7 +117,9 @@ def test_mixup_before_the_normalisation_is_refused():
 def test_a_photos_random_resized_crop_is_pillows_to_rounding(form, mode):
     photo, step = samples.pixels(1, 90, 120)[0], v2.RandomResizedCrop((40, 56), interpolation=mode)
     sizes, draws = np.array([[90, 120]]), Draws.of(3)
-    (result,) = plan({"crop": step}, PLAIN, in_memory=False).prepare([lambda _: form(photo)], sizes, draws)
+    (result,) = plan({"crop": step}, PLAIN, in_memory=False).prepare(
+        [lambda shrink=1, rows=0: form(photo)], sizes, draws
+    )
     box = draw_boxes(step, sizes, draws.at("crop"))[0].tolist()
     expected = v2.functional.resized_crop(Image.fromarray(photo), *box, [40, 56], mode)
     assert np.abs(result[0].numpy() - np.asarray(expected, float)).max() <= 2

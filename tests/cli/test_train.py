@@ -16,7 +16,7 @@ from running import TINY, cli, finish, refusal, result, start_interpreter
         ("epochs=3", "Did you mean 'trainer.epochs'?"),
         ("datset=mnist", "Did you mean 'dataset'?"),
         ("+sed=3", "Did you mean 'seed'?"),
-        ("trainer.epochs=-1", "trainer.epochs=-1 is not valid: it should be greater than 0"),
+        ("trainer.epochs=-1", "trainer.epochs=-1 is not valid: it should be greater than or equal to 0"),
         ("trainer.epochs=1.5", "an integer"),
         ("trainer.epochs=null", "no length"),
         ("loader.batch_size=abc", "loader.batch_size=abc is not valid: it should be an integer"),

@@ -8,7 +8,7 @@ from running import BACKBONE, BRIEF, outcome, refusal, weights
 from sklearn.linear_model import LogisticRegression
 
 import visionrig
-from visionrig.tasks.linear_probe import _fit
+from visionrig.models.logistic import fit_head
 
 pytestmark = pytest.mark.slow
 
@@ -70,7 +70,7 @@ def test_the_fitted_head_is_scikit_learns_logistic_regression():
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 3, 90)
     features = (5 + 3 * rng.normal(size=(90, 6)) + 2 * np.eye(6)[labels]).astype(np.float32)
-    _fit(head := torch.nn.Linear(6, 3), torch.tensor(features), torch.tensor(labels), 0.1, 0.0)
+    fit_head(head := torch.nn.Linear(6, 3), torch.tensor(features), torch.tensor(labels), 0.1, 0.0)
     oracle = LogisticRegression(C=1 / (0.1 * 90 * features.var(0).mean()), tol=1e-8).fit(features, labels)
     found = head(torch.tensor(features)).softmax(1).detach().numpy()
     assert found == pytest.approx(oracle.predict_proba(features), abs=2e-3)

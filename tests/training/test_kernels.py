@@ -4,12 +4,12 @@ import torchvision
 from running import TINY, outcome
 
 import visionrig
+from visionrig.models.evaluating import evaluating
 from visionrig.training.devices import configured
 from visionrig.training.kernels import (
     guard_narrow_convolutions,
     make_attention_repeat,
     use_native_roi_align,
-    without_tf32,
 )
 
 
@@ -40,7 +40,7 @@ def cudnn():
 @pytest.mark.parametrize("chosen", ["tf32", "ieee"])
 def test_tf32_is_off_inside_and_as_the_user_chose_it_afterwards(chosen, cudnn):
     cudnn.conv.fp32_precision = chosen
-    with without_tf32():
+    with evaluating():
         assert "tf32" not in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision)
         assert not cudnn.allow_tf32
     assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == (chosen, "tf32")

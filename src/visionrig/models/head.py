@@ -61,7 +61,7 @@ class Features:
 def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
     """What the head is given for these images, and what the whole model returns."""
     heard: list[Tensor] = []
-    with head_of(model).register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0])):
+    with _entrance(model).register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0])):
         outputs = model(images)
     if len(heard) != 1:
         raise UserError(f"The model's last layer, {head_name(model)}, is not called once for a batch.")
@@ -70,7 +70,13 @@ def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
 
 def pooled_head_input(model: nn.Module, images: Tensor) -> Tensor:
     """[N, width] of what the head is given, averaged over any places or tokens."""
-    return _pooled(head_input(model, images)[0], -1 if isinstance(head_of(model), nn.Linear) else 1)
+    return _pooled(head_input(model, images)[0], -1 if isinstance(_entrance(model), nn.Linear) else 1)
+
+
+def _entrance(model: nn.Module) -> nn.Module:
+    """The head's first linear or convolutional layer. A segmenter's head is its whole decoder."""
+    head = head_of(model)
+    return next((each for each in head.modules() if isinstance(each, nn.Linear | nn.Conv2d)), head)
 
 
 def _pooled(features: Tensor, axis: int) -> Tensor:

@@ -54,8 +54,8 @@ class Counting(Task):
         ]
         targets = torch.stack(true) * _UNIT
         errors = (guessed - targets) * real
-        if self.chosen_loss:
-            loss = self.chosen_loss(guessed * real, targets)
+        if self.chosen_loss:  # Its mean takes in the padding, whose zeros must not dilute it.
+            loss = self.chosen_loss(guessed * real, targets) * real.numel() / real.sum().clamp(min=1)
         else:
             loss = errors.square().sum() / real.sum().clamp(min=1)
         return {"loss": loss, "mae": errors.sum((1, 2)).abs().mean() / _UNIT}

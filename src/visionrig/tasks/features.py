@@ -1,6 +1,6 @@
 """The features of a frozen backbone, which are computed once and then kept in the cache."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from visionrig.augment.tensors import to_device
 from visionrig.console import log, progress_bar
 from visionrig.data.imageset import digest_of
+from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Chunk, Loader
 from visionrig.data.stores import cache
@@ -37,6 +38,11 @@ class FeatureLoader(Loader):
     def like(cls, loader: Loader, table: "FeatureTable") -> Self:
         return cls(**{each.name: getattr(loader, each.name) for each in fields(loader)}, table=table)
 
+    def batches(self, start: int = 0, stop: int | None = None) -> Generator[Batch, None, None]:
+        """The features are computed now, so that no training step waits for them."""
+        _ = self.table.array
+        return super().batches(start, stop)
+
     def _read(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Tensor]]:
         return ((chunk, to_device(self.table[chunk.rows], self.device)) for chunk in chunks)
 
@@ -53,10 +59,10 @@ class FeatureTable:
     rows: np.ndarray  # in rising order
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self._array[np.searchsorted(self.rows, rows)])
+        return torch.from_numpy(self.array[np.searchsorted(self.rows, rows)])
 
     @cached_property
-    def _array(self) -> np.ndarray:
+    def array(self) -> np.ndarray:
         head = f"{head_name(self.model)}."
         backbone = {name: each for name, each in self.model.state_dict().items() if not name.startswith(head)}
         # A few features stand for all else that decides them: the steps, the model's code and the kernels.
