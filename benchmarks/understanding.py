@@ -2,15 +2,18 @@
 
 import argparse
 import csv
+import random
+import shutil
 import tempfile
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
 from measuring import data_dir, heading, note
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 
 import visionrig
 from visionrig.audit.findings import audit
@@ -25,6 +28,7 @@ def noisy(percent: int) -> list[str]:
     """The set's own table has labels that are wrong on purpose. Its folders have the right ones."""
     root = Path(data_dir(), "imagenette")
     table = [f"dataset.train={root / 'noisy_imagenette.csv'}", f"dataset.label_column=noisy_labels_{percent}"]
+    table.append("dataset.part_column=is_valid")
     return ["experiment=linear_probe", "dataset=list", f"dataset.root={root}", *table, "image_size=160"]
 
 
@@ -68,6 +72,41 @@ def rank_labels(scratch: Path) -> None:
     heading("A linear probe at 25 % noise, with and without the flagged images")
     write_table(found, table := scratch / "audit.csv")
     compare(scratch / "excluding", *noisy(25), "split=holdout", f"dataset.exclude=null,{table}", SEEDS)
+
+
+COPIES = {
+    "resized": lambda image: image.resize((image.width * 3 // 5, image.height * 3 // 5)),
+    "compressed": lambda image: image,
+    "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.3),
+    "mirrored": ImageOps.mirror,
+    "cropped": lambda image: image.crop((image.width // 10, image.height // 10, *image.size)),
+}
+
+
+def find_planted(scratch: Path) -> None:
+    heading("Copies and foreign images that were put among imagenette's photos")
+    root, rng = shutil.copytree(Path(data_dir(), "imagenette/val"), scratch / "photos"), random.Random(1)
+    photos = sorted(root.glob("*/*"))
+    for (kind, change), file in zip(cycle(COPIES.items()), rng.sample(photos, 50)):
+        quality = 30 if kind == "compressed" else 90
+        change(Image.open(file).convert("RGB")).save(file.with_name(f"z-{kind}-{file.name}"), quality=quality)
+    for number, folder in enumerate(("bccd", "camvid", "mnist_m", "office_caltech") * 2):
+        file = rng.choice(sorted(each for each in Path(data_dir(), folder).rglob("*") if _is_photo(each)))
+        shutil.copy(file, photos[0].with_name(f"z-foreign-{number}{file.suffix}"))
+    for colour in ("black", "white"):
+        Image.new("RGB", (160, 160), colour).save(photos[0].with_name(f"z-blank-{colour}.png"))
+    with console_log(muted=True):
+        found = audit(compose(["experiment=finetune", f"dataset.root={root}", "image_size=160"])[0])
+    names = (Path(found.data.name(row)).name for row in found.rows)
+    kinds = np.array([name.split("-")[1] if name.startswith("z-") else "original" for name in names])
+    is_copy = found.originals != np.arange(len(kinds))
+    for kind in np.unique(kinds):
+        own, outliers = kinds == kind, np.count_nonzero(kinds[found.outliers] == kind)
+        note(kind, f"of {own.sum()}, {is_copy[own].sum()} are called duplicates and {outliers} outliers")
+
+
+def _is_photo(file: Path) -> bool:
+    return file.suffix in (".jpg", ".png") and "annot" not in file.parent.name
 
 
 def compare(folder: Path, *overrides: str) -> None:
@@ -123,7 +162,12 @@ def distil(scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {"audit": rank_labels, "untrained": score_untrained, "distillation": distil}
+    parts = {
+        "audit": rank_labels,
+        "planted": find_planted,
+        "untrained": score_untrained,
+        "distillation": distil,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="by default, all")
     chosen = parser.parse_args().part

@@ -43,11 +43,11 @@ def test_copies_do_not_vouch_for_each_other_and_a_lone_image_is_not_blamed():
 
 
 def scene(file, seed):
-    """Synthetic blotches, which are redder in class a."""
-    coarse = samples.pixels(1, 12, 12, seed=seed)[0] // 3
+    """Synthetic blotches, each with a tint of its own. Those of class a are redder."""
+    coarse = samples.pixels(1, 12, 12, seed=seed)[0] // 4 + samples.pixels(1, 1, 1, seed=seed + 99)[0] // 8
     coarse[..., 0 if seed % 2 else 2] += 160
     file.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(coarse).resize((150, 140), Image.Resampling.BICUBIC).save(file)
+    Image.fromarray(coarse).resize((150, 140), Image.Resampling.NEAREST).save(file)
 
 
 @pytest.mark.slow

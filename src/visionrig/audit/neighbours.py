@@ -14,9 +14,9 @@ from visionrig.console import progress_bar
 from visionrig.data.imageset import ImageSet
 from visionrig.threads import in_threads
 
-_NEIGHBOURS, _PAIRS_AT_ONCE = 10, 1 << 25
+_NEIGHBOURS, _PAIRS_AT_ONCE = 20, 1 << 25
 _CANDIDATE, _SKETCH, _ALIKE = 0.6, 24, 0.9
-_FENCE = 3.0  # Tukey's, for values that are far out
+_FENCE = 1.5  # Tukey's, in interquartile ranges
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,6 @@ class Neighbours:
 
 def _sketch(image: Image.Image) -> np.ndarray:
     """The edges of a small grey copy, with a length of 1. Unlike pixels, edges ignore a shared backdrop."""
-    grey = np.asarray(image.convert("L").resize((_SKETCH, _SKETCH), Image.Resampling.BOX), np.float32)
+    grey = np.asarray(image.convert("F").resize((_SKETCH, _SKETCH), Image.Resampling.BICUBIC))
     edges = 4 * grey[1:-1, 1:-1] - grey[:-2, 1:-1] - grey[2:, 1:-1] - grey[1:-1, :-2] - grey[1:-1, 2:]
     return edges / max(float(np.linalg.norm(edges)), 1e-6)

@@ -8,7 +8,12 @@ _FIT_STEPS = 60
 
 
 def fit_head(
-    head: nn.Linear, features: Tensor, labels: Tensor, decay: float, label_smoothing: float = 0.0
+    head: nn.Linear,
+    features: Tensor,
+    labels: Tensor,
+    decay: float,
+    label_smoothing: float = 0.0,
+    class_weights: Tensor | None = None,
 ) -> None:
     """Logistic regression by L-BFGS. The features are scaled, so that one `decay` suits any backbone."""
     centre = features.mean(0) if head.bias is not None else torch.zeros(head.in_features)
@@ -23,7 +28,7 @@ def fit_head(
     def loss() -> Tensor:
         optimizer.zero_grad()
         logits = functional.linear(features, weight, bias)
-        value = functional.cross_entropy(logits, labels, label_smoothing=label_smoothing)
+        value = functional.cross_entropy(logits, labels, class_weights, label_smoothing=label_smoothing)
         (value := value + decay / 2 * weight.square().sum()).backward()
         return value.detach()
 
