@@ -1,10 +1,12 @@
-"""How well the audit, untrained scoring and distillation do their jobs, on imagenette and CIFAR-100."""
+"""How well the audit, untrained scoring and distillation do their jobs, and what a run's page costs."""
 
 import argparse
 import csv
 import random
 import shutil
 import tempfile
+import time
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -16,10 +18,12 @@ from measuring import data_dir, heading, note
 from PIL import Image, ImageEnhance, ImageOps
 
 import visionrig
+from visionrig import experiment
 from visionrig.audit.findings import audit
 from visionrig.audit.writing import write_table
 from visionrig.config.request import compose
 from visionrig.console import console_log
+from visionrig.training import final_evaluation
 
 SEEDS = "seed=0,1,2"
 
@@ -161,12 +165,53 @@ def distil(scratch: Path) -> None:
     )
 
 
+def time_pages(scratch: Path) -> None:
+    heading("What predictions.csv and report.html add to a run, with their findings")
+    for number, noise in enumerate(
+        np.random.default_rng(0).integers(256, size=(5000, 32, 32, 3), dtype="u1")
+    ):
+        (folder := scratch / "many" / f"class {number % 1000}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(noise).save(folder / f"{number}.png")
+    sets = {
+        "CIFAR-100": ["dataset=cifar100"],
+        "1,000 synthetic classes": [
+            "dataset=folder",
+            f"dataset.root={scratch / 'many'}",
+            "image_size=32",
+            "split.size=0.4",
+        ],
+        "CamVid": ["dataset=camvid", f"dataset.root={Path(data_dir(), 'camvid')}"],
+        "BCCD": [f"data={Path(data_dir(), 'bccd')}"],
+    }
+    spent: list[float] = []
+
+    def timing(function: Callable) -> Callable:
+        def timed(*arguments: object) -> object:
+            began, result = time.perf_counter(), function(*arguments)
+            spent.append(time.perf_counter() - began)
+            return result
+
+        return timed
+
+    final_evaluation.write_predictions = timing(final_evaluation.write_predictions)
+    final_evaluation.of_task = timing(final_evaluation.of_task)
+    experiment.write_run_page = timing(experiment.write_run_page)
+    for number, (name, settings) in enumerate(sets.items()):
+        spent.clear()
+        with console_log(muted=True):
+            run = visionrig.run([*settings, "trainer.max_steps=2", f"hydra.run.dir={scratch / str(number)}"])
+        note(
+            name, f"{sum(spent):.2f} s; the page has {(run.dir / 'report.html').stat().st_size / 1e3:,.0f} kB"
+        )
+
+
 def main() -> None:
     parts = {
         "audit": rank_labels,
         "planted": find_planted,
         "untrained": score_untrained,
         "distillation": distil,
+        "pages": time_pages,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="by default, all")

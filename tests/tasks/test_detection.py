@@ -127,6 +127,15 @@ def test_torchvisions_detectors_keep_their_weights_and_are_normalised_once(name,
     torch.testing.assert_close(*seen, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
+def test_an_exported_detector_may_find_nothing():
+    ssd = ["model=torchvision_detector", "model.name=ssdlite320_mobilenet_v3_large", "model.pretrained=false"]
+    brief = ["image_size=320", "loader.batch_size=2", "trainer.max_steps=1", "dataset.max_images=4"]
+    run = visionrig.run(["dataset=coco", *ssd, *brief, "split=none"])
+    cli("export", run.dir, "task.confidence=0.99", "--format", "pt2")
+    assert torch.export.load(run.dir / "model.pt2").module()(torch.rand(1, 3, 320, 320)).shape == (0, 6)
+
+
 def test_bgr255_reaches_the_backbone_as_it_is():
     setup = setup_of(*FCOS, "norm=bgr255", "image_size=64")
     task, batch, seen = setup.task(fresh=True), next(setup.feed.training().batches()), []

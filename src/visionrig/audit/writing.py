@@ -70,7 +70,8 @@ def write_pictures(audit: Audit, path: Path, command: str) -> None:
         cards = [
             card(
                 [training[each]],
-                f"suggested: {data.classes[doubts.suggested[each]]} ({doubts.scores[each]:.2f})",
+                f"suggested: {data.classes[doubts.suggested[each]]}",
+                f"doubt: {doubts.scores[each]:.2f}",
             )
             for each in wrong[:_MOST_CARDS]
         ]

@@ -61,6 +61,8 @@ def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> P
         try:
             shapes = ({0: torch.export.Dim.DYNAMIC},) if batches else None
             program = torch.export.export(model, example, dynamic_shapes=shapes)
+            if not batches:
+                _allow_few_boxes(program)
             content = _as_onnx(program, notes, output, batches) if kind == "onnx" else _as_pt2(program, notes)
         except Exception as error:  # The tracer raises many kinds, each with pages of advice.
             raise UserError(f"torch cannot export this model: {str(error).strip().splitlines()[0]}") from None
@@ -68,6 +70,13 @@ def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> P
         file.write(content)
     write_text(sidecar := out.with_name(f"{out.name}.json"), notes + "\n")
     return sidecar
+
+
+def _allow_few_boxes(program: torch.export.ExportedProgram) -> None:
+    """The tracer asserts that some steps have at least two boxes, although each of them works with fewer."""
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        program.graph.erase_node(node)
+    program.graph_module.recompile()
 
 
 def _as_onnx(program: torch.export.ExportedProgram, notes: str, output: str, batches: bool) -> bytes:

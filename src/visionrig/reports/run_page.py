@@ -29,7 +29,7 @@ def write_run_page(
     provenance, rest = folder.provenance(), dict(found)
     choices, shown = provenance["choices"], worth_showing(metrics, len(folder.output_classes()))
     model = provenance["settings"].get("model.name") or choices["model"]
-    lead = f"{choices['task']} with {model} on {choices['dataset']}."
+    lead = f"The task is {choices['task']}, and the model is {model}."
     if scored:
         part = list(scored)[-1]
         lead += f" The tables and the mistakes are those of the {scored[part]:,} {_PARTS[part]} images."

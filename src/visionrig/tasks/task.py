@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -159,7 +159,8 @@ class Task(nn.Module, ABC):
         if getattr(losses := records.get("loss"), "ndim", 0) != 1:
             return {}
         assert losses is not None
-        columns = dict(islice(self.tabulate(records, samples).items(), 4))
+        leading = takewhile(lambda each: each[0] != "loss", self.tabulate(records, samples).items())
+        columns = dict(islice(leading, 4)) | {"loss": losses.tolist()}
 
         def lines(number: int) -> list[str]:
             cells = ((name, each[number]) for name, each in columns.items())
