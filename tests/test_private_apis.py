@@ -54,6 +54,20 @@ def unscale_before_stepping():
     assert seen == [3]
 
 
+def drop_size_assertions():
+    class Positives(torch.nn.Module):
+        def forward(self, values):
+            found = values.nonzero()
+            torch._check(found.shape[0] >= 2)
+            return found
+
+    program = torch.export.export(Positives(), (torch.ones(3),))
+    with pytest.raises(RuntimeError):
+        program.module()(torch.zeros(3))
+    private_apis.drop_size_assertions(program)
+    assert len(program.module()(torch.zeros(3))) == 0
+
+
 def resized_size():
     expected = v2.Resize(20, max_size=30)(Image.new("L", (90, 45))).size[::-1]
     assert tuple(private_apis.resized_size((45, 90), [20], 30)) == expected

@@ -49,6 +49,15 @@ def unscale_before_stepping(optimizer: Any) -> None:
     optimizer._step_supports_amp_scaling = False
 
 
+def drop_size_assertions(program: Any) -> None:
+    """Remove what `torch.export` has asserted about the sizes that depend on a program's input."""
+    import torch
+
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        program.graph.erase_node(node)
+    program.graph_module.recompile()
+
+
 def resized_size(size: tuple[int, int], wanted: Any, max_size: int | None) -> list[int]:
     """The (height, width) to which torchvision's `Resize(wanted, max_size=…)` brings an image of `size`."""
     from torchvision.transforms.functional import _compute_resized_output_size

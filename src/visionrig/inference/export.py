@@ -16,6 +16,7 @@ from visionrig.build.preprocessing import Preprocessing
 from visionrig.build.stored_run import StoredRun
 from visionrig.build.task import task_class
 from visionrig.errors import UserError, require_extra
+from visionrig.private_apis import drop_size_assertions
 from visionrig.storage import replacing, write_text
 from visionrig.tasks import Detection
 
@@ -61,8 +62,8 @@ def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> P
         try:
             shapes = ({0: torch.export.Dim.DYNAMIC},) if batches else None
             program = torch.export.export(model, example, dynamic_shapes=shapes)
-            if not batches:
-                _allow_few_boxes(program)
+            if not batches:  # The tracer assumes two boxes or more in steps that also work with fewer.
+                drop_size_assertions(program)
             content = _as_onnx(program, notes, output, batches) if kind == "onnx" else _as_pt2(program, notes)
         except Exception as error:  # The tracer raises many kinds, each with pages of advice.
             raise UserError(f"torch cannot export this model: {str(error).strip().splitlines()[0]}") from None
@@ -70,13 +71,6 @@ def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> P
         file.write(content)
     write_text(sidecar := out.with_name(f"{out.name}.json"), notes + "\n")
     return sidecar
-
-
-def _allow_few_boxes(program: torch.export.ExportedProgram) -> None:
-    """The tracer asserts that some steps have at least two boxes, although each of them works with fewer."""
-    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
-        program.graph.erase_node(node)
-    program.graph_module.recompile()
 
 
 def _as_onnx(program: torch.export.ExportedProgram, notes: str, output: str, batches: bool) -> bytes:
