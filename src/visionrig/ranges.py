@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 Auto = Literal["auto"]
+Byte = Annotated[int, Field(ge=0, le=255)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Sides = PositiveInt | Annotated[Sequence[PositiveInt], Field(min_length=2, max_length=2)]  # or height, width

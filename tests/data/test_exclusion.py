@@ -22,6 +22,7 @@ def _photos(_own_folder):
         ("list.txt", b"C:\\sets\\photos\\a\\a1.png\n./b/b2.png"),
         ("list.csv", b"a/a1.png\nb/b2.png"),
         ("list.csv", b"path\na/a1.png\nb/b2.png\n"),
+        ("list.csv", b"photo,exclude\na/a1,1.0\na/a2,0.0\nb/b2,1.0\nb/b1,\n"),
         (
             "list.csv",
             "path;label;exclude\na/a1.png;a;Yes\na/a2.png;a;\nb/b2.png;b;TRUE\nb/b1.png;b;no".encode(

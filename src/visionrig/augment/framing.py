@@ -1,15 +1,12 @@
 """Steps that fit an image of any size into a frame, without cutting or distorting it."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.ranges import Interpolation, Sides
-
-Byte = Annotated[int, Field(ge=0, le=255)]
+from visionrig.ranges import Byte, Interpolation, Sides
 
 
 class PadToMultiple(v2.Transform):

@@ -8,21 +8,19 @@ import numpy as np
 
 from visionrig.console import log
 from visionrig.data.imageset import UNLABELLED_PART, ImageSet
+from visionrig.data.naming import NameIndex
+from visionrig.data.tables.cells import flag
 from visionrig.data.tables.formats import TABLES, read_table
 from visionrig.data.tables.headings import IDS, PATHS
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, some
 from visionrig.spreadsheet import as_written
 
-_MARKS = dict.fromkeys(("yes", "y", "true", "1", "x"), True) | dict.fromkeys(
-    ("no", "n", "false", "0", ""), False
-)
-
 
 def without_excluded(data: ImageSet, listed: str | Sequence[str | int]) -> ImageSet:
     """Validation and test images always stay, so that runs with and without the list can be compared."""
     names = _names_in(Path(listed).expanduser()) if isinstance(listed, str) else list(map(str, listed))
-    rows, unknown = _rows_of(names, data)
+    rows, unknown = NameIndex(data, range(len(data.labels))).find(names, "dataset.exclude")
     if unknown and len(unknown) == len(names):
         example = data.name(int(np.concatenate(list(data.parts.values()))[0]))
         raise UserError(f"dataset.exclude names no image of the set: {some(unknown, 3)}. It has {example}.")
@@ -49,34 +47,16 @@ def _names_in(file: Path) -> list[str]:
         lines = (line.strip() for line in read_text(file).splitlines())
         return [line for line in lines if line and line not in PATHS]
     table = read_table(file)
-    if (heading := table.find((*PATHS, *IDS))) is None and table.heading_line:
+    heading, column = table.find((*PATHS, *IDS)), table.find(["exclude"])
+    if heading is None and column is None and table.heading_line:
         table = table.without_heading()
     names = list(map(as_written, table.columns[heading or next(iter(table.columns))]))
-    if (column := table.find(["exclude"])) is None:
+    if column is None:
         return names
-    marks = [_MARKS.get(each.casefold()) for each in table.columns[column]]
+    marks = [flag(each or "no") for each in table.columns[column]]
     if None in marks:
         row = marks.index(None)
         raise UserError(
             f"{table.place(row)}: '{column}' must be yes or no, not '{table.columns[column][row]}'."
         )
     return [name for name, mark in zip(names, marks, strict=True) if mark]
-
-
-def _rows_of(names: Sequence[str], data: ImageSet) -> tuple[np.ndarray, list[str]]:
-    """Their rows, and the names that fit none. A name may have more folders than the set's, or fewer."""
-    known: dict[str, list[int]] = {}
-    by_file: dict[str, list[str]] = {}
-    for row in range(len(data.labels)):
-        known.setdefault(data.name(row), []).append(row)
-    for name in known:
-        by_file.setdefault(name.rpartition("/")[2], []).append(name)
-    rows, unknown = [], []
-    for name in (each.replace("\\", "/").removeprefix("./") for each in names):
-        alike = [name] if name in known else by_file.get(name.rpartition("/")[2], [])
-        found = [each for each in alike if f"/{name}".endswith(f"/{each}") or each.endswith(f"/{name}")]
-        if len(found) > 1:
-            raise UserError(f"dataset.exclude: {name} could be {some(found, 2, ' or ')}. Add its folders.")
-        rows += known[found[0]] if found else []
-        unknown += [] if found else [name]
-    return np.unique(np.array(rows, np.int64)), unknown

@@ -1,7 +1,6 @@
 """Where validation images come from. A split has its own seed, so runs of any seed share it."""
 
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import Annotated
 
 import numpy as np
@@ -10,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from visionrig.console import log
 from visionrig.data.groups import rarest_labels
 from visionrig.data.imageset import ImageSet
+from visionrig.data.naming import NameIndex
 from visionrig.data.subset import ranks_in_class
 from visionrig.data.targets.label_sets import LABEL_SETS
 from visionrig.data.targets.labels import UNLABELLED
@@ -115,13 +115,7 @@ def ids(
 ) -> ImageSet:
     """Parts named image by image, in a list or in a file of lines."""
     data = _pooled(data)
-    known: dict[str, set[int]] = {}
-    for row in np.concatenate([data.rows("train"), data.rows("test")]).tolist():
-        path = PurePosixPath(data.name(row))
-        for start in range(len(path.parts)):
-            ending = PurePosixPath(*path.parts[start:])
-            for spelling in (ending, ending.with_suffix("")):
-                known.setdefault(str(spelling), set()).add(row)
+    known = NameIndex(data, np.concatenate([data.rows("train"), data.rows("test")]).tolist())
     given = {"train": train, "val": val, "test": test}
     named = {part: _named_rows(part, names, known) for part, names in given.items() if names is not None}
     taken = np.concatenate(list(named.values()))
@@ -136,16 +130,12 @@ def none(data: ImageSet) -> ImageSet:
     return _pooled(data)
 
 
-def _named_rows(part: str, names: str | list[str | int], known: dict[str, set[int]]) -> np.ndarray:
+def _named_rows(part: str, names: str | list[str | int], known: NameIndex) -> np.ndarray:
     lines = read_text(names).splitlines() if isinstance(names, str) else map(str, names)
-    wanted = [line.strip().replace("\\", "/") for line in lines if line.strip()]
-    if unknown := [name for name in wanted if name not in known]:
+    rows, unknown = known.find(filter(None, map(str.strip, lines)), f"split.{part}")
+    if unknown:
         raise UserError(f"split.{part} names images that the set lacks: {some(unknown)}.")
-    if unclear := [name for name in wanted if len(known[name]) > 1]:
-        raise UserError(
-            f"split.{part} has names that fit several images: {some(unclear)}. Add their folders."
-        )
-    return np.unique([row for name in wanted for row in known[name]]).astype(np.int64)
+    return rows
 
 
 def _pooled(data: ImageSet) -> ImageSet:

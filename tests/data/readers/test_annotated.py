@@ -402,6 +402,23 @@ def test_instance_masks_give_boxes_points_or_a_foreground():
     np.testing.assert_array_equal(readers.instance_masks("set", target_kind="masks").targets[3].mask, ids > 0)
 
 
+def test_the_void_outline_of_a_voc_object_is_no_object():
+    samples.save_image(Path("set/JPEGImages/a.jpg"), 20, 30)
+    mask = np.zeros((20, 30), np.uint8)
+    mask[4:12, 4:12], mask[5:11, 5:11] = 255, 1
+    Path("set/SegmentationObject").mkdir()
+    Image.fromarray(mask).save("set/SegmentationObject/a.png")
+    assert readers.instance_masks("set").targets[0].boxes.tolist() == [[5, 5, 11, 11]]
+    np.testing.assert_array_equal(readers.instance_masks("set", target_kind="masks").targets[0].mask, mask)
+
+
+def test_masks_of_a_test_part_without_annotations_are_not_scored(data_dir):
+    root = shutil.copytree(data_dir / "coco", Path("set"))
+    file = root / "annotations/instances_test.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"annotations": []}))
+    assert [len(reader("set").rows("test")) for reader in (readers.coco, readers.coco_masks)] == [0, 0]
+
+
 def small_coco(name="a.jpg", size=(36, 44), **annotation):
     content = {
         "images": [{"id": 0, "file_name": name, "height": size[0], "width": size[1]}],

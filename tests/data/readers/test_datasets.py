@@ -54,3 +54,8 @@ def test_a_dataset_is_decoded_once_until_one_of_its_files_changes(photos):
     unseen = min(set(range(60)) - set(opened))
     Image.open(files[0]).rotate(180).save(Counted("set").samples[unseen][0])
     assert dataset(Counted, "set").fingerprint != first.fingerprint
+
+
+def test_an_image_of_floats_without_a_known_range_is_refused():
+    with pytest.raises(UserError, match="an image that cannot be used"):
+        from_datasets([(Image.fromarray(np.full((4, 4), 200, np.float32)), 0)])

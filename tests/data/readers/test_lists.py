@@ -329,3 +329,14 @@ def test_imagenettes_table_needs_its_label_column(real_data):
     data = lists(str(real_data / "imagenette"), label_column="noisy_labels_5", part_column="is_valid")
     wrong = [name for name, label in labels_of(data).items() if f"/{label}/" not in name]
     assert (data.counts, len(wrong)) == ({"train": 2000, "val": 800, "test": 0}, 98)
+
+
+def test_labels_with_a_mark_for_thousands_stay_apart(read):
+    _, labels = read('path,label\nimg/a b.png,5.0\nimg/café.png,"5,000"\nimg/c.png,5\n')
+    assert labels == ["5", "5,000", "5"]
+
+
+def test_naming_one_of_two_candidates_settles_a_part(read, tmp_path):
+    for name in ("val.csv", "val.txt"):
+        (tmp_path / name).write_text("img/c.png,1\n")
+    assert read("path,label\nimg/a b.png,1\nimg/café.png,2\n", val="val.csv") == (PATHS, ["1", "2", "1"])

@@ -133,3 +133,13 @@ def test_a_hub_set_with_metadata_files(top):
         )
     data = readers.huggingface("set")
     assert (data.classes, data.counts["test"], data.name(2)) == (["cat", "dog"], 2, "test/images/images0.png")
+
+
+def test_each_image_column_gives_its_own_pixels():
+    import pyarrow
+
+    images = {name: samples.pixels(4, 16, 16, seed=seed) for seed, name in enumerate("ab")}
+    columns = {name: list(map(samples.encoded, each)) for name, each in images.items()}
+    parquet.write_table(pyarrow.table(columns | {"label": list("xyxy")}), "train.parquet")
+    for name, expected in images.items():
+        assert np.array_equal(readers.huggingface("train.parquet", name).images.array, expected)

@@ -23,3 +23,15 @@ def test_the_jpeg_cache_holds_what_pillow_makes_of_the_shrunk_photos():
         assert jpeg.images.open(row).size[::-1] == tuple(jpeg.images.sizes[row])
         assert min(jpeg.images.sizes[row]) == 40 < min(implied.images.sizes[row])
     assert len({raw.fingerprint, jpeg.fingerprint, implied.fingerprint}) == 3
+
+
+def test_the_label_columns_of_one_table_share_a_cache():
+    photos = sorted(samples.class_folders(Path("photos"), photos=True).glob("*/*"))
+    lines = (f"{file.relative_to('photos')},{n}.5,{n * n}.5" for n, file in enumerate(photos))
+    Path("photos/train.csv").write_text("\n".join(["path,age,weight", *lines]))
+    settings = "task=regression dataset=list dataset.root=photos image_size=32 loader.cache_format=jpeg"
+    age, weight = (
+        setup_of(*settings.split(), f"dataset.label_column={each}").feed.data for each in ("age", "weight")
+    )
+    assert np.array_equal(age.images.open(0), weight.images.open(0))
+    assert age.fingerprint != weight.fingerprint

@@ -131,9 +131,8 @@ Spend = Callable[[int, int], None]
 @contextmanager
 def _zipped(archive: Path, spend: Spend) -> Iterator[tuple[Iterator[_Member], int | None]]:
     try:
-        zipped = zipfile.ZipFile(
-            archive, metadata_encoding="utf-8"
-        )  # macOS writes that, and does not say so.
+        # macOS writes the names in UTF-8, and does not say so.
+        zipped = zipfile.ZipFile(archive, metadata_encoding="utf-8")
     except UnicodeDecodeError:
         zipped = zipfile.ZipFile(archive)
     with zipped:

@@ -55,11 +55,17 @@ class BoxFitter:
                 log.warning(
                     f"{change.format(len(sources))}. To mend them, see: {some(sorted(set(sources)), 3, '; ')}"
                 )
-        test = data.rows("test")
-        if len(test) and not any(each and len(each.boxes) for each in map(found.__getitem__, test)):
-            log.info(f"data: the {len(test):,} test images have no objects, so they are not scored")
-            data = replace(data, parts={**data.parts, "test": test[:0], UNLABELLED_PART: test})
+        data = without_empty_test(data, [bool(each and len(each.boxes)) for each in found])
         return with_targets(data, BOXES, classes, found)
+
+
+def without_empty_test(data: ImageSet, has_objects: Sequence[bool]) -> ImageSet:
+    """A test part in which no image has an object was published without its annotations."""
+    test = data.rows("test")
+    if not len(test) or any(has_objects[row] for row in test):
+        return data
+    log.info(f"data: the {len(test):,} test images have no objects, so they are not scored")
+    return replace(data, parts={**data.parts, "test": test[:0], UNLABELLED_PART: test})
 
 
 def _refuse(boxes: np.ndarray, wrong: np.ndarray, fault: str, source: object) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from visionrig.augment.placement import Size
 from visionrig.data.imageset import PARTS, ImageSet, digest_of
-from visionrig.data.readers.boxes import BoxFitter, turn_to_upright, turned
+from visionrig.data.readers.boxes import BoxFitter, turn_to_upright, turned, without_empty_test
 from visionrig.data.readers.finding import Finder
 from visionrig.data.readers.pairs import BadAnnotation, checked
 from visionrig.data.readers.reading import Reading, Wish
@@ -121,6 +121,7 @@ def coco_masks(
         return size, list(zip(labels, runs, strict=True)), *turns
 
     data, found = checked(index.parts, index.top, read, skip_unreadable, value_range, index.files)
+    data = without_empty_test(data, [bool(each and each[1]) for each in found])
     digest, classes = digest_of(data.digest, repr(found)), ["background", *index.classes]
     return replace(data, kind=MASKS, classes=classes, targets=Regions(found), digest=digest)
 

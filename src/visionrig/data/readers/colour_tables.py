@@ -13,10 +13,10 @@ from visionrig.data.readers.mask_files import packed
 from visionrig.data.readers.tree import files_in
 from visionrig.data.text import read_text
 from visionrig.errors import UserError
+from visionrig.ranges import Byte
 from visionrig.storage import read_json
 
-_Byte = Annotated[int, Field(ge=0, le=255)]
-Colours = str | dict[str | int, Annotated[Sequence[_Byte], Field(min_length=3, max_length=3)]]  # or a file
+Colours = str | dict[str | int, Annotated[Sequence[Byte], Field(min_length=3, max_length=3)]]  # or a file
 
 _USUAL = re.compile(r"class_?dict|labelmap|colou?r|palette|^_?classes\.(csv|json)", re.IGNORECASE)
 _HEX = re.compile(r"#([0-9a-f]{6})\b", re.IGNORECASE)

@@ -18,7 +18,7 @@ from visionrig.data.readers.files import SMALL_SIDE
 from visionrig.data.readers.labels import class_names, label_text
 from visionrig.data.readers.tree import files_below
 from visionrig.data.stores import cache
-from visionrig.data.stores.decode import with_channels
+from visionrig.data.stores.decode import UnreadableImage, with_channels
 from visionrig.data.stores.images import ArrayImages, Images, as_picture
 from visionrig.errors import UserError, some
 
@@ -167,4 +167,7 @@ def from_datasets(parts: Any, scanner: Callable[[Sequence[Item]], _Scan] = _scan
 def _pair(item: Any) -> tuple[Image.Image, str]:
     if not isinstance(item, tuple | list) or len(item) != 2 or np.asarray(item[1]).size != 1:
         raise UserError("The dataset must give pairs of an image and one label.")
-    return as_picture(item[0]), label_text(np.asarray(item[1]).item())
+    try:
+        return as_picture(item[0]), label_text(np.asarray(item[1]).item())
+    except UnreadableImage as error:
+        raise UserError(f"The dataset gives an image that cannot be used: {error}") from None

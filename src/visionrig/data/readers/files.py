@@ -52,7 +52,7 @@ def from_files(
         files = files.only(kept)
     if not files.paths:
         raise UserError(f"{root} has no training images.")
-    identity = repr((str(root), list(map(str, listed_in)), list(parts), files.paths[0], classes, value_range))
+    identity = repr((str(root), list(map(str, listed_in)), list(parts), files.identity, classes, value_range))
     checked = check(files, identity, value_range)
     _report(checked.faults, skip_unreadable)
     readable = np.flatnonzero(checked.facts[:, 0])
@@ -60,11 +60,11 @@ def from_files(
 
     found = {part: [texts[row] for row in kept[place[kept] == part].tolist()] for part in parts}
     names, labels = _numbered(found, root, open_set)
-    images = FileImages(files, facts[:, :2], int(facts[:, 2].max()), identity, value_range)
+    digest = digest_of(facts.astype("<i8"), repr(list(map(float, value_range))) if value_range else "")
+    images = FileImages(files, facts[:, :2], int(facts[:, 2].max()), identity, digest, value_range)
     rows = consecutive({part: len(each) for part, each in found.items()})
     prefix = os.path.join(root, "")  # noqa: PTH118
     relative = [path.removeprefix(prefix).replace(os.sep, "/") for path in files.paths]
-    digest = digest_of(facts.astype("<i8"), repr(list(map(float, value_range))) if value_range else "")
     data = ImageSet(images, labels, names, rows, digest, relative, checked.faults)
     data = replace(data, **{name: each[kept] for name, each in columns.items()})  # type: ignore[arg-type]
     if data.size and max(data.size) <= SMALL_SIDE:

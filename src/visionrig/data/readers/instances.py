@@ -15,19 +15,20 @@ from visionrig.data.readers.pairs import BadAnnotation, Pairing, checked, with_t
 from visionrig.data.readers.reading import Reading, Wish
 from visionrig.data.stores import cache
 from visionrig.data.targets.boxes import BOXES, Boxes
-from visionrig.data.targets.masks import MASKS
+from visionrig.data.targets.masks import IGNORED, MASKS
 from visionrig.data.targets.points import POINTS, Points
 from visionrig.ranges import ValueRange
 from visionrig.threads import in_threads
 
-_OWN_FOLDERS = ("instances", "instance_masks", "segmentationobject", "pedmasks")
+_VOC_FOLDER, _VOID = "segmentationobject", 255  # Pascal VOC outlines its objects with this value.
+_OWN_FOLDERS = ("instances", "instance_masks", _VOC_FOLDER, "pedmasks")
 _PAIRING = Pairing([*_OWN_FOLDERS, *MASK_PAIRING.folders], MASK_PAIRING.patterns)
 _MANY = 5  # objects in one image, beyond which classes would hardly be numbered without a gap
 
 
 class _Foreground(ByValue):
     def numbers(self, mask: Stored) -> np.ndarray:
-        return (mask.values > 0).astype(np.uint8)
+        return np.where(mask.values == self.ignore_index, IGNORED, mask.values > 0).astype(np.uint8)
 
 
 def instance_masks(
@@ -41,14 +42,19 @@ def instance_masks(
     top, parts, files = _PAIRING.files(root)
     surveys = surveys_of(present := sorted(filter(None, files.values())), top)
     sound = [each for each in present if not surveys[each].fault]
+    void = _VOID if any(each.parent.name.lower() == _VOC_FOLDER for each in present) else None
 
     def find_boxes() -> list[list[list[int]]]:
         return list(
-            in_threads("Finding objects", lambda row: _boxes(read_mask(sound[row]).values), len(sound))
+            in_threads("Finding objects", lambda row: _boxes(read_mask(sound[row]).values, void), len(sound))
         )
 
     boxes = dict(
-        zip(sound, cache.cached_value(("instances", str(top)), find_boxes, cache.stamp(sound)), strict=True)
+        zip(
+            sound,
+            cache.cached_value(("instances", str(top), void), find_boxes, cache.stamp(sound)),
+            strict=True,
+        )
     )
 
     def check(image: str, size: Size) -> Path:
@@ -58,7 +64,7 @@ def instance_masks(
 
     data, found = checked(parts, top, check, skip_unreadable, value_range)
     if target_kind == MASKS.name:
-        coding = _Foreground(["background", str(name)], np.zeros(0), None)
+        coding = _Foreground(["background", str(name)], np.zeros(0), void)
         digest = digest_of(data.digest, *(surveys[file].digest for file in found if file))
         return replace(
             data, kind=MASKS, classes=coding.classes, targets=MaskFiles(found, coding), digest=digest
@@ -73,9 +79,10 @@ def instance_masks(
     )
 
 
-def _boxes(values: np.ndarray) -> list[list[int]]:
+def _boxes(values: np.ndarray, void: int | None) -> list[list[int]]:
     from scipy.ndimage import find_objects
 
+    values = np.where(values == void, 0, values)
     ids = np.searchsorted(np.union1d(values, [0]), values)
     return [[across.start, down.start, across.stop, down.stop] for down, across in find_objects(ids)]
 

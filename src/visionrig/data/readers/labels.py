@@ -16,8 +16,12 @@ _MOST_COMPARED = 1000  # classes; among more, only labels with the very same let
 
 
 def label_text(label: object) -> str:
-    """One spelling for a label: macOS stores accents apart, and spreadsheets write 3 as 3.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFC", str(label)).split()))
+    """One spelling for a label: macOS stores accents apart, and spreadsheets write 3 as 3.0.
+
+    The zeros of 5,000 stay, because they are more likely thousands.
+    """
+    text = " ".join(unicodedata.normalize("NFC", str(label)).split())
+    return re.sub(r"^(-?\d+)(?!,000$)[.,]0+$", r"\1", text)
 
 
 def class_names(parts: Mapping[str, Iterable[str]], source: object) -> list[str]:

@@ -47,7 +47,7 @@ def lists(
     named = {"train": train, "val": val, "test": test}
     files = {part: _locate(name, top, part) for part, name in named.items() if name is not None}
     if "train" not in files:
-        files = (_only_tables(top) if top else {}) | files
+        files = (_only_tables(top, files) if top else {}) | files
     if "train" not in files:
         raise UserError(
             "dataset=list needs dataset.train=FILE, or a dataset.root that holds train.csv or train.txt."
@@ -108,8 +108,8 @@ def _locate(name: str, root: Path | None, part: str) -> Path:
     raise UserError(f"dataset.{part}: there is no file {places[0]}.")
 
 
-def _only_tables(root: Path) -> dict[str, Path]:
-    found = _tables_in(root)
+def _only_tables(root: Path, named: Mapping[str, Path]) -> dict[str, Path]:
+    found = {part: files for part, files in _tables_in(root).items() if part not in named}
     for part, files in found.items():
         if len(files) > 1:
             names = some(each.relative_to(root) for each in files)

@@ -21,6 +21,11 @@ class Files:
         """The files whose change would change an image."""
         return self.paths
 
+    @property
+    def identity(self) -> str:
+        """What tells these images from others that lie in the same place."""
+        return self.paths[0]
+
     def read(self, row: int) -> bytes:
         with open(self.paths[row], "rb") as file:  # noqa: PTH123 (a Path for each of a million photos is slow)
             return file.read()
@@ -63,6 +68,10 @@ class ParquetMembers(Members):
     """An image that its shard has compressed has the place (shard, −1 − its row group, its row in that)."""
 
     column: str
+
+    @property
+    def identity(self) -> str:
+        return f"{self.paths[0]} {self.column}"
 
     def read(self, row: int) -> bytes:
         shard, start, within = self.places[row].tolist()

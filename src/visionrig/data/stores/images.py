@@ -74,6 +74,7 @@ class FileImages:
     sizes: np.ndarray
     channels: int
     identity: str = ""  # names the set in the cache, and stays the same when its files change
+    digest: str = ""  # of the images alone, without their targets
     value_range: ValueRange | None = None
 
     def open(self, row: int, shrink: float = 1) -> Image.Image:

@@ -24,11 +24,13 @@ _LENGTH_BYTES = 4  # Each JPEG follows its length, by which an interrupted build
 def with_short_side(data: ImageSet, side: int, cache_format: CacheFormat = "raw") -> ImageSet:
     """The same photos, from the cache. Those with a longer short side are shrunk to `side`."""
     sizes, digest = _cached_sizes(data.images.sizes, side), digest_of(data.digest, str(side))
-    identity = data.images.identity if isinstance(data.images, FileImages) else data.digest
+    identity = state = data.digest
+    if isinstance(data.images, FileImages):
+        identity, state = data.images.identity, data.images.digest
     if cache_format == "jpeg":
-        images = _jpeg_images(("jpegs", identity, side), data.digest, data.images, sizes)
+        images = _jpeg_images(("jpegs", identity, side), state, data.images, sizes)
         return replace(data, images=images, digest=digest_of(digest, cache_format))
-    pixels = decoded_pixels(("photos", identity, side), data.digest, data.images, sizes)
+    pixels = decoded_pixels(("photos", identity, side), state, data.images, sizes)
     return replace(data, images=PackedImages(pixels, sizes, data.images.channels), digest=digest)
 
 

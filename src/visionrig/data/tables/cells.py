@@ -59,9 +59,8 @@ def flags(table: Table, column: str) -> list[bool]:
 
 def number(cell: str, decimal: str = ".") -> float | None:
     grouping = "," if decimal == "." else "."
-    cell = re.sub(
-        r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", normalize("NFKC", cell)
-    )  # as accountants write negatives
+    # Accountants write a negative number as (5) or 5-.
+    cell = re.sub(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", normalize("NFKC", cell))
     cell = re.sub(rf"(?<=\d)[{grouping} '](?=\d{{3}}(?!\d))", "", cell).replace("−", "-")
     with suppress(ValueError):
         if grouping not in cell and "_" not in cell and abs(value := float(cell.replace(",", "."))) < 1e38:

@@ -14,7 +14,7 @@ PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
 IDS = ("imageid", "imagename", "imgid", "imgname", "id", "name")
 LABELS = ("label", "class", "classname", "category", "target")
 OTHER_LABELS = ("labels", "tags", "classes", "categories", "choice", "choices", "cls", "targets")
-PARTS = ("split", "part", "set", "subset", "partition", "usage", "phase", "dataset", "data set")
+PARTS = ("split", "part", "set", "subset", "partition", "usage", "phase", "dataset")
 PART_FLAGS = {  # the part for a true cell, and that for a false one
     **dict.fromkeys(("isvalid", "isval", "isvalidation", "valid", "val", "validation"), ("val", "train")),
     **dict.fromkeys(("istest", "test"), ("test", "train")),
