@@ -24,6 +24,7 @@ from visionrig.build.setup import resolve
 from visionrig.cli import main
 from visionrig.config.composition import composed
 from visionrig.config.request import compose
+from visionrig.training.state import TrainState
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -122,8 +123,12 @@ BRIEF = (
 )
 
 
+def task_settings(task):
+    return [f"task={task}", *TASKS[task][0].split(), *BRIEF.split()]
+
+
 def train_task(task, *more):
-    return visionrig.run([f"task={task}", *TASKS[task][0].split(), *BRIEF.split(), *more])
+    return visionrig.run([*task_settings(task), *more])
 
 
 def predict_settings(task):
@@ -227,6 +232,18 @@ def killed_at(fault, *arguments):
     process = start(*arguments, env={**os.environ, "FAULT": fault})
     out = finish(process)
     assert Path("faulted").exists() and process.returncode, out
+
+
+def signal_in_step(patch, fatal, which):
+    """The last rank sends itself a signal when it comes to this step."""
+    step = TrainState.step
+
+    def signalling(self, batches, number, *rest):
+        if number == fatal and self.ranks.rank == self.ranks.world - 1:
+            signal.raise_signal(which)
+        return step(self, batches, number, *rest)
+
+    patch.setattr(TrainState, "step", signalling)
 
 
 def free_port():

@@ -172,6 +172,14 @@ def write_instances(root, count=12):
         Image.fromarray(mask).save(root / f"masks/{n}.png")
 
 
+def write_yolo(root, count=12):
+    (root / "labels").mkdir(parents=True)
+    (root / "classes.txt").write_text("cat\ndog\n")
+    for n in range(count):
+        save_image(root / f"images/{n}.jpg", 36, 44, seed=n)
+        (root / f"labels/{n}.txt").write_text(f"{n % 2} 0.5 0.5 {0.3 + n / 40} 0.6\n")
+
+
 def encoded(image, format="PNG"):
     Image.fromarray(image).save(buffer := io.BytesIO(), format)
     return buffer.getvalue()

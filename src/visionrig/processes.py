@@ -84,11 +84,12 @@ def leave_stopping_to_parent() -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM))
 
 
-def ending(status: int) -> str:
-    """How a process ended, from the exit code that multiprocessing gives."""
+def how_it_died(status: int) -> str:
+    """From the exit code that multiprocessing gives."""
     with suppress(ValueError):
-        return signal.Signals(-status).name
-    return f"status {status}"
+        name = signal.Signals(-status).name
+        return f"died ({name}){', perhaps for lack of memory' if name == 'SIGKILL' else ''}"
+    return f"died (status {status})"
 
 
 def die_with_parent() -> None:

@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from reading import Page, table
 from running import cli, refusal, setup_of, snapshot
 
+from visionrig.audit.findings import _joined
 from visionrig.audit.labels import doubts
 
 MODEL = [
@@ -40,6 +41,17 @@ def test_copies_do_not_vouch_for_each_other_and_a_lone_image_is_not_blamed():
     features[:10], labels[:10], labels[99] = features[0], 3, 5
     found = doubts(features, labels, 6, np.arange(100).clip(min=9))
     assert (found.scores[:10] > 0.8).all() and not found.flagged[99]
+
+
+def test_a_class_that_the_first_round_doubts_is_still_learnt_in_the_second():
+    features, labels = clusters(100)
+    features[:2], labels[:2] = torch.stack([features[5] + 3, features[5] + 0.9]), 5
+    assert doubts(features, labels, 6, np.arange(100)).suggested[0] == 5
+
+
+def test_a_copy_in_another_group_joins_the_two_groups():
+    joined = _joined(originals=np.array([0, 1, 0, 3, 4]), groups=np.array([7, 7, 8, 8, 9]))
+    assert joined.tolist() == [0, 0, 0, 0, 1]
 
 
 def scene(file, seed):
@@ -80,4 +92,6 @@ def test_an_audit_finds_what_was_planted_and_its_table_serves_as_the_list_to_exc
 def test_what_cannot_be_audited_is_refused_and_no_file_of_the_users_is_replaced():
     Path("labels.csv").write_text("path,label\n")
     assert "is not as an audit wrote it" in refusal("audit", "--out", "labels.csv")
+    Path("report.html").touch()
+    assert "would replace report.html" in refusal("audit", "--out", "report.csv")
     assert "dataset=unlabelled" in refusal("audit", "dataset=camvid", *MODEL)

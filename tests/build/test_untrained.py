@@ -78,9 +78,11 @@ def test_an_earlier_run_scores_as_it_did_and_can_be_swept_against_more_epochs():
     sweep = visionrig.sweep([*TINY, f"init_from={first.dir}", "trainer.epochs=0,1"])
     assert sweep.runs[0].metrics == pytest.approx(first.metrics)
     assert len(sweep.table()) == 2
-    assert "visionrig eval" in refusal(
-        "train", *TINY, f"init_from={first.dir}", "dataset.classes=[0,1]", *AS_IT_IS
-    )
+    for start in (first.dir, first.dir / "checkpoints/best.pt"):
+        settings = [*TINY, f"init_from={start}", "dataset.classes=[9,8,7,6,5,4,3,2,1,0]", *AS_IT_IS]
+        assert "visionrig eval" in refusal("train", *settings)
+    few = ["task=mean_teacher", "split=few_labels", "split.labels=20"]
+    assert "Only training fills" in refusal("train", *TINY, *few, f"init_from={first.dir}", *AS_IT_IS)
 
 
 def test_what_cannot_be_scored_or_trained_is_refused():

@@ -99,6 +99,14 @@ def test_with_average_pooling_the_map_is_the_classic_cam():
     torch.testing.assert_close(activation_map(net, image, lambda outputs: outputs[7])[0] * 16, cam.detach())
 
 
+def test_a_named_layer_is_explained_as_it_was_before_an_in_place_step():
+    convolution, image = torch.nn.Conv2d(3, 2, 1), torch.randn(3, 4, 4)
+    net = torch.nn.Sequential(convolution, torch.nn.Hardtanh(-0.3, 0.3, inplace=True))
+    before = convolution(image).detach()
+    evidence, _ = activation_map(net, image, lambda outputs: outputs.sum(), "0")
+    torch.testing.assert_close(evidence, (before * (before.abs() < 0.3)).sum(0))
+
+
 def test_what_has_no_map_is_refused():
     photo = samples.save_image(Path("x.png"))
     run = visionrig.run([*TINY[:1], *TINY[2:], "model=mlp"]).dir

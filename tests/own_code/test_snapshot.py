@@ -129,6 +129,8 @@ def test_a_resume_runs_the_copy_unless_the_new_code_is_asked_for(ranks):
     assert "-SCALE = 1.0\n    +SCALE = 2.0" in refusal("train", *settings, "name=a")
     cli("resume", "outputs/a", "--trust-code", f"trainer.devices={ranks}")
     assert outcome("outputs/a") == outcome("outputs/c" if ranks > 1 else "outputs/whole")
+    if ranks > 1:  # A kill may fall between setting the old code aside and storing the new.
+        Path("outputs/b/code").rename("outputs/b/code_until_step_6")
     cli("resume", "outputs/b", "--trust-code", "on_change=keep")
     assert outcome("outputs/b") != outcome("outputs/whole")
     copies = [Path("outputs/b", each, "lab/numbers.py").read_text() for each in ("code_until_step_6", "code")]
@@ -149,6 +151,16 @@ def test_a_named_run_is_retrained_beside_the_old_one_and_found_again():
     assert visionrig.run(words, "mine").dir.name == "a_v3"
     edit(1.0)
     assert visionrig.run(words, "mine").dir.name == "a"
+
+
+@pytest.mark.posix
+def test_a_retraining_run_that_was_killed_before_its_first_checkpoint_is_found_again():
+    settings = [*OWN, "task._target_=plugins.Scripted", "name=a"]
+    cli("train", *settings)
+    edit()
+    killed_at("step:4:SIGKILL", "train", *settings, "on_change=retrain")
+    cli("resume", "outputs/a_v2", "--trust-code")
+    assert visionrig.run(settings[2:], "mine").dir.name == "a_v2"
 
 
 def test_a_sweep_stops_after_an_edit_and_retrains_into_rows_of_their_own():

@@ -1,3 +1,4 @@
+import math
 import shutil
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from sklearn.metrics import precision_recall_fscore_support
 import visionrig
 from visionrig.reports.run_page import interval
 from visionrig.runs.figures import figure
+from visionrig.tasks import Classification
 
 pytestmark = pytest.mark.slow
 
@@ -89,3 +91,16 @@ def test_intervals_are_scipys(right):
 
 def test_no_small_value_is_shown_as_zero():
     assert list(map(figure, [0.5, 3.14e-5, -2e-9, 0.0])) == ["0.5000", "3.14e-05", "-2.00e-09", "0"]
+
+
+def test_a_test_score_that_is_not_finite_costs_no_run(monkeypatch):
+    score = Classification.score
+
+    def spoilt(self, records):
+        return score(self, records) | {"precision": math.nan if len(records["label"]) == 20 else 0.5}
+
+    monkeypatch.setattr(Classification, "score", spoilt)
+    run = visionrig.run(TINY)
+    assert math.isnan(run.metrics["test/precision"]) and "precision" in (run.dir / "report.html").read_text(
+        "utf-8"
+    )

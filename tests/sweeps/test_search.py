@@ -79,6 +79,7 @@ def test_every_released_sampler_draws_within_the_ranges(sampler):
     assert {each.params["loader.batch_size"] for each in trials()} <= {8, 16, 24}
 
 
+@pytest.mark.filterwarnings("ignore:.*not divisible by")
 def test_the_grid_sampler_tries_each_combination_once():
     cli(*BRIEF, "model.widths=[4],[4,4]", "seed=range(1)", "hydra/sweeper/sampler=grid")
     assert sorted(each.params["model.widths"] for each in trials()) == ["[4,4]", "[4]"]
@@ -199,3 +200,19 @@ def test_a_rung_forgets_a_leader_that_has_diverged_and_keeps_its_verdicts():
         False,
         False,
     ]
+
+
+def test_the_grid_sampler_tries_a_ranges_values_and_a_sweep_keeps_to_its_study():
+    search = [*BRIEF, "hydra/sweeper/sampler=grid", "loader.batch_size=range(8,20,8)"]
+    cli(*search)
+    assert sorted(each.params["loader.batch_size"] for each in trials()) == [8, 16]
+    assert "study is called visionrig, and not b" in refusal(*search, "hydra.sweeper.study_name=b")
+
+
+def test_a_written_out_space_can_draw_null():
+    cli(
+        *BRIEF,
+        "+hydra.sweeper.search_space={trainer.ema:{type:categorical,choices:[null]}}",
+        "hydra.sweeper.n_trials=1",
+    )
+    assert states() == ["COMPLETE"]

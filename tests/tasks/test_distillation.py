@@ -39,7 +39,8 @@ def test_the_teacher_answers_as_its_own_run_does_and_the_student_outlives_it():
     assert "label" in visionrig.load(student.dir).predict(samples.pixels(1))[0]
 
 
-def test_a_timm_teacher_sees_the_students_crops_at_its_own_size_and_gets_a_head(monkeypatch):
+@pytest.mark.parametrize(("aug", "side"), [("imagenet", 160), ("resize_crop", 32)])
+def test_a_timm_teacher_sees_the_students_crops_and_gets_a_head(aug, side, monkeypatch):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **more: create(name, **more))
     for number, file in enumerate(
@@ -47,12 +48,13 @@ def test_a_timm_teacher_sees_the_students_crops_at_its_own_size_and_gets_a_head(
     ):
         coarse = samples.pixels(1, 5, 5, seed=number)[0] // 2 + np.uint8(120 * (file.parent.name == "a"))
         Image.fromarray(coarse).resize((200, 180), Image.Resampling.BICUBIC).save(file)
-    settings = "dataset=folder dataset.root=photos aug=imagenet image_size=32 split=none loader.workers=0"
+    settings = f"dataset=folder dataset.root=photos aug={aug} image_size=32 split=none loader.workers=0"
     setup = setup_of(*settings.split(), "task=distillation", "task.teacher=test_vit.r160_in1k")
     task = setup.task(fresh=True)
-    small, large = next(task.stream(replace(setup.feed, trains=True)).batches(0, 1)).parts
-    assert large.images.shape[2:] == (160, 160)
-    assert (functional.avg_pool2d(large.pixels, 5) - small.pixels).abs().mean() < 0.01
+    parts = next(task.stream(replace(setup.feed, trains=True)).batches(0, 1)).parts
+    small, large = parts[0], parts[-1]
+    assert large.images.shape[2:] == (side, side)
+    assert (functional.avg_pool2d(large.pixels, side // 32) - small.pixels).abs().mean() < 0.01
     assert task.teacher(large.images).argmax(1).tolist() == small.targets.tolist()
 
 
@@ -77,3 +79,10 @@ def test_a_teacher_that_does_not_fit_is_refused():
     assert "does not know the classes" in refusal("train", *STUDENT)
     assert "timm has no model 'resnet1'" in refusal("train", *STUDENT, "task.teacher=resnet1")
     assert "not a run's folder" in refusal("train", *STUDENT, "task.teacher=outputs/none")
+
+
+def test_a_timm_teacher_with_two_heads_is_refused(monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **more: create(name, **more))
+    teacher = "task.teacher=deit_tiny_distilled_patch16_224.fb_in1k"
+    assert "does not end in one linear layer" in refusal("train", *STUDENT, teacher)

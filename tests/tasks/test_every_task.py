@@ -1,115 +1,27 @@
 """What the shared machinery owes each task. A new task is covered by adding it to `running.TASKS`."""
 
-import csv
-import multiprocessing
 import re
 import signal
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import samples
-import torch
-from running import TASKS, cli, outcome, predict_settings, refusal, result, train_task
+from running import TASKS, cli, outcome, predict_settings, refusal, signal_in_step, train_task
 
 import visionrig
 from visionrig.build.stored_run import StoredRun
 from visionrig.config.options import options
 from visionrig.errors import Interrupted
 from visionrig.inference.scoring import evaluate
-from visionrig.runs.folder import RunFolder
-from visionrig.runs.per_image import read_per_image
-from visionrig.training.state import TrainState
 
 pytestmark = pytest.mark.slow
 
 V2 = "torchvision.transforms.v2."
 
 
-@pytest.fixture
-def fork(monkeypatch):
-    """Ranks that start in an instant, and that inherit this process's patches."""
-    if sys.platform != "linux" or torch.cuda.is_initialized():
-        pytest.skip("only on Linux can a process fork, and not once it has used CUDA")
-    context = multiprocessing.get_context("fork")
-    monkeypatch.setattr(multiprocessing, "get_context", lambda method=None: context)
-    return context
-
-
-def signal_in_step(patch, fatal, which):
-    step = TrainState.step
-
-    def signalling(self, batches, number, *rest):
-        if number == fatal and self.ranks.rank == self.ranks.world - 1:
-            signal.raise_signal(which)
-        return step(self, batches, number, *rest)
-
-    patch.setattr(TrainState, "step", signalling)
-
-
 def test_every_task_is_listed():
     assert set(TASKS) == set(options()["task"])
-
-
-@pytest.mark.parametrize("task", TASKS)
-def test_a_task_trains_resumes_on_one_rank_and_two_and_is_scored_and_used(task, fork, monkeypatch):
-    straight, shared = train_task(task), train_task(task, "trainer.devices=2")
-
-    with monkeypatch.context() as patch:
-        signal_in_step(patch, 5, signal.SIGKILL)
-        process = fork.Process(target=train_task, args=(task, "name=cut"))
-        process.start()
-        process.join()
-        with pytest.raises(visionrig.UserError, match="Rank 1 died"):
-            train_task(task, "trainer.devices=2", "name=cut_shared")
-    assert (process.exitcode, result("outputs/cut")["status"]) == (-signal.SIGKILL, "running")
-    for folder, unbroken in (("outputs/cut", straight), ("outputs/cut_shared", shared)):
-        assert 4 <= result(folder)["steps"] <= 5
-        cli("resume", folder)
-        assert outcome(folder) == outcome(unbroken.dir)
-
-    # One process scores the saved weights as the two ranks did.
-    assert evaluate(StoredRun.open(shared.dir, False), []) == pytest.approx(shared.metrics, abs=1e-5)
-    monitored = f"val/{result(shared.dir)['monitor']['metric']}"
-    assert read_per_image(RunFolder(shared.dir), monitored).mean() == pytest.approx(
-        shared.metrics[monitored], abs=1e-5
-    )
-    assert result(shared.dir)["scored"] == result(straight.dir)["scored"]
-
-    files = [
-        samples.save_image(Path(name), *size) for name, size in (("a/x.png", (40, 56)), ("b/x.jpg", (61, 47)))
-    ]
-    cli(
-        "predict",
-        straight.dir,
-        "a",
-        "b",
-        *predict_settings(task),
-        "--out",
-        "out.csv",
-    )
-    with Path("out.csv").open(encoding="utf-8-sig") as file:
-        lines = list(csv.DictReader(file))
-    assert {line["path"] for line in lines} == set(map(str, files))
-    assert all(len(line) > 1 and all(line[name] for name in line if name != "labels") for line in lines)
-    drawn = [cell for line in lines for cell in line.values() if cell.startswith("out_pictures")]
-    assert {Path(cell) for cell in drawn} == set(Path("out_pictures").glob("*"))
-
-    with (shared.dir / "predictions.csv").open(encoding="utf-8") as file:
-        lines = list(csv.DictReader(file))
-    assert list(lines[0])[:2] == ["part", "path"] and len(lines[0]) > 2
-    for part, scored in result(shared.dir)["scored"].items():
-        own = [line["path"] for line in lines if line["part"] == part]
-        assert len(set(own) if task == "detection" else own) == scored["images"]
-    assert monitored.removeprefix("val/") in (shared.dir / "report.html").read_text("utf-8")
-
-    if task != "vqa":
-        embeddings = visionrig.load(straight.dir, predict_settings(task)).embed(files)
-        assert embeddings.ndim == 2 and len(embeddings) == 2 and np.isfinite(embeddings).all()
-
-    cli("preview", f"task={task}", *TASKS[task][0].split())
-    assert Path("preview.png").stat().st_size > 1000
 
 
 @pytest.mark.draws
@@ -177,6 +89,8 @@ def test_on_a_gpu_a_task_resumes_to_the_bit_and_its_weights_score_alike_on_a_cpu
         ("dataset=camvid aug=randaugment", "cannot run on these images"),
         ("dataset=coco loader=balanced", "needs one label for each image"),
         ("dataset=coco loader.cache=64", "is for plain photos"),
+        ("task=continual task.groups=2 trainer=progressive", "cannot use trainer.progressive_sizes"),
+        ("logger=null", "A group takes the name of an option"),
         ("task=continual task.groups=2 trainer.ema=0.9", "would blur"),
         ("task=continual +dataset@sets.a=unlabelled sets.a.root=${data_dir}/mnist_m", "sets.a has none"),
         (

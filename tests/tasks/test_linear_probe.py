@@ -1,13 +1,15 @@
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 import samples
 import torch
-from running import BACKBONE, BRIEF, outcome, refusal, weights
+from running import BACKBONE, BRIEF, outcome, refusal, signal_in_step, weights
 from sklearn.linear_model import LogisticRegression
 
 import visionrig
+from visionrig.errors import Interrupted
 from visionrig.models.logistic import fit_head
 
 pytestmark = pytest.mark.slow
@@ -66,6 +68,23 @@ def test_fine_tuning_starts_from_a_head_that_knows_the_training_images(pretraine
     assert sum(right) >= 15  # There are 24 images, and at least 15 of them are for training.
 
 
+def test_the_head_is_fitted_to_as_many_images_of_a_rare_class(pretrained, monkeypatch):
+    samples.class_folders(Path("photos"), "a", each=30, photos=True)
+    fitted = []
+    monkeypatch.setattr(
+        "visionrig.tasks.features.fit_head", lambda head, features, labels, *_: fitted.append(labels)
+    )
+    visionrig.run(["experiment=finetune_fast", *pretrained, "task.probe_images=3", "trainer.max_steps=1"])
+    assert fitted[0].bincount().tolist() == [3, 3, 3]
+
+
+def test_an_interrupted_probe_has_its_best_weights(pretrained, monkeypatch):
+    signal_in_step(monkeypatch, 4, signal.SIGTERM)
+    with pytest.raises(Interrupted):
+        visionrig.run(["experiment=linear_probe", *pretrained, "trainer.checkpoint_every=null", "name=cut"])
+    assert weights("outputs/cut", "best.pt").keys() == weights("outputs/cut").keys()
+
+
 def test_the_fitted_head_is_scikit_learns_logistic_regression():
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 3, 90)
@@ -81,7 +100,7 @@ def test_the_fitted_head_is_scikit_learns_logistic_regression():
     [
         (f"task=linear_probe {BACKBONE} aug=flip", "cannot be augmented"),
         (f"task=linear_probe {BACKBONE} callbacks=unfreeze", "cannot train a linear probe's backbone"),
-        (f"task=linear_probe {BACKBONE} trainer=progressive", "LinearProbe cannot use it"),
+        (f"task=linear_probe {BACKBONE} trainer=progressive", "LinearProbe cannot use trainer"),
         ("task=probe_then_finetune model=whitened", "ends in a linear layer"),
     ],
 )

@@ -52,7 +52,7 @@ def test_a_vision_transformer_takes_the_smaller_images():
         ("trainer.progressive_sizes=[16,64]", "has 64, which is more than image_size, 28"),
         (
             "trainer=progressive dataset=camvid model.name=test_resnet model.pretrained=false",
-            "is for classifiers",
+            "cannot use trainer.progressive_sizes",
         ),
     ],
 )

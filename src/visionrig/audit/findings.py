@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from visionrig.audit.labels import Doubts, doubts
 from visionrig.audit.neighbours import Neighbours
@@ -61,11 +63,19 @@ def audit(request: Request) -> Audit:
             neighbours = Neighbours.among(features, device)
             originals, found, training = neighbours.duplicates(data, rows), None, parts == "train"
             if data.kind == LABELS and len(data.classes) > 1:
-                groups = originals if data.groups is None else data.groups[rows[originals]]
+                groups = originals if data.groups is None else _joined(originals, data.groups[rows])
                 found = doubts(
                     features[training], data.labels[rows[training]], len(data.classes), groups[training]
                 )
     return Audit(data, rows, parts, features, originals, neighbours.outliers(), found)
+
+
+def _joined(originals: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """One number for all images that are linked, by being copies of each other or by sharing a group."""
+    _, first, members = np.unique(groups, return_index=True, return_inverse=True)
+    count = len(groups)
+    links = np.tile(np.arange(count), 2), np.append(originals, first[members])
+    return connected_components(coo_array((np.ones(2 * count), links), (count, count)), directed=False)[1]
 
 
 def _check_size(data: ImageSet) -> None:

@@ -50,7 +50,9 @@ def doubts(features: Tensor, labels: np.ndarray, classes: int, groups: np.ndarra
     with progress_bar("Judging labels", _ROUNDS * _FOLDS) as advance:
         for _ in range(_ROUNDS):
             for fold in range(_FOLDS):
-                if (learnt := trusted & (folds != fold)).any():
+                # A class that has no trusted image outside this fold is learnt from its other images.
+                is_taught = np.isin(labels, labels[trusted & (folds != fold)])
+                if (learnt := (trusted | ~is_taught) & (folds != fold)).any():
                     # A strong decay keeps wrong labels from being learnt. The weights shield rare classes.
                     weights = 1 / targets[learnt].bincount(minlength=classes).clamp(min=1)
                     fit_head(head, features[learnt], targets[learnt], 1 / classes, class_weights=weights)

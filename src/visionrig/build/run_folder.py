@@ -12,6 +12,7 @@ from visionrig.config.stored import read_config, write_config
 from visionrig.console import log
 from visionrig.errors import indented
 from visionrig.own_code.definitions import why_unwritable
+from visionrig.own_code.snapshot import Snapshot
 from visionrig.runs.folder import RunFolder, now
 from visionrig.runs.provenance import environment, git_state
 from visionrig.runs.versions import changed_facts
@@ -84,7 +85,8 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
         table=feed.data.table,
         input=inputs.pop(MAIN_SET) | {"sets": inputs},
     )
-    if not resuming and request.code.folder != folder.code:
+    was_cut_short = any(folder.path.glob("code_until_step_*")) and not Snapshot.read(folder.code).files
+    if (not resuming or was_cut_short) and request.code.folder != folder.code:
         request.code.write(folder.code)
     for file, source in request.code.files.items():
         if file.startswith("__main__/") and (reason := why_unwritable(source.text)):

@@ -94,9 +94,7 @@ def check_resizing(task: Task, config: Config, feed: Feed) -> None:
     if not (sizes := config.trainer.progressive_sizes):
         return
     if feed.data.kind.spatial or not task.can_resize:
-        raise UserError(
-            f"trainer.progressive_sizes is for classifiers, and {type(task).__name__} cannot use it."
-        )
+        raise UserError(f"{type(task).__name__} cannot use trainer.progressive_sizes.")
     channels, *sides = feed.shape
     if max(sizes) > min(sides):
         raise UserError(
@@ -144,8 +142,8 @@ def load_weights(task: nn.Module, weights: Weights, source: object, advice: str 
 
 def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -> None:
     """`earlier` is a run's folder, or one of its checkpoints. `classes` are the model's, if it has any."""
-    own, folder = task.state_dict(), None if earlier.is_file() else RunFolder.open(earlier)
-    stored = load_best(folder) if folder else load_file(earlier)
+    own, folder = task.state_dict(), RunFolder.holding(earlier)
+    stored = load_file(earlier) if earlier.is_file() else load_best(RunFolder.open(earlier))
     head = f"model.{head_name(model := task.get_submodule('model'))}."
     new = [
         name

@@ -78,8 +78,9 @@ def _from_timm(name: str, feed: Feed) -> Teacher:
     model = TimmModel(
         expected.channels, (height, width), len(classes), name, kept_outputs=outputs if keeps_head else None
     )
-    if not (keeps_head or isinstance(head_of(model), nn.Linear)):
-        raise UserError(f"{name} does not end in a linear layer. Fine-tune it first, and name that run.")
+    has_two_heads = hasattr(model.net, "head_dist")
+    if has_two_heads or not (keeps_head or isinstance(head_of(model), nn.Linear)):
+        raise UserError(f"{name} does not end in one linear layer. Fine-tune it first, and name that run.")
     log.info(
         f"teacher: {name}, with {'its own head' if keeps_head else 'a head fitted to the training images'}"
     )

@@ -13,7 +13,7 @@ from visionrig.data.imageset import ImageSet
 from visionrig.data.subset import relabel
 from visionrig.errors import UserError, some
 from visionrig.runs.folder import RunFolder
-from visionrig.tasks import Classification
+from visionrig.tasks import Classification, MeanTeacher
 
 
 def asks_for_no_split(config: Config) -> bool:
@@ -69,10 +69,12 @@ def check_untrained(config: Config, classes: Sequence[str], facts: dict[str, Any
     if config.init_from is None:
         if head_ids(config) is None:
             log.warning("trainer.epochs=0 scores weights of which some or all have never been trained.")
-    elif Path(config.init_from).is_dir():
-        result = RunFolder.open(config.init_from).result()
+    elif folder := RunFolder.holding(Path(config.init_from)):
+        result = folder.result()
+        if config.task.component.locate() is MeanTeacher:
+            raise UserError("Only training fills a Mean Teacher's teacher. Use task=classification.")
         if (result["classes"], result["facts"]) != (list(classes), facts):
             raise UserError(
                 "The run in init_from has other classes or units than this data, so its head would not fit "
-                f"without training. Score it with: visionrig eval {config.init_from} data=PATH"
+                f"without training. Score it with: visionrig eval {folder.path} data=PATH"
             )

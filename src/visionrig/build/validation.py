@@ -7,6 +7,7 @@ from visionrig.build.limits import check_side, check_step_sizes
 from visionrig.config.component import Component
 from visionrig.config.groups import SECTIONS
 from visionrig.config.options import options
+from visionrig.config.resolvers import USUAL_CROP_FRACTION
 from visionrig.config.schema import Config, naming_set
 from visionrig.errors import UserError, suggest
 
@@ -30,7 +31,12 @@ SUPPLIED = {
     "aug": ("num_classes",),
 }
 # Typical values stand in for those that only the data can decide, so that what refers to them can be checked.
-_STAND_INS = {"image_size": 224, "channels": 3, "interpolation": "bilinear", "crop_fraction": 0.875}
+_STAND_INS = {
+    "image_size": 224,
+    "channels": 3,
+    "interpolation": "bilinear",
+    "crop_fraction": USUAL_CROP_FRACTION,
+}
 
 
 def validate(config: Config) -> None:

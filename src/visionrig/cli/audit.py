@@ -50,3 +50,5 @@ def _unused_name() -> Path:
 def _refuse_to_replace(out: Path, header: str) -> None:
     if out.exists() and not out.read_bytes().startswith(header.encode()):
         raise UserError(f"--out: {out} exists, and is not as an audit wrote it. Choose another name.")
+    if not out.exists() and (page := out.with_suffix(".html")).exists():
+        raise UserError(f"--out: the audit's page would replace {page}. Choose another name.")

@@ -10,7 +10,7 @@ from visionrig.cli import COMMANDS
 from visionrig.errors import UserError
 
 _SCRIPT = "complete -o nospace -o default -C 'visionrig completion --' visionrig"
-_TAKE_OVERRIDES = ("train", "preview", "stats")
+_TAKE_OVERRIDES = ("train", "preview", "stats", "audit")
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:

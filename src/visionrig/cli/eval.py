@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from visionrig.cli.arguments import add_overrides, add_run, stored_run
+from visionrig.cli.arguments import add_overrides, add_run, check_out, stored_run
 from visionrig.runs.figures import figure, worth_showing
 from visionrig.storage import write_text
 
@@ -13,6 +13,8 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_overrides(parser, "task.tta=flip, or dataset=folder dataset.root=photos")
     parser.add_argument("--out", type=Path, metavar="FILE.json", help="also write the metrics here")
     args = parser.parse_intermixed_args(argv)
+    if args.out:
+        check_out(args.out)
 
     from visionrig.inference.scoring import evaluate
 

@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from visionrig.cli.arguments import add_config_dir, add_overrides, with_data_read
+from visionrig.cli.arguments import add_config_dir, add_overrides, check_out, with_data_read
 from visionrig.config.request import compose
 
 
@@ -13,6 +13,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
         "--out", type=Path, default="preview.png", metavar="FILE.png", help="default: %(default)s"
     )
     args = parser.parse_intermixed_args(argv)
+    check_out(args.out)
     request, _ = compose(
         with_data_read(args.overrides, args.config_dir, "visionrig preview"), args.config_dir
     )

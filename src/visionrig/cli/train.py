@@ -24,6 +24,8 @@ def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     args = hydra_argument_parser().parse_intermixed_args(argv)
     given, config_dirs = args.overrides or [], [args.config_dir] if args.config_dir else []
     flags = [argument for argument in argv if argument not in given]
+    if args.config_dir and args.config_dir.startswith("~"):  # Neither the shell nor Hydra expands --flag=~.
+        flags = [each.replace(args.config_dir, str(Path(args.config_dir).expanduser())) for each in flags]
     if args.config_path or args.config_name or args.experimental_rerun:
         raise UserError(
             "The root config is fixed. Keep your own recipes as experiment options in a --config-dir."

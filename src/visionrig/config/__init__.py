@@ -1,1 +1,1 @@
-"""Hydra and OmegaConf stay in here. What leaves is plain dictionaries, and the objects they describe."""
+"""From Hydra's groups and overrides to a checked `Config`, and the objects that it describes."""

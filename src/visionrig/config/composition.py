@@ -84,6 +84,13 @@ def explained(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> It
             ) from None
         message = re.split(r"\n\s*(?:full_key|Config search path)", str(error))[0]
         raise UserError(message.strip() or str(error.__cause__)) from None
+    except ValueError as error:
+        if not str(error).startswith("Config group override"):
+            raise
+        raise UserError(
+            "A group takes the name of an option, and neither null nor a number. `visionrig list` shows "
+            "the options, of which `none` turns a group off."
+        ) from None
 
 
 def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> str:

@@ -14,7 +14,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 def options(config_dirs: Iterable[str | Path] = ()) -> dict[str, dict[str, str]]:
     """Each group's options, with the first comment line of each one's file."""
     groups: dict[str, dict[str, str]] = {}
-    for folder in (CONF, *map(Path, config_dirs)):
+    for folder in (CONF, *(Path(each).expanduser() for each in config_dirs)):
         for file in sorted(folder.glob("*/[!_]*.yaml")):
             comments = (
                 line[1:].strip()

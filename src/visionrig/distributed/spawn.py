@@ -14,7 +14,7 @@ from typing import Any
 
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted, UserError
-from visionrig.processes import die_with_parent, ending, process_context, signals_held_back
+from visionrig.processes import die_with_parent, how_it_died, process_context, signals_held_back
 from visionrig.signals import Stop
 
 Work = Callable[[Ranks, Stop], None]
@@ -68,8 +68,7 @@ def _outcome(receiver: Connection, rank: int, process: Any) -> BaseException | N
             return receiver.recv()
         except EOFError:
             process.join()
-    cause = ending(process.exitcode)
-    return UserError(f"Rank {rank} died ({cause}), perhaps for lack of memory. The run can be resumed.")
+    return UserError(f"Rank {rank} {how_it_died(process.exitcode)}. The run can be resumed.")
 
 
 def _rank_main(work: Work, ranks: Ranks, scratch: Path, signalled: Any, sender: Connection) -> None:

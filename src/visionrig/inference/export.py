@@ -66,7 +66,8 @@ def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> P
                 drop_size_assertions(program)
             content = _as_onnx(program, notes, output, batches) if kind == "onnx" else _as_pt2(program, notes)
         except Exception as error:  # The tracer raises many kinds, each with pages of advice.
-            raise UserError(f"torch cannot export this model: {str(error).strip().splitlines()[0]}") from None
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise UserError(f"torch cannot export this model: {cause}") from None
     with replacing(out) as file:
         file.write(content)
     write_text(sidecar := out.with_name(f"{out.name}.json"), notes + "\n")

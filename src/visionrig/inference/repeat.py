@@ -24,6 +24,8 @@ class Comparison:
 
 def resume(run: StoredRun, overrides: Sequence[str]) -> Result:
     request = run.request(overrides, _CHANGEABLE)
+    if original := run.folder.provenance().get("retrains"):  # A run without a checkpoint writes this anew.
+        request = replace(request, origin={**request.origin, "retrains": original})
     if request.code is run.importer.code:
         request = replace(request, notes=run.edit_notes())
     return experiment.run(request, run.folder.path)

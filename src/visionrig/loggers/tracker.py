@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from visionrig.console import log
+from visionrig.errors import shell_word
 from visionrig.loggers.logger import LoggedRun, Logger, Row, Status
 from visionrig.processes import kill_children
 
@@ -28,6 +29,7 @@ class Tracker:
     def start(self, run: LoggedRun) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="visionrig-", ignore_cleanup_errors=True)
         self._trouble, self._warned = Path(self._scratch.name, "trouble"), False
+        self._folder = run.folder
         # -P keeps the working folder off the path, where a folder called wandb would hide the library.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "visionrig.loggers.relay", str(self._trouble)],
@@ -74,7 +76,7 @@ class Tracker:
         if not self.has_everything:
             log.warning(
                 f"{self.title} did not get all of this run ({cause}). Nothing is lost: once that is "
-                "mended, repeat the command, and the rest is sent."
+                f"mended, send the rest with: visionrig resume {shell_word(str(self._folder))}"
             )
 
     def _send(self, message: object) -> None:

@@ -31,13 +31,16 @@ def activation_map(
         raise UserError(f"The model has no layer '{layer}'. {suggest(layer, layers)}")
     seen: list[tuple[str, Tensor]] = []
 
-    def note(name: str, _: nn.Module, inputs: object, output: object) -> None:
+    def note(name: str, _: nn.Module, inputs: object, output: object) -> Tensor | None:
+        """The model goes on with a copy, which an in-place step may then change."""
         if (
             isinstance(output, Tensor)
             and output.requires_grad
             and _as_grid(output, image.shape[1:]) is not None
         ):
             seen.append((name, output))
+            return output.clone()
+        return None
 
     with ExitStack() as hooks, torch.enable_grad():
         for name in layers if layer is None else [layer]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from visionrig.reports.collect import PARTS, UNRECORDED
 from visionrig.reports.rows import Row
 
-_PART_NAMES = {"val": "validation", "test": "test"}
+PART_NAMES = {"val": "validation", "test": "test"}
 
 
 def comparable_sets(rows: Sequence[Row]) -> list[list[Row]]:
@@ -28,7 +28,7 @@ def comparable_sets(rows: Sequence[Row]) -> list[list[Row]]:
 def why_apart(row: Row, other: Row) -> str:
     """A phrase that says how this row's scoring differs from the other's."""
     own, theirs = row.first, other.first
-    for part, name in _PART_NAMES.items():
+    for part, name in PART_NAMES.items():
         if (part in own.scored) != (part in theirs.scored):
             return f"{'with' if part in own.scored else 'without'} {name} images"
         if not {run.scored.get(part) for run in row.completed} & {

@@ -155,7 +155,6 @@ def _give_verdicts(contests: Sequence[Contest], family: int, *, against_best: bo
             each.verdict = "within noise"
         elif gain < 0:
             each.verdict = "worse"
-        elif (
-            not against_best
-        ):  # Otherwise it is behind on average, yet ahead on the seeds that the two share.
+        elif not against_best:
+            # Otherwise it is behind on average, yet ahead on the seeds that the two share.
             each.verdict = "better"

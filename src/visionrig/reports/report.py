@@ -37,12 +37,8 @@ def report(runs: Sequence[Run], out: Path, question: Question | None = None, *, 
                 file.write(content)
         except HeldOpen:
             held.append(out / name)
-    for pattern in (
-        "differences.*",
-        "line_*",
-        "heat_map.*",
-        "curves.*",
-    ):  # An earlier report's would mislead.
+    # An earlier report's would mislead.
+    for pattern in ("differences.*", "line_*", "heat_map.*", "curves.*"):
         for stale in (out / _FIGURES).glob(pattern):
             if stale.suffix in (".svg", ".pdf") and f"{_FIGURES}/{stale.name}" not in files:
                 stale.unlink()

@@ -8,6 +8,7 @@ import numpy as np
 
 from visionrig.pages.rendering import write_page
 from visionrig.pages.sections import Section, Table
+from visionrig.reports.comparable import PART_NAMES
 from visionrig.reports.estimates import RISK, Estimate, critical
 from visionrig.reports.units import Unit
 from visionrig.runs.directions import HIGHER_IS_BETTER
@@ -19,7 +20,6 @@ from visionrig.spreadsheet import read_csv
 _TABLES = {"classes.csv": "By class", "numbers.csv": "By number", "matrix.csv": "After each stage"}
 _COUNTS, _RANKED_BY, _HIDDEN = ("images", "objects", "pixels"), ("f1", "iou", "ap"), ("accuracy", "colour")
 _MOST_UNSORTED, _MOST_ROWS, _MOST_SHOWN = 30, 1000, 15
-_PARTS = {"val": "validation", "test": "test"}
 
 
 def write_run_page(
@@ -32,7 +32,7 @@ def write_run_page(
     lead = f"The task is {choices['task']}, and the model is {model}."
     if scored:
         part = list(scored)[-1]
-        lead += f" The tables and the mistakes are those of the {scored[part]:,} {_PARTS[part]} images."
+        lead += f" The tables and the mistakes are those of the {scored[part]:,} {PART_NAMES[part]} images."
     else:
         lead += " Nothing was scored, because the run has no validation or test images."
     sections: list[Section] = [_scores(folder, shown, scored)] if shown else []
@@ -58,11 +58,11 @@ def _scores(folder: RunFolder, metrics: Mapping[str, float], scored: Mapping[str
     for name in sorted(names, key=lambda name: name != result["monitor"]["metric"]):
         higher = result["directions"].get(name, HIGHER_IS_BETTER.get(name.partition("_")[0]))
         keys = [f"{part}/{name}" for part in scored]
-        values = [Estimate(1, metrics[key]) for key in keys if key in metrics]
+        values = [Estimate(1, metrics[key]) for key in keys if math.isfinite(metrics.get(key, math.nan))]
         percent = Unit.of(name, HIGHER_IS_BETTER.get(name, higher), values).percent
         cells = (_with_interval(metrics.get(key), read_per_image(folder, key), percent) for key in keys)
         rows.append([f"{name} (%)" if percent else name, *(each for pair in cells for each in pair)])
-    header = ["metric", *(each for part in scored for each in (_PARTS[part], "95 % interval"))]
+    header = ["metric", *(each for part in scored for each in (PART_NAMES[part], "95 % interval"))]
     note = "The intervals allow for other images of the same kind. They do not allow for other seeds."
     return Table("Scores", header, rows, note=note)
 

@@ -7,12 +7,8 @@ from dataclasses import dataclass
 
 from visionrig.reports.estimates import Estimate
 
-_NO_SHARES = (
-    "r2",
-    "kappa",
-    "mcc",
-    "auroc",
-)  # These lie between 0 and 1 too, but nobody gives them in percent.
+# These lie between 0 and 1 too, but nobody gives them in percent.
+_NO_SHARES = ("r2", "kappa", "mcc", "auroc")
 
 
 @dataclass(frozen=True)

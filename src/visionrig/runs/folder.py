@@ -71,6 +71,14 @@ class RunFolder:
     path: Path
 
     @classmethod
+    def holding(cls, weights: Path) -> "RunFolder | None":
+        """The run that `weights` names by its folder or by a checkpoint, unless that has been taken out."""
+        if not weights.is_file():
+            return cls.open(weights)
+        folder = cls(weights.absolute().parent.parent)
+        return folder if weights.absolute().parent == folder.checkpoints and folder.has_started else None
+
+    @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
         """A run that exists, in a format that can be read."""
         folder = cls(Path(path).expanduser().absolute())

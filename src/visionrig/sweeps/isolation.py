@@ -23,8 +23,8 @@ import cloudpickle
 from visionrig.console import relay_lines, say
 from visionrig.processes import (
     die_with_parent,
-    ending,
     exit_at_once,
+    how_it_died,
     importing_torch,
     leave_stopping_to_parent,
     process_context,
@@ -39,8 +39,7 @@ _WAITING, _BUSY, _DISMISSED = range(3)
 
 class Died(Exception):
     def __init__(self, status: int, note: Any) -> None:
-        guess = ", perhaps for lack of memory" if ending(status) == "SIGKILL" else ""
-        super().__init__(f"Its process died ({ending(status)}){guess}.")
+        super().__init__(f"Its process {how_it_died(status)}.")
         self.note = note
 
 
@@ -55,9 +54,8 @@ class JobProcess:
         with script_hidden(), signals_held_back():
             self._host.start()
         theirs.close()
-        self._ending = Finalize(
-            None, self._end, exitpriority=1
-        )  # At exit, Python would wait for it for ever.
+        # At exit, Python would wait for it for ever.
+        self._ending = Finalize(None, self._end, exitpriority=1)
 
     def close(self) -> None:
         if self._ending:

@@ -43,9 +43,8 @@ def run_job(config: DictConfig, hydra_config: DictConfig, tell: Tell) -> float:
             log.info(f"Job {folder.path.name}")
             placed = replace(request, device=device, jobs=launching.jobs)
             first = folder
-            with Importer(
-                request.code
-            ).active():  # After a change of code or data, it may go beside that one.
+            # After a change of code or data, the job may go beside its first folder.
+            with Importer(request.code).active():
                 request, folder = choose_folder(placed, first, Ranks())
             tell((folder, describe_request(request)))
             prunes = pruning(hydra_config, sweep.path, folder) if launching.sweeper == "optuna" else never

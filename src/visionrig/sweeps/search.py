@@ -29,17 +29,15 @@ _OWNER = "visionrig sweep"  # A study in a shared database may have running tria
 
 def search(config: DictConfig, settings: SearchSettings, grid: Grid, run_jobs: RunJobs, sweep: Path) -> None:
     space = space_of(grid, settings.search_space or {})
-    with _opened(settings, space) as study:
+    with _opened(settings, space, grid) as study:
         waiting, left = _interrupted(study, space, settings, sweep), settings.n_trials
         if isinstance(study.sampler, GridSampler):
-            left = min(left, math.prod(map(len, grid_values(space).values())))
+            left = min(left, math.prod(map(len, grid_values(space, grid).values())))
         while left > 0:
             size = min(left, settings.n_jobs)
             trials, waiting, left = waiting[:size], waiting[size:], left - size
             trials += [_ask(study, space, settings, config, sweep) for _ in range(size - len(trials))]
-            jobs = [
-                [*(f"{key}={value}" for key, value in each.params.items()), *grid.fixed] for each in trials
-            ]
+            jobs = [[*_overrides(each), *grid.fixed] for each in trials]
             states = [_tell(study, *pair) for pair in zip(trials, run_jobs(jobs), strict=True)]
             if (failed := states.count(TrialState.FAIL)) / size > settings.max_failure_rate:
                 raise UserError(
@@ -51,8 +49,12 @@ def search(config: DictConfig, settings: SearchSettings, grid: Grid, run_jobs: R
             write_text(sweep / "optimization_results.yaml", yaml.safe_dump(best, sort_keys=False))
 
 
+def _overrides(trial: FrozenTrial) -> list[str]:
+    return [f"{key}={'null' if value is None else value}" for key, value in trial.params.items()]
+
+
 @contextmanager
-def _opened(settings: SearchSettings, space: Space) -> Iterator[optuna.Study]:
+def _opened(settings: SearchSettings, space: Space, grid: Grid) -> Iterator[optuna.Study]:
     with ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -69,13 +71,13 @@ def _opened(settings: SearchSettings, space: Space) -> Iterator[optuna.Study]:
         if study.direction.name.lower() != direction:
             raise UserError(
                 f"The study was begun to {study.direction.name.lower()} its score, and this search would "
-                f"{direction} it. Give the search another name."
+                f"{direction} it. Give the search another name=…"
             )
-        study.sampler = _sampler(settings.sampler, space, len(study.get_trials(deepcopy=False)))
+        study.sampler = _sampler(settings.sampler, space, grid, len(study.get_trials(deepcopy=False)))
         yield study
 
 
-def _sampler(tree: dict[str, Any], space: Space, earlier_trials: int) -> BaseSampler:
+def _sampler(tree: dict[str, Any], space: Space, grid: Grid, earlier_trials: int) -> BaseSampler:
     given = {
         key: each
         for key, each in tree.items()
@@ -85,7 +87,9 @@ def _sampler(tree: dict[str, Any], space: Space, earlier_trials: int) -> BaseSam
         given["seed"] += earlier_trials  # A search that goes on would otherwise draw its first values again.
     component = Component.parse("hydra.sweeper.sampler", given)
     component.check_arguments(["search_space"])
-    return component.build(search_space=grid_values(space)) if tree.get("_partial_") else component.build()
+    return (
+        component.build(search_space=grid_values(space, grid)) if tree.get("_partial_") else component.build()
+    )
 
 
 def _interrupted(
@@ -116,7 +120,7 @@ def _ask(
         trial = study.ask(space)
     except ValueError as error:
         raise UserError(
-            f"The study cannot go on with these values ({error}). Give the search another name."
+            f"The study cannot go on with these values ({error}). Give the search another name=…"
         ) from None
     trial.set_user_attr(_OWNER, sweep.name)
     if settings.custom_search_space:
@@ -132,9 +136,8 @@ def _tell(study: optuna.Study, trial: FrozenTrial, folder: RunFolder) -> TrialSt
     value, key = None, f"val/{result.get('monitor', {}).get('metric')}"
     if state is TrialState.COMPLETE:
         value = result["metrics"][key]
-    elif (
-        state is TrialState.PRUNED
-    ):  # The sampler ranks such trials by how far they got, and by their scores.
+    elif state is TrialState.PRUNED:
+        # The sampler ranks such trials by how far they got, and by their scores.
         rows = [row for row in folder.history() if key in row and row["step"] <= result["steps"]]
         best = (max if result["monitor"]["higher_is_better"] else min)(row[key] for row in rows)
         running_trial(study, trial).report(best, len(rows))

@@ -52,12 +52,15 @@ def _of_entry(
     raise ValueError(f"its type is {type}, and not categorical, int or float.")
 
 
-def grid_values(space: Space) -> dict[str, list[Any]]:
+def grid_values(space: Space, grid: Grid) -> dict[str, list[Any]]:
     """For the sampler that tries every combination. Here a range leaves out its end, as in a plain sweep."""
-    values = {}
+    values: dict[str, list[Any]] = {}
+    ranges = {each.get_key_element(): each for each in grid.sweeps if each.is_range_sweep()}
     for key, each in space.items():
         if isinstance(each, CategoricalDistribution):
             values[key] = list(each.choices)
+        elif key in ranges:
+            values[key] = list(ranges[key].sweep_iterator())
         elif isinstance(each, IntDistribution | FloatDistribution) and each.step and not each.log:
             values[key] = [each.low + n * each.step for n in range(round((each.high - each.low) / each.step))]
         else:

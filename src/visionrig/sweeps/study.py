@@ -14,6 +14,11 @@ from visionrig.sweeps.preflight import Plan
 def choose_study(sweep: SweepFolder, code: Snapshot, plan: Plan, on_change: str, name: str) -> dict[str, str]:
     """The sweep's studies, with the one for this code and data last. `name` is that of the first."""
     studies, digests = sweep.studies(), code.digests
+    if studies and not any(each == name or each.startswith(f"{name}_") for each in studies.values()):
+        raise UserError(
+            f"This sweep's study is called {next(iter(studies.values()))}, and not {name}. "
+            "For another study, start another sweep with name=…"
+        )
     current = digest({"code": digests, "data": sorted(plan.data)})
     name = studies.pop(current, "") or _study_after_changes(
         sweep, code, plan, on_change, [name, *studies.values()], current

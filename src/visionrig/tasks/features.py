@@ -18,6 +18,7 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Chunk, Loader
 from visionrig.data.stores import cache
+from visionrig.data.subset import ranks_in_class
 from visionrig.models.evaluating import evaluating
 from visionrig.models.head import head_name, head_of, pooled_head_input
 from visionrig.models.logistic import fit_head
@@ -96,8 +97,9 @@ class FeatureTable:
 def fit_to_features(
     model: nn.Module, feed: Feed, each_class: int, decay: float, label_smoothing: float = 0.0
 ) -> None:
-    """Fit the model's linear head to some training images: at most `each_class` times the classes."""
-    rows = np.unique(feed.evaluation(feed.data.rows("train")).some_rows(each_class * len(feed.data.classes)))
+    """Fit the model's linear head to at most `each_class` training images of each class."""
+    rows = np.unique(feed.data.rows("train"))
+    rows = rows[ranks_in_class(feed.data.labels[rows], Draws.of("head"))[0] < each_class]
     head, labels = head_of(model), torch.from_numpy(feed.data.labels[rows])
     assert isinstance(head, nn.Linear)
     fit_head(head, FeatureTable(model, feed, rows)[rows], labels, decay, label_smoothing)

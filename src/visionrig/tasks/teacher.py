@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torchvision.transforms import v2
 
 from visionrig.augment import Normalize
 from visionrig.augment.operations import rescales
@@ -58,11 +59,7 @@ class Teacher:
     def prepared_for(self, feed: Feed) -> Feed:
         """The feed that it gets its images from. Photos that the student shrinks more are read again."""
         ratio = self.side / min(feed.shape[1:])
-        if (
-            ratio > 1
-            and not feed.data.in_memory
-            and rescales(next(iter(feed.train_pipeline.steps.values()), None))
-        ):
+        if ratio > 1 and not feed.data.in_memory and _can_enlarge(feed.train_pipeline):
             train, evaluation = (_enlarged(each, ratio) for each in (feed.train_pipeline, feed.eval_pipeline))
             feed = replace(feed, train_pipeline=train, eval_pipeline=evaluation)
         self.network.to(feed.device).eval().requires_grad_(False)
@@ -73,6 +70,13 @@ class Teacher:
     def __call__(self, images: Tensor) -> Tensor:
         with torch.no_grad():
             return self.network(images).float()
+
+
+def _can_enlarge(pipeline: Pipeline) -> bool:
+    """torchvision's `RandomCrop` would draw an unrelated corner in a larger image."""
+    return rescales(next(iter(pipeline.steps.values()), None)) and not any(
+        isinstance(step, v2.RandomCrop) for step in pipeline.per_image.values()
+    )
 
 
 def _enlarged(pipeline: Pipeline, ratio: float) -> Pipeline:

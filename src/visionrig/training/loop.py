@@ -215,6 +215,8 @@ class TrainingLoop:
         self._require(self.state.is_finite(), "the weights are", self.progress.step)
         self._clock()
         callbacks = self.hooks.state_dict()
+        # The best weights of an epoch that has not saved are written with the next checkpoint.
+        best = best or (not self.state.task.saves_each_epoch and bool(self.state.best_weights))
         if self.writer:
             self.writer.checkpoint(self.state.state_dict() | callbacks, self.total_steps, best=best)
         self._saved_at = time.monotonic()

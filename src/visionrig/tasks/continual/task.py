@@ -45,7 +45,7 @@ class Continual(Task):
     compares_with = "classes"
     predict_settings = ("stage",)
     monitor = "top1"
-    keeps_last, can_average = True, False
+    keeps_last, can_average, can_resize = True, False, False
     stage_of: Tensor
     importance: Tensor
 
