@@ -1,61 +1,110 @@
-"""Kill a run with SIGKILL at random moments, 50 times, and compare it with one that was left in peace."""
+"""Kill commands with SIGKILL at random moments, repeat them, and compare them with ones left in peace."""
 
+import argparse
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
-KILLS = 50
-CONFIG = [
-    "aug=[pad_crop,mixup]",
-    "model.widths=[8,16]",
-    "model.dropout=0.2",
-    "dataset.max_images=2000",
-    "loader.batch_size=32",
-    "trainer.epochs=60",
-    "trainer.ema=0.99",
-    "trainer.accumulate=2",
-    "trainer.checkpoint_every=3",
-    "trainer.threads=1",
-]
+import synthetic
+
+SMALL = "model.widths=[8,16] dataset.max_images=2000 loader.batch_size=32 trainer.checkpoint_every=3"
+RANDOM = "aug=[pad_crop,mixup] model.dropout=0.2 trainer.ema=0.99 trainer.accumulate=2"
+PHOTOS = "dataset=folder dataset.root=../photos image_size=64 trainer.epochs=1"
+PROBE = "experiment=linear_probe model.name=resnet10t model.pretrained=false"
 
 
-def start(folder: Path) -> subprocess.Popen:
-    command = [sys.executable, "-u", "-m", "visionrig", "train", *CONFIG, f"hydra.run.dir={folder}"]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+@dataclass(frozen=True)
+class Trial:
+    overrides: str
+    kills: int
+    after: str = ""  # The wait for a kill starts at the first line that has this text.
 
 
-def outcome(folder: Path) -> tuple:
-    start(folder).communicate()
-    result = json.loads((folder / "result.json").read_text())
-    return (
-        result["status"],
-        result["weights_sha256"],
-        result["metrics"],
-        (folder / "metrics.jsonl").read_text(),
-    )
+TRIALS = {
+    "run": Trial(f"{SMALL} {RANDOM} trainer.epochs=10", 60, "training:"),
+    "sweep": Trial(
+        f"-m {SMALL} trainer.epochs=3 seed=range(4) launcher=parallel launcher.jobs=2", 30, "training:"
+    ),
+    "race": Trial(
+        f"search=race {SMALL} trainer.epochs=1 optimizer.lr=1e-6,0.05,0.1 seed=range(3)", 35, "training:"
+    ),
+    "raw": Trial(f"{PHOTOS} model.widths=[4] loader.cache=200", 25),
+    "jpeg": Trial(f"{PHOTOS} model.widths=[4] loader.cache_format=jpeg", 25),
+    "features": Trial(f"{PROBE} {PHOTOS}", 25),
+}
+
+
+def attempt(trial: Trial, folder: Path, patience: float | None) -> float | None:
+    """The seconds that the command needed, or None if it and all its children were killed first."""
+    folder.mkdir(exist_ok=True)
+    command = [sys.executable, "-u", "-m", "visionrig", "train", *trial.overrides.split()]
+    with subprocess.Popen(
+        [*command, "trainer.threads=1", "loader.workers=0", "name=trial"],
+        cwd=folder,
+        env=os.environ | {"VISIONRIG_CACHE": str(folder / "cache")},
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        any(trial.after in line for line in process.stdout or ())
+        began = time.perf_counter()
+        try:
+            process.communicate(timeout=patience)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            return None
+    if process.returncode:
+        raise SystemExit(f"The command failed with status {process.returncode}: {' '.join(command)}")
+    return time.perf_counter() - began
+
+
+def outcome(folder: Path) -> dict[Path, object]:
+    """The weights and the scores of each run, and the tables of the runs and of any sweep."""
+    found: dict[Path, object] = {}
+    for file in folder.glob("outputs/**/result.json"):
+        result = json.loads(file.read_text())
+        found[file] = result["status"], result["weights_sha256"], result["metrics"]
+    for name in ("metrics.jsonl", "predictions.csv", "race.json"):
+        found |= {file: file.read_text() for file in folder.glob(f"outputs/**/{name}")}
+    return {file.relative_to(folder): content for file, content in found.items()}
+
+
+def hold(name: str, scratch: Path) -> None:
+    """A command that gets to its end is compared, and then starts afresh until the kills are used up."""
+    trial, rng, straight = TRIALS[name], random.Random(0), scratch / f"{name}-straight"
+    seconds, expected = attempt(trial, straight, None), outcome(straight)
+    assert seconds and expected
+    kills = in_writes = 0
+    for rounds in count(1):
+        folder = scratch / f"{name}-{rounds}"
+        while attempt(trial, folder, rng.expovariate(5 / seconds) if kills < trial.kills else None) is None:
+            kills += 1
+            in_writes += any(folder.rglob("*partial"))
+        if outcome(folder) != expected:
+            raise SystemExit(f"The killed {name} differs from the unbroken one.")
+        if kills == trial.kills:
+            break
+    print(f"{name}: {kills} kills in {rounds} rounds, {in_writes} with a write unfinished; all ended alike.")
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=TRIALS, help="by default, all")
+    chosen = parser.parse_args().part
     with tempfile.TemporaryDirectory() as scratch:
-        straight, killed = Path(scratch, "straight"), Path(scratch, "killed")
-        expected = outcome(straight)
-        seconds = json.loads((straight / "result.json").read_text())["seconds"]["train"]
-        rng, in_saves = random.Random(0), 0
-        for _ in range(KILLS):
-            with start(killed) as process:
-                if not any(line.startswith("training:") for line in process.stdout or ()):
-                    raise SystemExit("The run ended, or failed to resume, before all the kills.")
-                time.sleep(rng.uniform(0, 1.6 * seconds / KILLS))
-                process.kill()
-            in_saves += any(killed.rglob("*.partial"))
-        step = json.loads((killed / "result.json").read_text())["steps"]
-        if outcome(killed) != expected or expected[0] != "completed":
-            raise SystemExit("The killed run differs from the unbroken one.")
-        print(f"{KILLS} kills, {in_saves} inside a write, up to step {step:,}: the same weights and metrics.")
+        synthetic.spread(
+            sorted(synthetic.photos(Path(scratch, "few"), 400).iterdir()), Path(scratch, "photos"), 400
+        )
+        for name in [chosen] if chosen else TRIALS:
+            hold(name, Path(scratch))
 
 
 if __name__ == "__main__":
