@@ -21,7 +21,7 @@ from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, cli, result, torchrun
 from visionrig.config.options import options
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 SHORTER = ["trainer.max_steps=2", "trainer.threads=1", "dataset.max_images=200", "loader.workers=0"]
 # For the commands that have these words: what the small data, or a machine without a network, calls for.
