@@ -1,5 +1,6 @@
 """What a release promises to keep. Never regenerate the fixtures: users have such folders and programs."""
 
+import gzip
 import hashlib
 import inspect
 import json
@@ -7,10 +8,11 @@ import re
 import shutil
 from pathlib import Path
 
+import optuna
 import pytest
 import samples
 import yaml
-from running import TASKS, cli, result, setup_of, snapshot
+from running import TASKS, cli, result, rows, setup_of, snapshot
 
 import visionrig
 from visionrig import tasks
@@ -106,3 +108,43 @@ def test_a_stored_sweep_of_format_1_goes_on_when_its_command_is_repeated(capsys)
     assert sorted(each.parent for each in sweep.glob("*/result.json")) == [finished, stopped]
     assert snapshot(finished) == before
     assert result(stopped)["metrics"]["test/loss"] == pytest.approx(2.3549, abs=1e-3)
+
+
+SMALL_2 = (
+    "model.widths=[4] dataset.max_images=140 loader.batch_size=32 trainer.threads=1 trainer.device=cpu "
+    "trainer.precision=fp32 name=stored"
+)
+
+
+def test_a_stored_run_of_format_2_resumes_with_its_own_loss_and_the_state_of_its_callback():
+    """It was stopped after 5 of its 8 steps, and the file that its code came from is gone."""
+    shutil.copytree(FIXTURES / "run_format_2", "stored")
+    cli("resume", "stored", "--trust-code")
+    assert (result("stored")["status"], rows("stored")[-1]["counted"]) == ("completed", 6.5)
+    assert result("stored")["metrics"]["test/loss"] == pytest.approx(0.6674, abs=1e-3)
+    assert "test/ece" in result("stored")["metrics"]
+
+
+def test_a_stored_race_of_format_2_keeps_its_jobs_and_its_verdict():
+    sweep = shutil.copytree(FIXTURES / "sweep_format_2", Path("outputs/stored"))
+    jobs = {each: snapshot(each) for each in sweep.glob("norm*")}
+    race = (
+        "search=race dataset.classes=[1,9] trainer.epochs=3 split.size=60 aug=none image_size=8 model=mlp "
+        "optimizer=adamw optimizer.lr=0.05 norm.std=0.3,1e9 seed=0,1,2 logger=none"
+    )
+    cli("train", *SMALL_2.split(), *race.split())
+    assert {each: snapshot(each) for each in sweep.glob("norm*")} == jobs
+    assert "| worse | after 2 seeds |" in (sweep / "report.md").read_text("utf-8")
+
+
+def test_a_stored_search_of_format_2_goes_on_with_its_study_and_its_rungs():
+    sweep = shutil.copytree(FIXTURES / "search_format_2", Path("outputs/stored"))
+    (sweep / "study.db").write_bytes(gzip.decompress((sweep / "study.db.gz").read_bytes()))
+    search = (
+        "search=asha dataset.classes=[0,1] trainer.epochs=2 optimizer.lr=tag(log,interval(0.001,0.1)) "
+        "hydra.sweeper.n_trials=1 hydra.sweeper.sampler.seed=0 logger=none"
+    )
+    cli("train", *SMALL_2.split(), *search.split())
+    assert len(optuna.load_study(study_name="visionrig", storage=f"sqlite:///{sweep}/study.db").trials) == 3
+    (rung,) = json.loads((sweep / "rungs.json").read_text())["studies"]["visionrig"].values()
+    assert len(rung) == 3

@@ -7,7 +7,7 @@ import pytest
 import samples
 import torch
 from pretending import NONDETERMINISTIC, lacking_on_mps, pretended
-from running import TASKS, cli, predict_settings, result, train_task
+from running import BACKBONE, TASKS, cli, predict_settings, result, train_task
 from torch.nn import functional
 
 import visionrig
@@ -71,6 +71,19 @@ def test_other_steps_and_settings(task, settings, kind):
     with pretended(kind) as accelerator:
         train_task(task, *SHORT, f"trainer.device={kind}", *settings.split())
     assert faults(accelerator) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_maps_embeddings_and_an_audit(kind):
+    """They bring each result back to the CPU, so they may wait."""
+    samples.class_folders(Path("photos"))
+    run = train_task("classification", *SHORT).dir
+    with pretended(kind) as accelerator:
+        cli("explain", run, "photos/a", "--device", kind)
+        cli("embed", run, "photos/a", "--device", kind)
+        cli("audit", "data=photos", "model=timm", *BACKBONE.split(), f"trainer.device={kind}", SHORT[1])
+    assert [each for each in faults(accelerator) if not each.startswith("wait")] == []
 
 
 @pytest.mark.slow

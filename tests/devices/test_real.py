@@ -1,10 +1,15 @@
 """What only a real GPU can show. `make gpu-check` runs these there, and on a CPU to keep them working."""
 
 import os
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import samples
 import torch
+from PIL import Image
+from reading import table
 from running import TINY, cli, finish, outcome, result, start, train_task
 
 import visionrig
@@ -74,6 +79,33 @@ def test_an_ordinary_step_never_waits_for_cuda(task, device, monkeypatch):
 
     monkeypatch.setattr(TrainingLoop, "_train_step", watched)
     assert result(train_task(task, "trainer.device=cuda", "trainer.precision=auto").dir)["steps"] == 7
+
+
+@pytest.mark.device(part="tasks")
+def test_maps_embeddings_and_an_audit_are_the_cpus(device):
+    samples.class_folders(Path("photos"))
+    run = visionrig.run(TINY).dir
+
+    def findings(where):
+        cli("explain", run, "photos", "--device", where, "--out", "maps")
+        cli(
+            "audit",
+            "data=photos",
+            "model.widths=[4,8]",
+            "model=convnet",
+            f"trainer.device={where}",
+            "--out",
+            "audit.csv",
+        )
+        scores = {line["path"]: float(line["score"]) for line in table("audit.csv")}
+        maps = np.stack([Image.open(line["map"]) for line in table("maps/maps.csv")])
+        shutil.rmtree("maps")
+        return scores, maps.astype(float), visionrig.load(run, device=where).embed("photos")
+
+    (scores, maps, embeddings), expected = findings(device), findings("cpu")
+    assert scores == pytest.approx(expected[0], abs=0.02)
+    assert np.abs(maps - expected[1]).mean() < 1
+    np.testing.assert_allclose(embeddings, expected[2], atol=1e-3)
 
 
 @pytest.mark.device(part="parallel")
