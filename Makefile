@@ -13,12 +13,11 @@ OUT ?= outputs/gpu-check
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
 
-# Many tests wait for other processes, so three workers keep two cores busy.
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-quick: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Each feature with each way of running and of using a run.
 
-A row of the table has several features, so that all of them meet those ways in few runs.
+A row of the table has several features, so that all of them meet those ways in few runs. The trackers take
+seconds to start, so they meet resumes, ranks and parallel jobs in their own tests.
 """
 
 import csv
@@ -37,23 +38,23 @@ from visionrig.runs.per_image import read_per_image
 
 pytestmark = pytest.mark.slow
 
-TRACKERS = "logger=[mlflow,wandb] logger.mlflow.tracking_uri=sqlite:///tracked.db"
 PHOTOS = "dataset=cub200 image_size=24 split.size=3"
 # What is laid over a task's own settings.
 FEATURES = {
-    "classification": f"{TRACKERS} callbacks=[unfreeze,time_budget] metrics=[ece,auroc,kappa,macro_f1,mcc]",
+    "classification": "callbacks=[unfreeze,time_budget] metrics=[ece,auroc,kappa,macro_f1,mcc]",
     "linear_probe": f"{PHOTOS} loader.cache=32 dataset.exclude=[train/a/a0.jpg] loss=focal",
     "probe_then_finetune": f"{PHOTOS} loader.cache_format=jpeg loss=cross_entropy loss.weight=balanced",
     "multilabel": "loss=bce callbacks=profiler",
     "regression": "loss=mse callbacks=grad_norm",
     "fixmatch": "dataset=huggingface image_size=16 split.labels=6",
     "mean_teacher": "dataset=webdataset image_size=16 split.labels=6",
+    "adaptation": "loss=dice",
     "autoencoder": "loss=l1",
-    "segmentation": "dataset=coco_masks loss=dice_ce",
+    "segmentation": "dataset=voc loss=dice_ce",
     "detection": "dataset=yolo split.size=4 aug=letterbox",
     "counting": "dataset=instance_masks split.size=4 loss=huber",
 }
-ROWS = [(task, FEATURES.get(task, "")) for task in TASKS] + [("segmentation", "dataset=voc loss=dice")]
+ROWS = [(task, FEATURES.get(task, "")) for task in TASKS]
 WRITERS = {
     "dataset=webdataset": samples.write_webdataset,
     "dataset=huggingface": samples.write_hub_set,
@@ -71,21 +72,19 @@ PARALLEL = ["launcher=parallel", "launcher.jobs=2"]
 
 
 @pytest.fixture(autouse=True)
-def fork(monkeypatch, tmp_path):
+def fork(monkeypatch):
     """Ranks and jobs that start in an instant, and that inherit this process's patches."""
     if sys.platform != "linux" or torch.cuda.is_initialized():
         pytest.skip("only on Linux can a process fork, and not once it has used CUDA")
-    for name in ("CACHE", "CONFIG", "DATA"):
-        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
     context = multiprocessing.get_context("fork")
     monkeypatch.setattr(multiprocessing, "get_context", lambda method=None: context)
 
 
-@pytest.mark.parametrize("group", ["loss", "metrics", "callbacks", "logger"])
+@pytest.mark.parametrize("group", ["loss", "metrics", "callbacks"])
 def test_every_option_is_in_a_row(group):
     words = (word.partition("=") for _, more in ROWS for word in more.split())
     chosen = {name for key, _, value in words if key == group for name in value.strip("[]").split(",")}
-    assert set(options()[group]) - chosen <= {"auto", "none", "tensorboard"}
+    assert set(options()[group]) - chosen <= {"auto", "none"}
 
 
 @pytest.mark.parametrize(("task", "more"), ROWS)

@@ -1,4 +1,5 @@
-from functools import reduce
+import copy
+from functools import cache, reduce
 from pathlib import Path
 
 import pytest
@@ -77,20 +78,26 @@ def merged(base, changes):
     return base | {key: merged(base.get(key), value) for key, value in changes.items()}
 
 
+@cache
+def plain_once(override):
+    return plain(composed_once((override,)))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", options()["experiment"])
 def test_a_recipe_is_valid_with_every_other_option_of_the_groups_that_it_tunes(recipe, monkeypatch):
     """Hydra would take minutes over these, so each option is composed once, and merged here instead."""
     monkeypatch.setattr(recipes, "composed", lambda overrides, _: composed_once(tuple(overrides)))
     config = composed_once((f"experiment={recipe}",))
+    whole, choices = plain(config), choices_of(config.hydra)
     tuned = reduce(merged, map(recipes._parsed, recipes._files_of(recipe, ())))
     for group in set(tuned) & set(options()):
         for option in options()[group]:
             overrides = [f"experiment={recipe}", f"{group}={option}"]
-            tree = plain(config)
-            tree[group] = merged(plain(composed_once((overrides[1],)))[group], tuned[group])
+            tree = copy.deepcopy(whole)
+            tree[group] = merged(copy.deepcopy(plain_once(overrides[1])[group]), copy.deepcopy(tuned[group]))
             tree["dataset"]["root"] = "anywhere"
-            fit = recipes.fit_recipe(tree, overrides, choices_of(config.hydra) | {group: option}, ())
+            fit = recipes.fit_recipe(tree, overrides, choices | {group: option}, ())
             try:
                 validate(Config(fit.applied(tree)))
             except visionrig.UserError as error:

@@ -103,6 +103,9 @@ def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_
             assert_has_the_run(client, run, missed.dir)
     assert outcome(moved) == outcome(missed.dir)
     assert not (moved / "tensorboard").exists()
+    for command in (["eval"], ["predict", moved / "samples.png"], ["export", "--format", "pt2"]):
+        cli(command[0], moved, *command[1:], "--trust-code")
+    assert "MLflow" not in capsys.readouterr().out  # Using a run needs no server.
 
 
 def test_parallel_jobs_with_two_ranks_are_one_mlflow_run_each_under_one_parent(tmp_path):

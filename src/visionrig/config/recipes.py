@@ -92,6 +92,7 @@ def _files_of(recipe: str, config_dirs: Sequence[str]) -> tuple[str, ...]:
     return (*(each for base in bases for each in _files_of(base, config_dirs)), text)
 
 
+@cache
 def _parsed(text: str) -> Tree:
     """OmegaConf reads numbers such as 1e-4 as Hydra does, which PyYAML would take for text."""
     return plain(cast(DictConfig, OmegaConf.create(text)))

@@ -58,8 +58,8 @@ def literal(value: Any) -> Any:
 
 def plain(config: DictConfig) -> Tree:
     """A composed config without Hydra's own part. Interpolations stay as they are written."""
-    keys = [str(key) for key in config if key != "hydra"]
-    return OmegaConf.to_container(OmegaConf.masked_copy(config, keys))  # type: ignore[return-value]
+    tree: Any = OmegaConf.to_container(config)
+    return {key: value for key, value in tree.items() if key != "hydra"}
 
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
