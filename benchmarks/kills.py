@@ -81,7 +81,8 @@ def hold(name: str, scratch: Path) -> None:
     """A command that gets to its end is compared, and then starts afresh until the kills are used up."""
     trial, rng, straight = TRIALS[name], random.Random(0), scratch / f"{name}-straight"
     seconds, expected = attempt(trial, straight, None), outcome(straight)
-    assert seconds and expected
+    results = [each for file, each in expected.items() if file.name == "result.json"]
+    assert seconds and {status for status, *_ in results} == {"completed"}
     kills = in_writes = 0
     for rounds in count(1):
         folder = scratch / f"{name}-{rounds}"

@@ -143,7 +143,7 @@ def load_weights(task: nn.Module, weights: Weights, source: object, advice: str 
 def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -> None:
     """`earlier` is a run's folder, or one of its checkpoints. `classes` are the model's, if it has any."""
     own, folder = task.state_dict(), RunFolder.holding(earlier)
-    stored = load_file(earlier) if earlier.is_file() else load_best(RunFolder.open(earlier))
+    stored = load_best(folder) if folder and earlier.is_dir() else load_file(earlier)
     head = f"model.{head_name(model := task.get_submodule('model'))}."
     new = [
         name
