@@ -1,3 +1,4 @@
+import fnmatch
 import subprocess
 import sys
 from pathlib import Path
@@ -19,3 +20,14 @@ def test_a_python_that_will_not_do_is_named_and_leaves_no_venv(machine, message)
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, message in done.stderr) == (1, True)
     assert not Path(".venv").exists()
+
+
+def test_pytest_passes_over_no_folder_of_tests(pytestconfig):
+    folders = {
+        part
+        for file in Path(__file__).parent.rglob("test_*.py")
+        for part in file.relative_to(Path(__file__).parent).parts[:-1]
+    }
+    assert not [
+        each for pattern in pytestconfig.getini("norecursedirs") for each in fnmatch.filter(folders, pattern)
+    ]

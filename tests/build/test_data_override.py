@@ -291,7 +291,7 @@ def test_every_command_takes_it_and_a_run_outlives_the_cache(monkeypatch, printe
 def test_long_strips_under_a_centre_crop_get_a_warning_that_names_the_option_that_pads(printed):
     for n in range(20):
         samples.save_image(Path(f"set/{'ab'[n % 2]}/{n}.jpg"), 40, 240, seed=n)
-    settings = ["experiment=finetune", "dataset.root=set", *OFFLINE, "image_size=32"]
+    settings = ["experiment=finetune", "dataset.root=set", *OFFLINE, "image_size=32", "loader.batch_size=8"]
     setup_of(*settings)
     assert re.search("keeps only about 1[3-7]% of each of 18 long images.* aug=letterbox", printed())
     setup_of(*settings, "aug=letterbox")

@@ -10,13 +10,13 @@ from visionrig.tasks import Classification
 
 pytestmark = pytest.mark.slow
 
-ON_NUMBERS = ("autoencoder", "counting")
+ON_NUMBERS = ("autoencoder", "counting", "regression")
 
 
 @pytest.mark.parametrize("task", sorted(set(TASKS) - {"detection"}))
 def test_every_task_learns_by_the_chosen_loss(task):
     same, other = ("mse", "l1") if task in ON_NUMBERS else ("cross_entropy", "focal")
-    same = "dice_ce" if task == "segmentation" else same
+    same = {"segmentation": "dice_ce", "multilabel": "bce"}.get(task, same)
     balanced = ["loss.weight=balanced"] if other == "focal" else []
     own, alike, unlike = (
         rows(train_task(task, "trainer.max_steps=2", *each).dir)[0]["train/loss"]

@@ -96,9 +96,7 @@ def test_a_monitored_metric_picks_the_checkpoint_in_its_own_direction_and_is_a_c
     for job in Path("outputs/s").glob("seed-*"):
         errors.append(min(row["val/ece"] for row in rows(job)))
         assert result(job)["metrics"]["val/ece"] == errors[-1]
-    assert (
-        "| val ece | std | test ece | std | val mcc | test mcc |" in Path("outputs/s/report.md").read_text()
-    )
+    assert "| val ece | test ece | val mcc | test mcc |" in Path("outputs/s/report.md").read_text()
     (row,) = csv.DictReader(Path("outputs/s/report.csv").read_text().splitlines())
     assert float(row["val_mean"]) == pytest.approx(np.mean(errors))
 
@@ -130,7 +128,7 @@ def test_a_metric_without_a_value_is_left_out_and_is_no_divergence(capsys):
         ("metrics=ece task.monitor=eec", "any name in `metrics`"),
         (f"{COUNT} task.monitor=count", "+metrics.count.higher_is_better=true"),
         (f"{COUNT} +metrics.count.higher_is_better=up", "higher_is_better=up is not valid"),
-        ("+metrics.top1._target_=plugins.sample_count", "name of one of the task's own"),
+        ("+metrics.top5._target_=plugins.sample_count", "name of one of the task's own"),
         ("+metrics._target_=plugins.sample_count", "holds its entries by name"),
         ("+metrics.m._target_=torchmetrics.ConfusionMatrix", "must give one number"),
         ("+metrics.m._target_=torchmetrics.classification.BinaryAUROC", "for two classes"),

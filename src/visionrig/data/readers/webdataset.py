@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from visionrig.data.imageset import ImageSet
-from visionrig.data.readers.archives import DAMAGE, require_whole
+from visionrig.data.readers.archives import DAMAGE, require_whole, through_archives
 from visionrig.data.readers.reading import Reading, Wish, are_small
 from visionrig.data.readers.shards import Index, by_part, gathered, index_of
 from visionrig.data.readers.tabular import from_tables, table_readings
@@ -41,7 +41,8 @@ def webdataset(
     target_kind: str | None = None,
 ) -> ImageSet:
     """A sample's columns are its small files, by suffix, and the keys in its JSON file."""
-    top, parts = _shards(Path(root).expanduser().absolute())
+    path = Path(root).expanduser().absolute()
+    top, parts = _shards(path if path.suffix.lower() == ".tar" and path.is_file() else through_archives(path))
     listed, *members = gathered(parts, _cached_index)
     if (file := top / "classnames.txt").is_file():
         names = {str(number): line.strip() for number, line in enumerate(read_text(file).splitlines())}
