@@ -2,7 +2,9 @@ import csv
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -118,9 +120,34 @@ def test_the_latex_table_is_compact_in_percent_and_bolds_the_best():
         stored(str(number), score, rate=rate, seed=number % 2)
     table("--latex")
     lines = Path("sweep/report.tex").read_text().splitlines()
-    assert lines[lines.index(r"\toprule") + 1] == r"rate & n & val top1 (\%) & test top1 (\%) \\"
-    assert lines[lines.index(r"\midrule") + 1].startswith(r"2 & 2 & \textbf{80.5} $\pm$ 6.4 & ")
-    assert lines[lines.index(r"\midrule") + 2].startswith(r"1 & 2 & 51.0 $\pm$ 12.7 & ")
+    assert lines[lines.index(r"\toprule") + 1] == r"rate & val top1 (\%) & test top1 (\%) \\"
+    assert lines[lines.index(r"\midrule") + 1].startswith(r"2 & \textbf{80.5} $\pm$ 6.4 & 50.0 ")
+    assert lines[lines.index(r"\midrule") + 2].startswith(r"1 & 51.0 $\pm$ 12.7\rlap{$^{*}$} & ")
+
+
+def test_a_papers_table_says_what_was_tuned_and_is_not_left_stale_in_silence(printed):
+    for method, rate, seed in product("ab", (0.1, 0.03), (0, 1)):
+        score = 0.5 + rate + seed / 100 + (method == "b") * (0.01 + seed / 50)
+        stored(f"{method}{rate}{seed}", score, score, method=method, rate=rate, seed=seed)
+    table("--latex", "--baseline", "method=a", "--best-of", "rate")
+    text = Path("sweep/report.tex").read_text()
+    assert "over 2 runs" in text and "rate was tuned on validation for each row, among 0.03, 0.1." in text
+    assert "No row can be told from its baseline" in text
+    baseline, other = text.partition("\\midrule\n")[2].splitlines()[:2]
+    assert baseline.startswith("a & 60.5") and other.endswith(r"& +2.0 $\pm$ 12.7 \\ % method=b rate=0.1")
+    assert "earlier report" not in printed()
+    assert [float(row["val_mean"]) for row in table("--where", "rate<0.1")] == pytest.approx([0.555, 0.535])
+    assert "report.tex is from an earlier report" in printed()
+    assert "would bias" in refusal("report", "sweep", "--where", "top1>0.55")
+    assert "No run matches" in refusal("report", "sweep", "--where", "rate=5")
+
+
+def test_the_files_are_written_although_nobody_reads_the_printed_table(monkeypatch):
+    stored("only", 0.5)
+    monkeypatch.setattr("visionrig.reports.report.say", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(SystemExit):
+        cli("report", "sweep")
+    assert Path("sweep/report.csv").exists()
 
 
 @pytest.mark.slow
@@ -240,8 +267,8 @@ def test_any_logged_metric_can_rank_or_be_a_column():
         ("a", "ece"),
     ]
     lines = Path("sweep/report.tex").read_text()
-    assert r"method & n & val ece & val top1 (\%) & test top1 (\%) & train/loss \\" in lines
-    assert r"b & 1 & \textbf{0.1000} & 80.0 & 50.0 & 1.500 \\" in lines
+    assert r"method & val ece & val top1 (\%) & test top1 (\%) & train/loss \\" in lines
+    assert r"b & \textbf{0.1000} & 80.0 & 50.0 & 1.500 \\" in lines
     assert table("--metric", "val/gap:min")[0]["metric"] == "gap"
     assert "--metric odd:max" in refusal("report", "sweep", "--metric", "odd")
     assert table("--metric", "test/odd:max")[0]["method"] == "a"

@@ -28,6 +28,12 @@ def add_overrides(parser: ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="OVERRIDE", help=f"such as {example}")
 
 
+def add_where(parser: ArgumentParser, example: str) -> None:
+    parser.add_argument(
+        "--where", action="append", default=[], metavar="KEY=VALUE", help=f"such as {example}"
+    )
+
+
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
     parser.add_argument(

@@ -2,8 +2,10 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
+from visionrig.cli.arguments import add_where
 from visionrig.errors import UserError, some
 from visionrig.reports.collect import collect
+from visionrig.reports.listing import matching
 from visionrig.reports.question import Question
 from visionrig.reports.report import report
 
@@ -30,12 +32,15 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
         "--best-of",
         action="append",
         default=[],
-        metavar="KEY",
-        help="give each row its best value of this setting",
+        metavar="KEY,…",
+        help="give each row its best values of these settings",
     )
+    add_where(parser, "aug=flip, or 'optimizer.lr<1'")
     args = parser.parse_intermixed_args(argv)
     question = Question.parse(args.metric, args.baseline, args.best_of)
     if not (runs := collect(args.folders)):
         raise UserError(f"There are no runs in {some(args.folders)}.")
+    if not (runs := matching(runs, args.where, by_metrics=False)):
+        raise UserError("No run matches --where.")
     out = args.out or (args.folders[0] if len(args.folders) == 1 else Path("outputs/report"))
     report(runs, out, question, latex=args.latex)

@@ -2,6 +2,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
+from visionrig.cli.arguments import add_where
 from visionrig.console import aligned
 from visionrig.errors import UserError, some
 from visionrig.reports.collect import read_runs
@@ -12,9 +13,7 @@ from visionrig.spreadsheet import csv_text
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument("folders", nargs="*", type=Path, metavar="DIR", help="by default, outputs")
-    parser.add_argument(
-        "--where", action="append", default=[], metavar="KEY=VALUE", help="such as aug=flip, or 'top1>0.9'"
-    )
+    add_where(parser, "aug=flip, or 'top1>0.9'")
     parser.add_argument("--sort", metavar="METRIC", help="the best first; a setting will also do")
     parser.add_argument("--csv", action="store_true", help="print CSV, at full precision")
     args = parser.parse_intermixed_args(argv)

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from natsort import natsorted
@@ -35,6 +36,7 @@ class Run:
     choices: dict[str, str] = field(default_factory=dict)
     overridden: Sequence[str] = ()
     versions: Sequence[Version] = ()  # of its code and data, and then any others that it was kept for
+    started: float = 0  # as a timestamp
     retrains: bool = False  # whether it repeats a neighbour with new code or data
     directions: dict[str, bool | None] = field(default_factory=dict)  # whether a chosen metric should be high
     counts: dict[str, int] = field(default_factory=dict)  # of images, by part
@@ -129,6 +131,9 @@ def read_run(folder: RunFolder) -> Run:
             choices=upgrade_choices(provenance["choices"]),
             versions=[stored_version(folder), *kept_versions(folder)] if "environment" in provenance else [],
             overridden=list(map(override_key, provenance["overrides"])),
+            started=datetime.fromisoformat(provenance["started"]).timestamp()
+            if "started" in provenance
+            else 0,
             retrains="retrains" in provenance,
             directions=result.get("directions", {}),
             counts=result.get("counts", {}) | {part: each["images"] for part, each in scored.items()},

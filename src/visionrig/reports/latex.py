@@ -1,11 +1,18 @@
 """The comparison as a table for a paper: the settings, and the scores with their intervals."""
 
-from visionrig.reports.comparison import Comparison, Contest
+from collections.abc import Iterator, Sequence
+
+from natsort import natsorted, ns
+
+from visionrig.errors import some
+from visionrig.reports.columns import ABSENT
+from visionrig.reports.comparison import Comparison, Contest, Standing
 from visionrig.reports.estimates import Estimate
 from visionrig.reports.question import Question
-from visionrig.reports.tables import columns_of
+from visionrig.reports.tables import Column, columns_of
 from visionrig.reports.units import Unit
 
+_CLEAR = ("better", "worse")
 _ESCAPES = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -24,41 +31,73 @@ def paper_tables(comparison: Comparison) -> str:
 
 
 def _table(contest: Contest, question: Question) -> list[str]:
+    """To fit a paper's column, it leaves tuned settings to comments, and a common `n` to the caption."""
     standings, columns = contest.standings, columns_of(contest, question)
-    settings = list(standings[0].row.label)
-    header = map(_text, [*settings, "n", *(each.unit.title(each.part) for each in columns)])
-    rows, best = [], contest.ranked[:1]
-    for number, standing in enumerate(standings):
-        leads = standing in best
-        cells = (
-            _cell(each.values[number], each.unit, leads and each.unit is contest.unit) for each in columns
+    settings = [key for key in standings[0].row.label if key not in question.best_of]
+    cells = [[_text(key), *(_text(each.row.label[key]) for each in standings)] for key in settings]
+    if len({each.row.n for each in standings}) > 1:
+        cells.append(["$n$", *(str(each.row.n) for each in standings)])
+    for column in columns:
+        ranks = column.unit is contest.unit and column.part == "val"
+        figures = (
+            _cell(value, column.unit, ranks and each in contest.ranked[:1]) + (_marks(each) if ranks else "")
+            for value, each in zip(column.values, standings, strict=True)
         )
-        rows.append([*map(_text, standing.row.label.values()), str(standing.row.n), *cells])
-    noises = [value.noise for each in columns if each.part for value in each.values if value and value.noise]
-    covered = "seeds and images" if all(noise.covers_images for noise in noises) else "seeds"
-    caption = r"Means over $n$ runs" + (
-        rf", $\pm$ half of the 95\,\% interval over {covered}." if noises else "."
-    )
-    caption += " Bold is the best on validation." if contest.ranked else ""
+        cells.append([_text(column.unit.title(column.part)), *figures])
+    if question.baseline and contest.parts:
+        part = contest.parts[-1]
+        gaps = (_cell(each.differences.get(part), contest.unit, False, "+") for each in standings)
+        cells.append([rf"$\Delta$ {part}", *gaps])
+    header, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
+    lines = sorted(zip(standings, rows, strict=True), key=lambda pair: pair[0].verdict != "baseline")
     return [
         r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{{'l' * len(settings)}{'r' * (1 + len(columns))}}}",
+        r"\centering\small",
+        rf"\caption{{{' '.join(_caption(contest, question, columns))}}}",
+        rf"\begin{{tabular}}{{{'l' * len(settings)}{'r' * (len(cells) - len(settings))}}}",
         r"\toprule",
-        " & ".join(header) + r" \\",
+        header,
         r"\midrule",
-        *(" & ".join(row) + r" \\" for row in rows),
+        *(row + (f" % {' '.join(each.row.name.split())}" if question.best_of else "") for each, row in lines),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",
     ]
 
 
-def _cell(value: Estimate | None, unit: Unit, bold: bool) -> str:
+def _marks(standing: Standing) -> str:
+    marks = "*" * (standing.verdict in _CLEAR) + r"\dagger" * standing.row.has_kept_runs
+    return rf"\rlap{{$^{{{marks}}}$}}" if marks else ""
+
+
+def _caption(contest: Contest, question: Question, columns: Sequence[Column]) -> Iterator[str]:
+    standings = contest.standings
+    counts = {each.row.n for each in standings}
+    runs = "$n$ runs" if len(counts) > 1 else f"{min(counts)} run{'s' * (min(counts) > 1)}"
+    noises = [value.noise for each in columns if each.part for value in each.values if value and value.noise]
+    covered = "seeds and images" if all(noise.covers_images for noise in noises) else "seeds"
+    yield f"Means over {runs}" + (rf", $\pm$ half of the 95\,\% interval over {covered}." if noises else ".")
+    for key in question.best_of:
+        tried = natsorted(
+            {row.label[key] for each in standings for row in each.tried} - {ABSENT}, alg=ns.REAL
+        )
+        yield _text(f"{key} was tuned on validation for each row, among {some(tried)}.")
+    if contest.ranked:
+        yield "Bold is the best on validation."
+    if any(each.rival for each in standings):
+        rival = "its baseline" if question.baseline else "the best row"
+        if any(each.verdict in _CLEAR for each in standings):
+            yield rf"$^*$ differs from {rival} on validation ($p < 0.05$, corrected by Holm's method)."
+        else:
+            yield f"No row can be told from {rival} on validation."
+    if any(each.row.has_kept_runs for each in standings):
+        yield r"$^\dagger$ includes runs with earlier code or data."
+
+
+def _cell(value: Estimate | None, unit: Unit, bold: bool, sign: str = "") -> str:
     if value is None:
         return "--"
-    mean = unit.number(value.mean).replace("−", "$-$")
+    mean = unit.number(value.mean, sign).replace("−", "$-$")
     mean = rf"\textbf{{{mean}}}" if bold else mean
     return mean if value.margin is None else rf"{mean} $\pm$ {unit.number(value.margin)}"
 

@@ -44,7 +44,9 @@ def plots(comparison: Comparison) -> Iterator[Plot]:
     contest = comparison.main
     rival = "its baseline" if comparison.question.baseline else "the best row"
     if judged := sum(bool(each.differences.get("val")) for each in contest.standings):
-        caption = f"Each row's difference from {rival} on validation, with its 95 % interval."
+        caption = (
+            f"Each row's difference from {rival}, with its 95 % interval. Validation decides the verdict."
+        )
         draw = partial(_differences, contest, comparison.question.baseline_name, rival)
         yield _plot("differences", caption + _cut(judged, _MOST_ROWS), _tall(contest, judged), draw)
     rows = [row for each in contest.ranked for row in each.tried]
@@ -81,7 +83,7 @@ def _cut(count: int, most: int) -> str:
 
 def _tall(contest: Contest, rows: int) -> float:
     lines = max(_label(each.row).count("\n") + 1 for each in contest.standings[:_MOST_ROWS])
-    return 0.9 + (0.12 + 0.15 * lines) * min(rows, _MOST_ROWS)
+    return 1.1 + (0.18 + 0.15 * lines) * min(rows, _MOST_ROWS)
 
 
 def _label(row: Row) -> str:
@@ -96,8 +98,19 @@ def _differences(contest: Contest, baseline: str, rival: str, figure: "Figure") 
     axes, unit = figure.subplots(), contest.unit
     judged = [(each, gap) for each in contest.standings if (gap := each.differences.get("val"))][:_MOST_ROWS]
     for place, (each, gap) in enumerate(judged):
-        margin, ink = gap.margin and gap.margin * unit.scale, _INKS.get(each.verdict, "#555555")
-        axes.errorbar(gap.mean * unit.scale, place, xerr=margin, fmt="o", color=ink, capsize=3)
+        ink, on_test = _INKS.get(each.verdict, "#555555"), each.differences.get("test")
+        for one, shift, fill in [(gap, -0.17, ink), (on_test, 0.17, "white")] if on_test else [(gap, 0, ink)]:
+            margin = one.margin and one.margin * unit.scale
+            axes.errorbar(
+                one.mean * unit.scale,
+                place + shift,
+                xerr=margin,
+                fmt="o",
+                ms=4,
+                color=ink,
+                mfc=fill,
+                capsize=2,
+            )
     # A hopeless row must not squeeze the close ones into a dot.
     reaches = sorted(unit.scale * (abs(gap.mean) + (gap.margin or 0)) for _, gap in judged)
     if 0 < (near := reaches[len(reaches) // 4]) < reaches[-1] / 15:
@@ -111,8 +124,9 @@ def _differences(contest: Contest, baseline: str, rival: str, figure: "Figure") 
     verdicts.tick_params(length=0)
     name = baseline or contest.ranked[0].row.name
     name = name if len(name) < 60 else rival
-    title = f"Δ val {contest.metric}{' (points)' if unit.percent else ''} from {name}"
-    axes.set_xlabel("\n".join(textwrap.wrap(title, 48, break_on_hyphens=False)))
+    title = f"Δ {contest.metric}{' (points)' if unit.percent else ''} from {name}"
+    parts = "● validation   ○ test" if "test" in contest.parts else "on validation"
+    axes.set_xlabel("\n".join([*textwrap.wrap(title, 48, break_on_hyphens=False), parts]))
     axes.grid(axis="x", alpha=0.3)
 
 
@@ -139,6 +153,16 @@ def _line(contest: Contest, rows: Sequence[Row], key: str, others: Sequence[str]
             capsize=2,
             label=shortened(name, 70),
         )
+    # The best row that lacks this setting, such as the baseline of a new method, is a level to beat.
+    others_scores = ((row, row.estimate(f"val/{contest.metric}")) for row in rows if row.label[key] == ABSENT)
+    if level := next(((row, score) for row, score in others_scores if score), None):
+        axes.axhline(
+            level[1].mean * scale,
+            color="black",
+            linestyle="--",
+            linewidth=0.8,
+            label=shortened(level[0].name, 70),
+        )
     values = sorted({point[0] for points in lines.values() for point in points})
     if values[0] > 0 and values[-1] / values[0] >= 10:
         axes.set_xscale("log")
@@ -148,7 +172,7 @@ def _line(contest: Contest, rows: Sequence[Row], key: str, others: Sequence[str]
         axes.set_xticks(values, [f"{value:g}" for value in values])
     axes.set(xlabel=key, ylabel=contest.unit.title("val"))
     axes.grid(alpha=0.3)
-    if len(series) > 1:
+    if len(series) > 1 or level:
         _legend(figure, axes)
 
 
@@ -191,6 +215,7 @@ def _curves(contest: Contest, figure: "Figure") -> None:
         _curve(right, history, "train/loss", 1, color=f"C{number}", label=shortened(each.row.name, 70))
     for axes, title in ((left, contest.unit.title("val")), (right, "train loss")):
         axes.set(ylabel=title, xlabel="epoch")
+        axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
     if right.lines and 0 < 30 * right.dataLim.y0 < right.dataLim.y1:
         right.set_yscale("log")

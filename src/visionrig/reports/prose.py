@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from visionrig.errors import some
+from visionrig.errors import shell_word, some
 from visionrig.reports.advice import advice
+from visionrig.reports.alike import outdated_code
 from visionrig.reports.comparison import Comparison, Contest, Standing
 from visionrig.reports.estimates import RISK
 
@@ -29,6 +30,12 @@ def conclusion(comparison: Comparison) -> str:
 
 def remarks(comparison: Comparison) -> Iterator[str]:
     """What limits the conclusion, and what would sharpen it."""
+    if old := outdated_code([run for row in comparison.rows for run in row.completed]):
+        marks = ",".join(old)
+        yield (
+            f"The rows with code={marks} have older code than the latest run. To leave them out, run "
+            f"visionrig report with --where {shell_word(f'code!={marks}')}."
+        )
     if not comparison.contests or len(ranked := comparison.main.ranked) < 2:
         return
     first = ranked[0].row
@@ -77,6 +84,8 @@ def _against_baseline(contest: Contest, comparison: Comparison) -> str:
     ]
     phrases += [f"{_rows(counts['close'])} cannot be told from it"] if counts["close"] else []
     gain = f" The largest clear gain is that of {top.row.name}, with {size}." if counts["better"] else ""
+    if counts["close"] == len(judged):
+        return f"None of the {len(judged):,} rows can be told from {baseline}."
     return f"Against {baseline}, {' and '.join(filter(None, [', '.join(phrases[:-1]), phrases[-1]]))}.{gain}"
 
 
@@ -115,7 +124,8 @@ def notes(comparison: Comparison) -> Iterator[str]:
     if split := [column for column in ("code", "data") if column in rows[0].varying]:
         yield f"The {' and the '.join(split)} changed between runs, so each version has rows of its own."
     if kept := sum(len(run.versions) > 1 for row in rows for run in row.completed):
-        yield f"{kept:,} of the runs had other code or data, and were kept with on_change=keep."
+        where = some((row.name for row in rows if row.has_kept_runs), 3, "; ")
+        yield f"{kept:,} of the runs had other code or data, and were kept with on_change=keep: in {where}."
 
 
 def _notes_on_intervals(comparison: Comparison) -> Iterator[str]:
@@ -133,6 +143,8 @@ def _notes_on_intervals(comparison: Comparison) -> Iterator[str]:
     if any(each.rival for each in standings):
         rival = "baseline with the same other settings" if comparison.question.baseline else "best row"
         yield f"Δ is the difference from the {rival}, paired by seed and image."
+        if measured > 2:
+            yield "Its interval takes the spread between seeds from all rows, so other rows would change it."
     if comparison.family > 1 and measured:
         yield f"The verdicts allow for all {comparison.family:,} possible comparisons; the intervals do not."
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from visionrig.console import aligned, say
+from visionrig.console import aligned, log, say
 from visionrig.errors import UserError, indented, some
 from visionrig.pages.rendering import rendered
 from visionrig.reports import tables
@@ -26,7 +26,6 @@ _FIGURES = "report_figures"
 def report(runs: Sequence[Run], out: Path, question: Question | None = None, *, latex: bool = False) -> None:
     comparison = compare(runs, question)
     summary = tables.summarize(comparison)
-    _print(summary)
     # In a run's own folder, report.html is the run's page.
     page = "comparison.html" if RunFolder(out).predictions.exists() else "report.html"
     files, held = _files(comparison, summary, out / page, latex), []
@@ -42,6 +41,9 @@ def report(runs: Sequence[Run], out: Path, question: Question | None = None, *, 
         for stale in (out / _FIGURES).glob(pattern):
             if stale.suffix in (".svg", ".pdf") and f"{_FIGURES}/{stale.name}" not in files:
                 stale.unlink()
+    _print(summary)  # only now, as a reader such as `head` may close the pipe
+    if not latex and (out / "report.tex").exists():
+        log.warning("report.tex is from an earlier report. To renew it, run visionrig report with --latex.")
     figures = f" and {_FIGURES}/" if any(name.startswith(_FIGURES) for name in files) else ""
     say(f"Report: {out / page}, and beside it .md, .csv{', .tex' if latex else ''}{figures}")
     if held:

@@ -61,6 +61,10 @@ class Row:
         """Whether a race has dropped it, and it has had no further seed since."""
         return self.n > 0 and all(run.dropped_after for run in self.completed)
 
+    @property
+    def has_kept_runs(self) -> bool:
+        return any(len(run.versions) > 1 for run in self.completed)
+
     def values(self, metric: str) -> dict[Hashable, float]:
         found = {key: run.metrics.get(metric, math.nan) for key, run in self.replicates.items()}
         return {key: value for key, value in found.items() if math.isfinite(value)}
