@@ -37,13 +37,14 @@ def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) ->
 
 class _ConsoleHandler(logging.Handler):
     muted = False
+    quiet = False
     prefix = ""
     relay: Callable[[str, str | None], None] | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self.muted:
-            return
         warning = record.levelno >= logging.WARNING
+        if self.muted or (self.quiet and not warning):
+            return
         text = f"{self.prefix}{'warning: ' if warning else ''}{record.getMessage()}"
         say(text, "yellow" if warning else None)
 
@@ -55,14 +56,21 @@ log.propagate = False
 
 
 @contextmanager
-def console_log(*, muted: bool = False, prefix: str = "") -> Iterator[None]:
-    """Mute the log on the console, or give its lines a prefix. Jobs that have a prefix draw no bars."""
-    before = _handler.muted, _handler.prefix
-    _handler.muted, _handler.prefix = muted or _handler.muted, prefix or _handler.prefix
+def console_log(*, muted: bool = False, quiet: bool = False, prefix: str = "") -> Iterator[None]:
+    """On the console, show none of the log, or only its warnings, or each line after a prefix.
+
+    Jobs that have a prefix draw no bars.
+    """
+    before = _handler.muted, _handler.quiet, _handler.prefix
+    _handler.muted, _handler.quiet, _handler.prefix = (
+        muted or before[0],
+        quiet or before[1],
+        prefix or before[2],
+    )
     try:
         yield
     finally:
-        _handler.muted, _handler.prefix = before
+        _handler.muted, _handler.quiet, _handler.prefix = before
 
 
 def relay_lines(send: Callable[[str, str | None], None] | None) -> None:

@@ -59,9 +59,16 @@ def shell_word(text: object) -> str:
     return f'"{text}"' if "'" in str(text) and not set(str(text)) & set('"$`\\!') else shlex.quote(str(text))
 
 
-def require_extra(module: str, extra: str, feature: str) -> None:
+def install_command(*extras: str) -> str:
+    """It names this very Python, whose pip already has visionrig and so only adds the extras' packages."""
+    return f'{shell_word(sys.executable)} -m pip install "visionrig[{",".join(extras)}]"'
+
+
+def is_installed(module: str) -> bool:
     # A mere folder of that name, such as W&B's own output, would count as a package without an origin.
-    if (spec := find_spec(module)) is None or spec.origin is None:
-        raise UserError(
-            f"{feature} needs the '{extra}' extra. Install visionrig with it: pip install \".[{extra}]\""
-        )
+    return (spec := find_spec(module)) is not None and spec.origin is not None
+
+
+def require_extra(module: str, extra: str, feature: str) -> None:
+    if not is_installed(module):
+        raise UserError(f"{feature} needs the '{extra}' extra. Install it with: {install_command(extra)}")

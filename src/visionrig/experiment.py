@@ -12,6 +12,7 @@ from visionrig.build.loggers import build_loggers, send_completed_run, started
 from visionrig.build.run_folder import record_start, with_earlier_choices
 from visionrig.build.setup import Setup, resolve
 from visionrig.build.task import load_weights
+from visionrig.build.validation import require_extras
 from visionrig.config.request import Request
 from visionrig.console import log
 from visionrig.data.loading.streams import NoBatches
@@ -45,6 +46,7 @@ def run(request: Request, path: Path, also_stop: Stop = never) -> Result:
     with Importer(request.code).active(), Coordinator.joined(train_rank) as coordinator:
         if not coordinator.ranks.is_main:
             return coordinator.follow(request)
+        require_extras(request.config)
         request, folder = choose_folder(request, RunFolder(path), coordinator.ranks)
         with folder.claimed(), log_file() as logged:
             setup = resolve(with_earlier_choices(request, folder), coordinator.ranks)

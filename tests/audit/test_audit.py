@@ -34,6 +34,7 @@ def test_the_wrong_labels_come_first_and_about_as_many_are_flagged(wrong):
     assert (np.argsort(-found.scores)[:wrong] < wrong).sum() >= 0.95 * wrong
     assert found.flagged[:wrong].sum() >= 0.8 * wrong and found.flagged[wrong:].sum() <= 3
     assert (found.suggested == truth).mean() > 0.95
+    assert found.agreement == pytest.approx(1 - wrong / 500, abs=0.03)
 
 
 def test_copies_do_not_vouch_for_each_other_and_a_lone_image_is_not_blamed():

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -26,3 +27,10 @@ def test_cifar100_has_its_known_statistics(real_data, capsys):
     out = capsys.readouterr().out
     assert "mean: 0.5071 0.4865 0.4409" in out
     assert "std: 0.2673 0.2564 0.2762" in out
+
+
+def test_boxes_are_counted(data_dir, capsys):
+    cli("stats", "dataset=coco")
+    files = (data_dir / f"coco/annotations/instances_{part}.json" for part in ("train", "val", "test"))
+    counts = [len(json.loads(each.read_text())["annotations"]) if each.exists() else 0 for each in files]
+    assert ["objects", *map(str, counts)] in map(str.split, capsys.readouterr().out.splitlines())

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -128,3 +129,26 @@ def test_a_folder_with_other_things_in_it_is_not_taken_over(tmp_path):
     (tmp_path / "outputs/notes/config.yaml").write_text("mine")
     assert "holds config.yaml, and no run" in refusal("train", *TINY, "name=notes")
     assert (tmp_path / "outputs/notes/config.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["stats", "."], "To use that as the data, write data=."),
+        (["train", "logger=mlflow", "tracking_uri=x"], "Did you mean 'logger.mlflow.tracking_uri'?"),
+        (["train", "loss=rival"], "For an option of your own, add --config-dir"),
+        (
+            ["train", "-m", "loss=cross_entropy,focal", "loss.gamma=1,2"],
+            "It belongs to loss=focal. To compare",
+        ),
+        (["predict", "pets", "."], f"it does not exist. Did you mean {Path('outputs/pets')}?"),
+        (["eval", "outputs/pets/checkpoints/best.pt"], f"Did you mean {Path('outputs/pets')}?"),
+        (["stats", "data=set.zip/cat"], "Choose from: top."),
+    ],
+)
+def test_a_newcomers_slip_gets_the_way_on(words, hint):
+    Path("outputs/pets").mkdir(parents=True)
+    Path("outputs/pets/result.json").touch()
+    samples.class_folders(Path("top"), ["cat", "dog"])
+    shutil.make_archive("set", "zip", ".", "top")
+    assert hint in refusal(*words)

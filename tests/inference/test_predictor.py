@@ -70,3 +70,11 @@ def test_a_tensor_may_lie_on_a_device_need_gradients_or_have_half_precision():
     with pretended("cuda") as accelerator:
         assert model.predict(image.to("cuda")) == expected
     assert not accelerator.faults
+
+
+def test_images_in_an_archive_are_predicted_under_their_names_there():
+    model = visionrig.load(Path(__file__).parents[1] / "fixtures/run_format_2", trust_code=True)
+    samples.class_folders(Path("top"), ["cat"], photos=True)
+    shutil.make_archive("set", "zip", ".", "top")
+    expected = [row | {"path": str(Path("set.zip", row["path"]))} for row in model.predict("top")]
+    assert model.predict("set.zip") == model.predict("set.zip/top/cat") == expected != []

@@ -13,7 +13,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
-from running import TINY, cli, finish, free_port, killed_at, outcome, result, rows, start, wait_for
+from running import TINY, cli, finish, free_port, killed_at, outcome, refusal, result, rows, start, wait_for
 
 import visionrig
 
@@ -45,7 +45,9 @@ def assert_has_the_run(client, run, folder):
     )
     assert (run.data.params["optimizer.lr"], run.data.params["image_size"]) == ("0.05", "32")
     assert not any(key.startswith("logger") for key in run.data.params)
-    assert {"confusion.png", "samples.png"} <= {each.path for each in client.list_artifacts(run.info.run_id)}
+    assert {"confusion.png", "samples.png", "report.html"} <= {
+        each.path for each in client.list_artifacts(run.info.run_id)
+    }
     assert run.info.status == "FINISHED"
 
 
@@ -80,11 +82,16 @@ def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_
     uri = f"http://127.0.0.1:{(port := free_port())}"
     settings = [*SCRIPTED, *sending_to(uri)]
     missed = visionrig.run([*settings, "name=missed"])
-    assert "warning: MLflow did not get all of this run (MlflowException" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "warning: MLflow did not get all of this run (ConnectionRefusedError" in out
+    assert f"visionrig resume {missed.dir}" in out
     with mlflow_server(port):
         visionrig.run([*settings, "name=missed"])
         visionrig.run([*settings, "name=missed"])
-        assert capsys.readouterr().out.count("Sending it to MLflow") == 1
+        out, (sent,) = capsys.readouterr().out, tracked(uri)[1]
+        assert out.count("Sending it to MLflow") == 1
+        assert f"MLflow: run {sent.info.run_id} of the experiment visionrig, in {uri}" in out
+        assert sent.data.tags["visionrig.folder"] == str(missed.dir)
 
         process = start("train", *settings, "name=cut", env=os.environ | {"FAULT": "step:11:wait"})
         wait_for("faulted", process)
@@ -96,6 +103,7 @@ def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_
         finish(process)
         moved = Path("outputs/cut").rename("moved")
         cli("resume", moved, "--trust-code")
+        capsys.readouterr()
 
         client, runs = tracked(uri)
         assert sorted(each.info.run_name for each in runs) == ["cut", "missed"]
@@ -126,8 +134,10 @@ def test_a_tracker_that_never_answers_costs_its_timeout_and_a_warning(capsys, mo
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         uri = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        run = visionrig.run([*TINY, *sending_to(uri), "logger.mlflow.timeout=3"])
-    assert "it had not answered after 3 s" in capsys.readouterr().out
+        run = visionrig.run([*TINY, *sending_to(uri), "logger.mlflow.timeout=1"])
+        assert "it had not answered after 1 s" in capsys.readouterr().out
+        cli("resume", run.dir, f"logger.mlflow.tracking_uri='{uri}/other'")
+    assert "mended, repeat this command" in capsys.readouterr().out  # A plain resume would not know of it.
     assert outcome(run.dir) == outcome(visionrig.run(TINY).dir)
 
 
@@ -177,12 +187,15 @@ def test_wandb_gets_one_run_of_a_job_that_was_interrupted(tmp_path, monkeypatch)
     assert list(job.glob("tensorboard/events*"))
 
 
-def test_a_missing_extra_is_named_even_beside_a_folder_of_its_name(monkeypatch):
+def test_missing_extras_are_named_together_before_the_data_is_read_and_even_beside_a_folder_of_their_name(
+    monkeypatch,
+):
     Path("wandb").mkdir()
     monkeypatch.delitem(sys.modules, "wandb", raising=False)
     monkeypatch.setattr("visionrig.errors.find_spec", lambda name: PathFinder.find_spec(name, ["."]))
-    with pytest.raises(visionrig.UserError, match=r'pip install "\.\[wandb\]"'):
-        visionrig.run([*TINY, "logger=wandb"])
+    with pytest.raises(visionrig.UserError, match=r'pip install "visionrig\[coco,wandb\]"'):
+        visionrig.run(["dataset=voc", "dataset.root=unread", "logger=wandb"])
+    assert "logger.wandb needs the 'wandb' extra" in refusal("train", "-m", *TINY, "logger=wandb", "seed=0,1")
 
 
 def test_a_relative_store_stays_the_same_from_another_working_folder(tmp_path, monkeypatch):

@@ -163,7 +163,7 @@ def test_a_retraining_run_that_was_killed_before_its_first_checkpoint_is_found_a
     assert visionrig.run(settings[2:], "mine").dir.name == "a_v2"
 
 
-def test_a_sweep_stops_after_an_edit_and_retrains_into_rows_of_their_own():
+def test_a_sweep_stops_after_an_edit_and_retrains_into_rows_of_their_own(printed):
     cli(*SWEEP, "seed=0,1")
     with Path("mine/lab/losses.py").open("a") as file:
         file.write("\n\n# A comment.\n")
@@ -180,6 +180,14 @@ def test_a_sweep_stops_after_an_edit_and_retrains_into_rows_of_their_own():
     assert sorted(row["n"] for row in report()) == ["2", "3"]
     assert len({row["code"] for row in report()}) == 2
     assert "The code changed between runs" in Path("outputs/s/report.md").read_text()
+    assert re.search(r"Job 3 of 3: seed-2_\w+ is already completed", out := printed())
+    (old,) = (row["code"] for row in report() if row["n"] == "2")
+    assert f"The rows with code={old} have older code" in out
+    cli("report", "outputs/s", "--where", f"code!={old}")
+    assert [row["n"] for row in report()] == ["3"]
+    assert "older code" not in printed()
+    cli("runs", "outputs/s")
+    assert printed().count(old) == 2
 
 
 def test_new_seeds_of_new_code_are_not_averaged_with_the_old_unless_those_are_kept():
@@ -191,6 +199,8 @@ def test_new_seeds_of_new_code_are_not_averaged_with_the_old_unless_those_are_ke
     cli(*SWEEP, "seed=0,1,2")
     assert [row["n"] for row in report()] == ["3"]
     assert "2 of the runs had other code or data, and were kept" in Path("outputs/s/report.md").read_text()
+    cli("report", "outputs/s", "--latex")
+    assert Path("outputs/s/report.tex").read_text().count(r"\dagger") == 2  # in the row and in the caption
     edit(3.0)
     assert "The code has changed" in refusal(*SWEEP, "seed=0,1,2")
 

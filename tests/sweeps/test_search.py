@@ -202,11 +202,19 @@ def test_a_rung_forgets_a_leader_that_has_diverged_and_keeps_its_verdicts():
     ]
 
 
-def test_the_grid_sampler_tries_a_ranges_values_and_a_sweep_keeps_to_its_study():
+def test_the_grid_sampler_tries_a_ranges_values_and_another_name_begins_another_study():
     search = [*BRIEF, "hydra/sweeper/sampler=grid", "loader.batch_size=range(8,20,8)"]
     cli(*search)
     assert sorted(each.params["loader.batch_size"] for each in trials()) == [8, 16]
-    assert "study is called visionrig, and not b" in refusal(*search, "hydra.sweeper.study_name=b")
+    for name in ("b", "visionrig"):
+        cli(
+            *search,
+            "hydra/sweeper/sampler=random",
+            f"hydra.sweeper.study_name={name}",
+            "hydra.sweeper.n_trials=1",
+        )
+    studies = optuna.get_all_study_summaries("sqlite:///outputs/s/study.db")
+    assert {each.study_name: each.n_trials for each in studies} == {"visionrig": 3, "b": 1}
 
 
 def test_a_written_out_space_can_draw_null():

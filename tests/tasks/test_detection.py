@@ -52,9 +52,9 @@ def test_real_truth_through_the_letterbox_and_back_scores_one(real_data):
 @pytest.mark.slow
 def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
     run = visionrig.run(
-        [*FCOS, "image_size=64", "loader.workers=0", "trainer.epochs=6", "optimizer.lr=0.01", "task.nms=0.5"]
+        [*FCOS, "image_size=64", "loader.workers=0", "trainer.epochs=6", "optimizer.lr=0.01", "task.nms=0.2"]
     )
-    rows = visionrig.load(run.dir, ["task.confidence=0.01"]).predict(data_dir / "coco/test")
+    rows = visionrig.load(run.dir, ["task.confidence=0.01", "task.nms=0.5"]).predict(data_dir / "coco/test")
     found = [
         {
             "image_id": number,
@@ -148,5 +148,5 @@ def test_bgr255_reaches_the_backbone_as_it_is():
 @pytest.mark.parametrize("dataset", ["coco", "coco_masks"])
 def test_a_missing_extra_is_named_before_training(dataset, monkeypatch):
     monkeypatch.setattr("visionrig.errors.find_spec", lambda _: None)
-    assert 'pip install ".[coco]"' in refusal("train", f"dataset={dataset}", "name=run")
+    assert 'pip install "visionrig[coco]"' in refusal("train", f"dataset={dataset}", "name=run")
     assert not Path("outputs/run").exists()

@@ -1,6 +1,6 @@
 """How doubtful each label is, by the predictions of models that have not seen its image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ class Doubts:
     suggested: np.ndarray  # the likeliest class, which may be the label
     scores: np.ndarray  # 1 − the probability of the label
     flagged: np.ndarray
+    agreement: float  # the share of images whose likeliest class is their label
 
     @classmethod
     def of(cls, chances: np.ndarray, labels: np.ndarray) -> "Doubts":
@@ -34,7 +35,7 @@ class Doubts:
         sure = chances.max(1) >= usual[suggested]
         count = round(len(labels) * np.count_nonzero(sure & (suggested != labels)) / max(1, sure.sum()))
         flagged = np.isin(np.arange(len(labels)), np.argsort(own, kind="stable")[:count])
-        return cls(suggested, 1 - own, flagged & (suggested != labels))
+        return cls(suggested, 1 - own, flagged & (suggested != labels), float(np.mean(suggested == labels)))
 
 
 def doubts(features: Tensor, labels: np.ndarray, classes: int, groups: np.ndarray) -> Doubts:
@@ -62,4 +63,4 @@ def doubts(features: Tensor, labels: np.ndarray, classes: int, groups: np.ndarra
     found = Doubts.of(chances, labels)
     # A class whose images all lie in one fold is unknown to the model that judges them.
     judged = np.array([len(set(folds[labels == each])) > 1 for each in range(classes)])[labels]
-    return Doubts(found.suggested, found.scores, found.flagged & judged)
+    return replace(found, flagged=found.flagged & judged)

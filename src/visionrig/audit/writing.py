@@ -13,6 +13,7 @@ from visionrig.spreadsheet import write_csv
 HEADER = "path", "label", "suggested", "score", "problem", "duplicate_of", "exclude"
 
 _MOST_CARDS = 96
+_GOOD_AGREEMENT = 0.9
 
 
 def write_table(audit: Audit, path: Path) -> None:
@@ -46,6 +47,11 @@ def summary(audit: Audit) -> str:
         if audit.doubts
         else ""
     )
+    if audit.doubts and audit.doubts.agreement < _GOOD_AGREEMENT:
+        labels += (
+            f"The model that judges them agrees with only {audit.doubts.agreement:.0%}. Unless the rest "
+            "are really wrong, it is weak on these images, and many flagged labels are right. "
+        )
     return (
         f"{labels}Among all {len(audit.rows):,} images, {len(copies):,} are near-duplicates "
         f"({across:,} of an image in another part), and {len(audit.outliers):,} are outliers."

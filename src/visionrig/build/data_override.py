@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from natsort import natsorted
+
 from visionrig.build.task import task_class
 from visionrig.config.composition import composed, parse_value
 from visionrig.config.overrides import override_key, written
@@ -52,7 +54,12 @@ def for_training(overrides: Sequence[str], config_dirs: Sequence[str | Path], co
             choices["image_size"] = str(_CROP)
         return choices
 
-    return _expanded(overrides, kind, says, command)
+    expanded = _expanded(overrides, kind, says, command)
+    if command.startswith("visionrig train") and not {"experiment", "model", "task", "init_from"} & set(
+        map(override_key, expanded)
+    ):
+        log.info("model: a small network from scratch, as the images are small. Or add experiment=finetune.")
+    return expanded
 
 
 def for_scoring(overrides: Sequence[str], kind: str | None, command: str) -> list[str]:
@@ -124,8 +131,11 @@ def _path_of(override: str) -> Path:
         return path
     if "," in text:
         raise UserError("data takes one path. To compare sets, run a command for each with the same name=.")
-    hint = suggest(path.name, os.listdir(path.parent) if path.parent.is_dir() else ())  # noqa: PTH208
-    raise UserError(f"data: there is no file or folder {path}. {hint if hint.endswith('?') else ''}".strip())
+    parent = through_archives(path.parent)
+    hint = suggest(path.name, natsorted(os.listdir(parent)) if parent.is_dir() else ())  # noqa: PTH208
+    # What an archive holds is listed, because the user cannot see it.
+    hint = hint if hint.endswith("?") or parent != path.parent else ""
+    raise UserError(f"data: there is no file or folder {path}. {hint}".strip())
 
 
 def _within(root: Path, place: Path, path: Path) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from visionrig.config.component import Component
 from visionrig.config.identity import digest, identity, settings_of
 from visionrig.config.overrides import override_key
 from visionrig.config.schema import Config
@@ -31,17 +32,22 @@ def build_loggers(config: Config) -> dict[str, Logger]:
     for component in config.logger.values():
         if not isinstance(logger := component.build(), Logger):
             raise UserError(f"{component.key}._target_ is no logger. See: visionrig list logger")
-        loggers[digest(component.without(["timeout"]).tree)] = logger
+        loggers[_destination(component)] = logger
     return loggers
+
+
+def _destination(logger: Component) -> str:
+    return digest(logger.without(["timeout"]).tree)
 
 
 @contextmanager
 def started(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterator[list[Logger]]:
     trackers = {key: each for key, each in loggers.items() if isinstance(each, Tracker)}
     run = _with_ids(_described(folder), folder) if trackers else _described(folder)
+    stored = set(map(_destination, read_config(folder).logger.values())) if trackers else set()
     with ExitStack() as stack:
-        for logger in loggers.values():
-            logger.start(run)
+        for key, logger in loggers.items():
+            logger.start(replace(run, stores_logger=key in stored))
             stack.push(partial(_close, logger))
         yield list(loggers.values())
     if sent := [key for key, each in trackers.items() if each.has_everything]:
@@ -81,7 +87,7 @@ def _described(folder: RunFolder) -> LoggedRun:
     for key in (*_HPARAMS, *map(override_key, provenance["overrides"])):
         if (value := settings.get(key)) is not None:
             hyperparameters[key] = value if isinstance(value, int | float) else str(value)
-    return LoggedRun(folder.path, settings, hyperparameters)
+    return LoggedRun(folder.path, folder.page, settings, hyperparameters)
 
 
 def _with_ids(run: LoggedRun, folder: RunFolder) -> LoggedRun:

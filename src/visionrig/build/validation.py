@@ -9,7 +9,7 @@ from visionrig.config.groups import SECTIONS
 from visionrig.config.options import options
 from visionrig.config.resolvers import USUAL_CROP_FRACTION
 from visionrig.config.schema import Config, naming_set
-from visionrig.errors import UserError, suggest
+from visionrig.errors import UserError, install_command, is_installed, suggest
 
 # For each group, the arguments that visionrig passes to a target that takes them.
 SUPPLIED = {
@@ -93,3 +93,16 @@ def _check_task(config: Config) -> None:
             ) from None
         hint = suggest(str(monitor).removeprefix("val/"), config.metrics)
         raise UserError(f"{error} It can also be any name in `metrics`. {hint}".strip()) from None
+
+
+def require_extras(config: Config) -> None:
+    """All that training needs, in one message. A class names its own as `extra`, with one of its modules."""
+    needs = {
+        each.key: getattr(each.locate(), "extra", None)
+        for each in (config.task.component, *config.logger.values())
+    }
+    if missing := {
+        key: need[0] for key, need in needs.items() if type(need) is tuple and not is_installed(need[1])
+    }:
+        said = " and ".join(f"{key} needs the '{extra}' extra" for key, extra in missing.items())
+        raise UserError(f"This run's {said}. Install that with: {install_command(*missing.values())}")

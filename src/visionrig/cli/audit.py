@@ -38,7 +38,10 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     writing.write_table(found := audit(request), out)
     writing.write_pictures(found, page := out.with_suffix(".html"), shlex.join(args.overrides))
     say(f"{writing.summary(found)}\nTable: {out.absolute()}\nPage: {page.absolute()}")
-    say(f"To train without the images that the table marks, add {shell_word(f'dataset.exclude={out}')}")
+    say(
+        "Look at the page, and correct the table's last column. "
+        f"To train without the images that it marks, add {shell_word(f'dataset.exclude={out}')}"
+    )
 
 
 def _unused_name() -> Path:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
-    add_images(parser, "image files, folders or one table, and any task.KEY=VALUE")
+    add_images(parser, "image files, folders or one table, and settings such as task.confidence=0.5")
     parser.add_argument("--out", type=Path, metavar="FILE.csv", help="by default, the table is printed")
     parser.add_argument(
         "--pictures",
@@ -64,6 +64,8 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     if answered and args.out:
         write_csv(args.out, table.rows())
         print(f"Predictions for {answered:,} images: {args.out.absolute()}")
+        if table.has_pictures:
+            print(f"Pictures: {table.folder.absolute()}")
     elif answered:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A redirected table is the file that --out would write.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from visionrig.cli.arguments import add_config_dir, add_overrides, check_out, with_data_read
 from visionrig.config.request import compose
+from visionrig.console import log
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
@@ -14,6 +15,8 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     )
     args = parser.parse_intermixed_args(argv)
     check_out(args.out)
+    if args.out.suffix.lower() != ".png":
+        log.warning(f"A preview is always a PNG, although {args.out} has another ending.")
     request, _ = compose(
         with_data_read(args.overrides, args.config_dir, "visionrig preview"), args.config_dir
     )

@@ -50,6 +50,8 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def _print_counts(data: "ImageSet") -> None:
+    from visionrig.data.targets.boxes import BOXES
+
     shown = {part: data.kind.classes_in(data, data.rows(part)) for part in data.counts}
     counts = {part: np.bincount(each, minlength=len(data.classes)) for part, each in shown.items()}
     rows = [
@@ -57,6 +59,11 @@ def _print_counts(data: "ImageSet") -> None:
         *zip(data.classes, *counts.values(), strict=True),
         ("total", *data.counts.values()),
     ]
+    if data.kind == BOXES:
+        rows.append(
+            ("objects", *(sum(len(data.targets[row].boxes) for row in data.rows(part)) for part in counts))
+        )
+        rows[0] = ("images with", *counts)
     width = max(len(row[0]) for row in rows)
     for name, *cells in rows:
         print(f"{name:<{width}}" + "".join(f"{cell:>9}" for cell in cells))
@@ -71,10 +78,12 @@ def _print_numbers(data: "ImageSet") -> None:
 
 
 def _print_sizes(data: "ImageSet") -> None:
-    sizes = data.images.sizes[np.concatenate(list(data.parts.values()))]
+    sizes = data.images.sizes[rows := np.concatenate(list(data.parts.values()))]
     commonest = Counter(map(tuple, sizes.tolist())).most_common()
     print(f"sizes (height × width): {some((f'{h} × {w} ({count:,})' for (h, w), count in commonest), 3)}")
     if len(commonest) > 1:
         for name, sides in zip(("heights", "widths"), sizes.T, strict=True):
             print(f"  {name} from {sides.min()} to {sides.max()}, median {np.median(sides):.0f}")
+        smallest, largest = (data.name(rows[pick(sizes.prod(1))]) for pick in (np.argmin, np.argmax))
+        print(f"  the smallest is {smallest}, and the largest {largest}")
     print(f"channels: {data.images.channels}")

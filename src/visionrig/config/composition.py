@@ -1,5 +1,6 @@
 """Composing a config with Hydra, and putting its complaints in plain words."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,10 +14,10 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from visionrig.config.options import CONF, options, use_config_dirs
+from visionrig.config.options import CONF, options, options_with, use_config_dirs
 from visionrig.config.overrides import override_key, quoted, quoted_for_hydra
 from visionrig.config.tree import flattened, plain
-from visionrig.errors import UserError, require_extra, suggest
+from visionrig.errors import UserError, require_extra, shell_word, some, suggest
 
 
 def composed(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
@@ -66,10 +67,15 @@ def explained(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> It
         if "submitit" in str(error).partition("\n")[0]:
             require_extra("hydra_plugins.hydra_submitit_launcher", "slurm", "'submitit'")
         known = options(config_dirs).get(group) or error.options or ()
-        raise UserError(
-            f"There is no option '{option}' in the group '{group}'. {suggest(option, known)}"
-        ) from None
+        hint = suggest(option, known)
+        if not config_dirs and not hint.endswith("?"):
+            hint += " For an option of your own, add --config-dir DIR."
+        raise UserError(f"There is no option '{option}' in the group '{group}'. {hint}") from None
     except OverrideParseException as error:
+        if os.path.exists(error.override):  # noqa: PTH110 (Path's own raises for a name that is too long)
+            raise UserError(
+                f"To use that as the data, write {shell_word(f'data={error.override}')}"
+            ) from None
         raise UserError(
             f"Cannot read the override {error.override!r}. Write key=value, and quote a value that has "
             "commas for Hydra too, as in \"key='a, b'\"."
@@ -109,11 +115,16 @@ def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str |
     hint = suggest(key.rpartition(".")[2], siblings).replace(
         "mean '", f"mean '{section}." if section else "mean '"
     )
-    if not hint.endswith("?"):
+    if others := options_with(key, config_dirs):
+        hint = (
+            f"It belongs to {some((f'{section}={each}' for each in others), 3)}. To compare options whose "
+            "settings differ, run a sweep for each with the same name=."
+        )
+    elif not section or not hint.endswith("?"):
         elsewhere = [each for each in known if each.endswith(f".{key.rpartition('.')[2]}")]
         hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere else hint
-        if section:
-            hint += f" To pass an argument that the option's file does not list, write +{key}=…"
+    if section and not hint.endswith("?"):
+        hint += f" To pass an argument that the option's file does not list, write +{key}=…"
     return f"There is no setting '{key}'. {hint}".strip()
 
 

@@ -1,5 +1,6 @@
 """The config groups on disk: ours, and any in the user's own folder."""
 
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,6 +25,15 @@ def options(config_dirs: Iterable[str | Path] = ()) -> dict[str, dict[str, str]]
             description = next((line for line in comments if not line.startswith("@package")), "")
             groups.setdefault(file.parent.name, {})[file.stem] = description
     return groups
+
+
+def options_with(key: str, config_dirs: Iterable[str | Path]) -> list[str]:
+    """For a key such as `loss.gamma`, the options of that group whose files list the setting."""
+    group, _, name = key.partition(".")
+    folders = (Path(each).expanduser() / group for each in (*config_dirs, CONF))
+    files = (file for folder in folders for file in sorted(folder.glob("[!_]*.yaml")))
+    listed = re.compile(rf"^{re.escape(name)}:", re.MULTILINE)
+    return [file.stem for file in files if name and listed.search(file.read_text("utf-8"))]
 
 
 def use_config_dirs(config_dirs: Iterable[str | Path]) -> None:

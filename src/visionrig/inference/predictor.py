@@ -14,6 +14,7 @@ from visionrig.build.stored_run import StoredRun
 from visionrig.build.task import task_class
 from visionrig.console import log
 from visionrig.data.loading.batch import Batch, joined
+from visionrig.data.readers.archives import through_archives
 from visionrig.data.readers.tree import image_files
 from visionrig.data.stores.decode import UnreadableImage, decode
 from visionrig.data.stores.encoded import Files
@@ -118,10 +119,10 @@ class Predictor:
         value_range = self.preprocessing.config.dataset.value_range
         if not isinstance(image, str | os.PathLike):
             return OneImage(as_picture(image, value_range))
-        picture, size = decode(os.fspath(image), 8, value_range)
+        picture, size = decode(file := str(through_archives(Path(image))), 8, value_range)
         if picture.size == size[::-1]:
             return OneImage(picture)
-        return FileImages(Files([os.fspath(image)]), np.array([size]), len(picture.mode))
+        return FileImages(Files([file]), np.array([size]), len(picture.mode))
 
 
 def each_image(inputs: Any) -> Iterator[Any]:
@@ -129,8 +130,13 @@ def each_image(inputs: Any) -> Iterator[Any]:
         path = Path(inputs).expanduser()
         if is_table(path):
             yield from Sheet.read(path).paths
+        elif (place := through_archives(path)).is_dir():
+            # An image in an archive is named by its path there, and not by its copy in the cache.
+            inside = place != path.absolute()
+            for file in image_files(place if inside else path):
+                yield str(path / Path(file).relative_to(place)) if inside else file
         else:
-            yield from image_files(path) if path.is_dir() else [str(path)]
+            yield str(path)
     elif _is_one_array(inputs) or not isinstance(inputs, Iterable):
         yield inputs
     else:

@@ -13,7 +13,8 @@ from visionrig.tasks.answers import Answer
 
 class Table:
     def __init__(self, pictures: Path) -> None:
-        self._folder, self._stems = pictures, set[str]()
+        self.folder, self._stems = pictures, set[str]()
+        self.has_pictures = False
         self._lines: list[dict[str, Any]] = []
 
     def add(self, image: str, row: Answer) -> None:
@@ -34,8 +35,9 @@ class Table:
 
     def _cells(self, name: str, value: Any, stem: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Image.Image):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            save_png(value, path := self._folder / f"{stem}_{name}.png")
+            self.folder.mkdir(parents=True, exist_ok=True)
+            save_png(value, path := self.folder / f"{stem}_{name}.png")
+            self.has_pictures = True
             yield name, str(path)
         elif isinstance(value, np.ndarray):
             yield from ((f"{name}_{n}", round(each, 6)) for n, each in enumerate(value.tolist(), start=1))

@@ -12,10 +12,12 @@ Status = Literal["completed", "interrupted", "failed"]
 @dataclass(frozen=True)
 class LoggedRun:
     folder: Path
+    page: Path  # which exists once the run has finished
     settings: Mapping[str, Any]  # the resolved config, by dotted key
     hyperparameters: Mapping[str, str | float]  # the few settings that tell it from its neighbours
     id: str = ""  # for a tracker; it stays the same over resumes, and when the folder is moved
     sweep_id: str = ""  # empty unless the run is a job of the sweep in the folder above
+    stores_logger: bool = True  # false if only this command, and not the run's config, has this logger
     home: str | None = None  # the working folder of its first start, where a tracker's relative paths begin
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from filelock import FileLock
 from pydantic import PositiveFloat
 
-from visionrig.errors import require_extra
 from visionrig.loggers.logger import LoggedRun, Row, Status
 from visionrig.loggers.tracker import Tracker, final_names
 
@@ -22,13 +21,14 @@ _LONGEST_VALUE = 6000
 
 
 class MlflowLogger(Tracker):
+    extra = "mlflow", "mlflow"
+
     def __init__(
         self,
         tracking_uri: str | None = None,
         experiment: str | int = "visionrig",
         timeout: PositiveFloat = 60,
     ) -> None:
-        require_extra("mlflow", "mlflow", "logger=mlflow")
         super().__init__("MLflow", _Client(tracking_uri, str(experiment)), timeout)
 
 
@@ -56,7 +56,11 @@ class _Client:
                 tags["mlflow.parentRunId"] = parent
         found = self._find_or_create(run.id, run.folder.name, tags)
         self._id, self._known = found.info.run_id, set(found.data.metrics)
+        store = re.sub(r"//[^/]*@", "//", client.tracking_uri)  # without any password
+        self.place = f"run {self._id} of the experiment {self.experiment}, in {store}"
+        self._page = run.page
         client.update_run(self._id, "RUNNING")
+        client.set_tag(self._id, "visionrig.folder", str(run.folder))
         settings = {_name(key): value for key, value in run.settings.items()}
         params = [Param(key, _text(value)) for key, value in settings.items() if key not in found.data.params]
         client.log_batch(self._id, params=params)
@@ -87,6 +91,8 @@ class _Client:
     def finish(self, metrics: Mapping[str, float], step: int) -> None:
         final = final_names(metrics).items()
         self._log((name, value, step) for name, value in final if _name(name) not in self._known)
+        if self._page.exists():
+            self._client.log_artifact(self._id, str(self._page))
 
     def close(self, status: Status) -> None:
         self._client.set_terminated(self._id, _STATUSES[status])

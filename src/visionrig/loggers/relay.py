@@ -4,6 +4,7 @@ import pickle
 import sys
 import threading
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from visionrig.processes import exit_at_once
@@ -32,16 +33,16 @@ class Relay:
             if call[0] == "close":
                 self._closing.set()
 
-    def run(self, trouble: Path) -> bool:
+    def run(self, trouble: Path, place: Path) -> bool:
         """After a failure it begins again with the first call, and the client skips what has arrived."""
         while True:
             is_last_try = self._closing.is_set()
             try:
                 self._deliver()
+                write_text(place, self._client.place)
                 return True
             except Exception as error:
-                cause = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-                write_text(trouble, cause[:300].rstrip(". "))
+                write_text(trouble, _cause(error))
             if is_last_try:
                 return False
             self._closing.wait(_RETRY_SECONDS)
@@ -58,5 +59,14 @@ class Relay:
             getattr(self._client, method)(*arguments)
 
 
+def _cause(error: BaseException) -> str:
+    """The libraries wrap a refused connection in several errors, each with a long text."""
+    root = error
+    while inner := root.__cause__ or root.__context__:
+        root = inner
+    error = root if isinstance(root, OSError) else error
+    return shorten(f"{type(error).__name__}: {error}".strip().partition("\n")[0], 600).rstrip(". ")
+
+
 if __name__ == "__main__":
-    exit_at_once(0 if Relay().run(Path(sys.argv[1])) else 1)
+    exit_at_once(0 if Relay().run(*map(Path, sys.argv[1:])) else 1)

@@ -20,7 +20,10 @@ from visionrig.processes import kill_children
 
 
 class Tracker:
-    """Passes each call on to `client`, in the process that relay.py runs. It waits for it only in `close`."""
+    """Passes each call on to `client`, in the process that relay.py runs. It waits for it only in `close`.
+
+    Once it has started, the client has a `place`, which tells the user where to find the run.
+    """
 
     def __init__(self, title: str, client: Logger, timeout: float) -> None:
         self.title, self.client, self.timeout = title, client, timeout
@@ -29,10 +32,10 @@ class Tracker:
     def start(self, run: LoggedRun) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="visionrig-", ignore_cleanup_errors=True)
         self._trouble, self._warned = Path(self._scratch.name, "trouble"), False
-        self._folder = run.folder
+        self._place, self._run = Path(self._scratch.name, "place"), run
         # -P keeps the working folder off the path, where a folder called wandb would hide the library.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "visionrig.loggers.relay", str(self._trouble)],
+            [sys.executable, "-P", "-m", "visionrig.loggers.relay", str(self._trouble), str(self._place)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -62,6 +65,8 @@ class Tracker:
         try:
             self.has_everything = self._process.wait(self.timeout) == 0
             cause = self._cause()
+            if self.has_everything:
+                log.info(f"{self.title}: {self._place.read_text('utf-8')}")
         except subprocess.TimeoutExpired:
             cause = f"it had not answered after {self.timeout:g} s"
         finally:
@@ -74,9 +79,10 @@ class Tracker:
             self._process.stdin.close()
             self._scratch.cleanup()
         if not self.has_everything:
+            resume = f"send the rest with: visionrig resume {shell_word(str(self._run.folder))}"
             log.warning(
                 f"{self.title} did not get all of this run ({cause}). Nothing is lost: once that is "
-                f"mended, send the rest with: visionrig resume {shell_word(str(self._folder))}"
+                f"mended, {resume if self._run.stores_logger else 'repeat this command.'}"
             )
 
     def _send(self, message: object) -> None:

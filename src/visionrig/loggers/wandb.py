@@ -9,12 +9,13 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from visionrig.errors import require_extra
 from visionrig.loggers.logger import LoggedRun, Row, Status
 from visionrig.loggers.tracker import Tracker, final_names
 
 
 class WandbLogger(Tracker):
+    extra = "wandb", "wandb"
+
     def __init__(
         self,
         project: str | int = "visionrig",
@@ -22,7 +23,6 @@ class WandbLogger(Tracker):
         mode: Literal["online", "offline"] | None = None,
         timeout: PositiveFloat = 60,
     ) -> None:
-        require_extra("wandb", "wandb", "logger=wandb")
         super().__init__("W&B", _Client(str(project), entity, mode), timeout)
 
 
@@ -55,6 +55,7 @@ class _Client:
         if self._run.offline:
             for folder in set(earlier) - {Path(self._run.dir).parent}:
                 shutil.rmtree(folder)
+        self.place = str(Path(self._run.dir).parent if self._run.offline else self._run.url)
         self._first_step = self._run.step
 
     def log(self, rows: Sequence[Row]) -> None:

@@ -3,19 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torchvision import ops
 
 from visionrig.data.targets.boxes import Boxes
 
 RIGHT, WRONG, IGNORED = 1, 0, -1
 _LEAST_OVERLAP = 0.5
-
-
-def suppressed(guess: Boxes, overlap: float) -> Boxes:
-    """Of two boxes of a class that overlap more than this, only the surer. The surest comes first."""
-    boxes, scores, labels = (torch.tensor(each) for each in (guess.boxes, guess.scores, guess.labels))
-    return guess.only(ops.batched_nms(boxes, scores, labels, overlap).numpy())
 
 
 def verdicts(truth: Boxes, guess: Boxes) -> np.ndarray:

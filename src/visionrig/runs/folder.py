@@ -84,8 +84,11 @@ class RunFolder:
         folder = cls(Path(path).expanduser().absolute())
         if not folder.exists:
             inside = sorted(file.parent.name for file in folder.path.glob("*/result.json"))
-            hint = f" It holds these runs: {some(inside, 5)}." if inside else ""
-            raise UserError(f"{path} is not a run's folder: it has no result.json.{hint}")
+            near = [each for each in (*Path(path).parents, Path("outputs", path)) if cls(each).exists]
+            hint = f" Did you mean {near[0]}?" if near else ""
+            hint = f" It holds these runs: {some(inside, 5)}." if inside else hint
+            why = "it has no result.json" if folder.path.exists() else "it does not exist"
+            raise UserError(f"{path} is not a run's folder: {why}.{hint}")
         folder.result()
         return folder
 

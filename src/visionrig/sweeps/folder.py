@@ -32,15 +32,23 @@ class SweepFolder:
                 self.swept()  # refuses a newer format
             yield
 
-    def begin(self, swept: Sequence[str], code: Snapshot, studies: Mapping[str, str]) -> None:
+    def begin(
+        self, swept: Sequence[str], code: Snapshot, studies: Mapping[str, str], planned: int | None
+    ) -> None:
         """The jobs run this copy of the code, so the user can go on editing while they wait."""
-        write_versioned(self.path / "sweep.json", {"swept": list(swept), "studies": dict(studies)})
+        write_versioned(
+            self.path / "sweep.json", {"swept": list(swept), "studies": dict(studies), "planned": planned}
+        )
         code.write(self.path / ".code")
         (self.path / ".stop").unlink(missing_ok=True)
 
     def swept(self) -> list[str]:
         """The keys that the latest command varies, directly or through the options that it sweeps."""
         return read_versioned(self.path / "sweep.json")["swept"]
+
+    def planned(self) -> int | None:
+        """How many jobs the latest command has, unless their results decide that."""
+        return read_versioned(self.path / "sweep.json").get("planned")
 
     def code(self) -> Snapshot:
         return Snapshot.read(self.path / ".code")

@@ -40,7 +40,6 @@ def run_job(config: DictConfig, hydra_config: DictConfig, tell: Tell) -> float:
         if number := sweep.stop_request():
             raise Interrupted(number)
         with console_log(prefix=prefix), on_free_gpus(request, sweep.path, launching.jobs) as device:
-            log.info(f"Job {folder.path.name}")
             placed = replace(request, device=device, jobs=launching.jobs)
             first = folder
             # After a change of code or data, the job may go beside its first folder.
@@ -48,7 +47,12 @@ def run_job(config: DictConfig, hydra_config: DictConfig, tell: Tell) -> float:
                 request, folder = choose_folder(placed, first, Ranks())
             tell((folder, describe_request(request)))
             prunes = pruning(hydra_config, sweep.path, folder) if launching.sweeper == "optuna" else never
-            result = experiment.run(placed, first.path, lambda: sweep.stop_request() or prunes())
+            place = f"{hydra_config.job.num + 1:,}" + (f" of {total:,}" if (total := sweep.planned()) else "")
+            log.info(
+                f"Job {place}: {folder.path.name}{' is already completed' if folder.is_completed else ''}"
+            )
+            with console_log(quiet=folder.is_completed):
+                result = experiment.run(placed, first.path, lambda: sweep.stop_request() or prunes())
         return result.metrics.get(f"val/{RunFolder(result.dir).result()['monitor']['metric']}", math.nan)
     except KeyboardInterrupt as interruption:
         if isinstance(interruption, Interrupted) and interruption.signal == PRUNED:

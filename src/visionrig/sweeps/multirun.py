@@ -143,9 +143,11 @@ def _begin(
     if "direction" in sweeper:
         decided["hydra.sweeper.direction"] = "maximize" if plan.higher_is_better else "minimize"
     if "study_name" in sweeper:
-        studies = choose_study(sweep, code, plan, first.config.on_change, str(sweeper.study_name))
+        studies = choose_study(
+            sweep, code, plan, first.config.on_change, str(sweeper.study_name or "visionrig")
+        )
         decided["hydra.sweeper.study_name"] = quoted([*studies.values()][-1])
-    sweep.begin(first.swept, code, studies)
+    sweep.begin(first.swept, code, studies, len(plan.folders) if launching.sweeper == "grid" else None)
     given = {override_key(each) for each in grid.fixed} - {"hydra.sweep.dir", "hydra.sweeper.study_name"}
     return [f"{key}={value}" for key, value in decided.items() if key not in given]
 

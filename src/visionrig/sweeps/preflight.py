@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from visionrig.build.changes import choose_folder, refuse_changes
 from visionrig.build.run_folder import with_earlier_choices
 from visionrig.build.setup import Setup, resolve
-from visionrig.build.validation import validate
+from visionrig.build.validation import require_extras, validate
 from visionrig.config.identity import digest, identity
 from visionrig.config.overrides import override_key
 from visionrig.config.request import Request
@@ -38,6 +38,7 @@ def preflight(requests: Sequence[Request], sweep: SweepFolder, launching: Launch
             folder = sweep.job(request)
             kind = digest(identity(request.settings, request.swept) | {"seed": None})
             try:
+                require_extras(request.config)
                 request = replace(request, device="cpu" if launching.remote else None)
                 request, folder = choose_folder(request, folder, Ranks())
                 if kind in tried and not folder.has_progress:

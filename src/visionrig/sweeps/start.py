@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
-from visionrig.errors import UserError, require_extra
+from visionrig.errors import UserError, install_command, require_extra
 from visionrig.processes import importing_torch
 from visionrig.sweeps import hydra_app
 from visionrig.sweeps.grid import Grid, with_configured
@@ -26,9 +26,7 @@ def start_sweep(
     if launching.sweeper == "optuna":
         require_extra("optuna", "optuna", "A search")
         if int((version := metadata.version("optuna")).partition(".")[0]) < 4:
-            raise UserError(
-                f'Optuna {version} is too old. Install visionrig again with: pip install ".[optuna]"'
-            )
+            raise UserError(f"Optuna {version} is too old. Upgrade it with: {install_command('optuna')}")
     jobs = grid.every_value() if launching.searching else grid.every_job()
     process = None if launching.remote else JobProcess()
     if process and not launching.pooled:

@@ -1,5 +1,6 @@
 """Which study a search goes on with, so that trials of different code or data never guide each other."""
 
+import re
 from dataclasses import replace
 
 from visionrig.build.changes import WAYS_ON, describe_changes
@@ -12,16 +13,12 @@ from visionrig.sweeps.preflight import Plan
 
 
 def choose_study(sweep: SweepFolder, code: Snapshot, plan: Plan, on_change: str, name: str) -> dict[str, str]:
-    """The sweep's studies, with the one for this code and data last. `name` is that of the first."""
-    studies, digests = sweep.studies(), code.digests
-    if studies and not any(each == name or each.startswith(f"{name}_") for each in studies.values()):
-        raise UserError(
-            f"This sweep's study is called {next(iter(studies.values()))}, and not {name}. "
-            "For another study, start another sweep with name=…"
-        )
-    current = digest({"code": digests, "data": sorted(plan.data)})
+    """The sweep's studies, with the one for this code and data last. After a change, `name` gets a suffix."""
+    studies = sweep.studies()
+    current = digest({"code": code.digests, "data": sorted(plan.data), "name": name})
+    own = [each for each in studies.values() if re.fullmatch(rf"{re.escape(name)}(_[0-9a-f]{{10}})?", each)]
     name = studies.pop(current, "") or _study_after_changes(
-        sweep, code, plan, on_change, [name, *studies.values()], current
+        sweep, code, plan, on_change, [name, *own], current
     )
     return studies | {current: name}
 

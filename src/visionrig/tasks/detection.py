@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from visionrig.augment.tensors import on_device
 from visionrig.console import log
 from visionrig.data.loading.batch import Batch
-from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
-from visionrig.metrics.detection import average_precisions, precisions_of_subsets, require_pycocotools
-from visionrig.metrics.matching import RIGHT, WRONG, best_confidence, suppressed, verdicts
+from visionrig.metrics.detection import average_precisions, precisions_of_subsets
+from visionrig.metrics.matching import RIGHT, WRONG, best_confidence, verdicts
 from visionrig.models.exported_detector import COLUMNS, ExportedDetector
 from visionrig.pages.sections import Card, Gallery
 from visionrig.ranges import Auto, Fraction
@@ -41,6 +40,7 @@ class Detection(Task):
     needs = Needs(targets="boxes")
     compares_with = "boxes"
     exports_batches = False
+    extra = "coco", "pycocotools"
     eval_settings, predict_settings = ("scoring_confidence", "scoring_nms"), ("confidence", "nms")
 
     def __init__(
@@ -93,14 +93,12 @@ class Detection(Task):
             found.append(Boxes(boxes, labels - 1, scores).only(kept))
         return found
 
-    @staticmethod
-    def study(feed: Feed) -> dict[str, Any]:
-        require_pycocotools()  # now, not after the first epoch
-        return {}
-
     def observe(self, batch: Batch, final: bool) -> Records:
         found = self._detect(batch, self.scoring_confidence, self.scoring_nms)
         records = {"truth": batch.targets, "guess": found}
+        if final:  # Thinning out the scored boxes would not give the very ones that `predict` keeps.
+            same = self.nms == self.scoring_nms
+            records["answer"] = found if same else self._detect(batch, self.scoring_confidence, self.nms)
         if self.chosen_metrics:
             records |= self.for_metrics(list(map(_as_tensors, found)), list(map(_as_tensors, batch.targets)))
         return records
@@ -148,14 +146,14 @@ class Detection(Task):
 
         def guess(batch: Batch, original: Image.Image) -> tuple[Image.Image, str]:
             (found,) = self._detect(batch, self.confidence, self.nms)
-            return found.drawn(original, self.classes, LARGE_CELL), f"found, from {self.confidence:.0%}"
+            return found.drawn(original, self.classes, LARGE_CELL), f"boxes above {self.confidence:.0%}"
 
         return {"boxes": truth_and_guess(loader, guess)}
 
     def _kept(self, records: Records, confidence: float) -> list[Boxes]:
-        """The scored boxes, thinned out by the settings of `predict`."""
-        sure = [each.only(each.scores > confidence) for each in records["guess"]]
-        return [suppressed(each, self.nms) for each in sure] if self.nms < self.scoring_nms else sure
+        """The boxes that `predict` would give. A subclass's `observe` may have only the scored ones."""
+        found = records["answer" if "answer" in records else "guess"]
+        return [each.only(each.scores > confidence) for each in found]
 
     def choose_settings(self, records: Records) -> dict[str, Any]:
         best = best_confidence(records["truth"], self._kept(records, 0))

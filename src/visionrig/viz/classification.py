@@ -48,7 +48,7 @@ def mistakes(data: ImageSet, rows: np.ndarray, guesses: np.ndarray, confidence: 
     wrong = np.flatnonzero(guesses != data.labels[rows])
     wrong = wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES_SHOWN]]
     captions = [
-        f"is {data.classes[data.labels[rows[n]]]}\n{confidence[n]:.0%} {data.classes[guesses[n]]}\n"
+        f"is {data.classes[data.labels[rows[n]]]}\n{confidence[n]:.0%} for {data.classes[guesses[n]]}\n"
         + shortened(data.name(rows[n]), 18, keep_end=True)
         for n in wrong
     ]
@@ -62,7 +62,7 @@ def of_guesses(
     """The most confused pairs, the worst mistakes and the calibration."""
 
     def lines(number: int) -> list[str]:
-        return [f"is {classes[labels[number]]}", f"{confidence[number]:.0%} {classes[guesses[number]]}"]
+        return [f"is {classes[labels[number]]}", f"{confidence[number]:.0%} for {classes[guesses[number]]}"]
 
     wrong, sizes = np.flatnonzero(labels != guesses), np.bincount(labels)
     pairs = Counter(zip(labels[wrong].tolist(), guesses[wrong].tolist(), strict=True))

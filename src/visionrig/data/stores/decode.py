@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
 from visionrig.data.stores.depth import as_bytes, deep_values, is_deep_colour, range_advice
+from visionrig.errors import install_command
 from visionrig.ranges import ValueRange
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses
@@ -70,7 +71,7 @@ def decode(
         raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
         if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1") and "HEIF" not in known_formats():
-            raise UnreadableImage("HEIC needs the 'heic' extra: pip install \".[heic]\"") from None
+            raise UnreadableImage(f"HEIC needs the 'heic' extra: {install_command('heic')}") from None
         raise UnreadableImage("it is damaged, or not in a supported image format") from None
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged input
         raise UnreadableImage(getattr(error, "strerror", None) or str(error) or repr(error)) from None

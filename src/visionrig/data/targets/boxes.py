@@ -46,7 +46,7 @@ class Boxes(Annotation):
             ink = tuple(PALETTE[label % (len(PALETTE) - 1)].tolist())
             text = classes[label] + ("" if self.scores is None else f" {self.scores[number]:.0%}")
             pen.rectangle(box, outline=ink, width=line_width(picture))
-            corner = box[0], max(0, box[1] - 12)
+            corner = max(0, min(box[0], picture.width - font().getlength(text))), max(0, box[1] - 12)
             pen.rectangle(pen.textbbox(corner, text, font()), ink)
             pen.text(corner, text, "black", font())
 
