@@ -23,7 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_finish(session):
-    gc.freeze()  # The imports' million objects would otherwise be walked after every job of a sweep.
+    gc.set_threshold(20_000)
+    shortcuts.shed_memory()
 
 
 def pytest_runtest_setup(item):
@@ -31,6 +32,9 @@ def pytest_runtest_setup(item):
         pytest.skip("VISION_DATA is not set")
     if item.get_closest_marker("posix") and sys.platform == "win32":
         pytest.skip("this is Windows")
+    if item.get_closest_marker("slow"):
+        shortcuts.warm_up()
+        shortcuts.shed_memory()
 
 
 def pytest_runtest_logreport(report):
@@ -70,6 +74,7 @@ def _shortcuts():
     with pytest.MonkeyPatch.context() as patch:
         shortcuts.remember_composed_options(patch)
         shortcuts.skip_syncing(patch)
+        shortcuts.skip_searching_modules(patch)
         yield
 
 

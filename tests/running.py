@@ -163,15 +163,7 @@ class Forked:
 
     def __init__(self, *arguments, env=None):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(
-            [
-                "visionrig.cli.train",
-                "visionrig.sweeps.multirun",
-                "visionrig.api",
-                "pytest",
-                "matplotlib.figure",
-            ]
-        )
+        context.set_forkserver_preload(["preloaded"])
         self._output, sender = context.Pipe(duplex=False)
         self._process = context.Process(
             target=_forked_main, args=(arguments, dict(env or os.environ), sender)
@@ -214,6 +206,8 @@ def _forked_main(arguments, environment, output):
     shortcuts.leave_pictures_blank(patch)
     shortcuts.fork_ranks(patch)
     shortcuts.remember_composed_options(patch)
+    shortcuts.skip_searching_modules(patch)
+    shortcuts.skip_syncing(patch)
     torch.set_num_threads(1)  # A process that has used OpenMP's threads cannot fork.
     try:
         cli(*arguments)

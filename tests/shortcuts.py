@@ -1,13 +1,17 @@
 """Work that the tests would repeat thousands of times, and that none of them is about."""
 
 import copy
+import ctypes
+import gc
 import multiprocessing
 import os
 import pickle
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import torch
+from cloudpickle import cloudpickle
 from hydra._internal import defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
@@ -16,6 +20,7 @@ from joblib.externals.loky import process_executor, reusable_executor
 from PIL import Image
 
 from visionrig.config.options import CONF
+from visionrig.runs import provenance
 from visionrig.sweeps import isolation
 
 DRAWING = (
@@ -119,3 +124,23 @@ def remember_composed_options(patch):
 def skip_syncing(patch):
     """Waiting for the disk matters only when the power fails. A killed process loses nothing without it."""
     patch.setattr(os, "fsync", lambda descriptor: None)
+
+
+def skip_searching_modules(patch):
+    """cloudpickle would look for each method of Hydra's plug-ins in all of the thousands of modules."""
+    patch.setattr(cloudpickle, "_whichmodule", lambda each, name: getattr(each, "__module__", None))
+
+
+def warm_up():
+    """What every forked job or rank would otherwise do for itself."""
+    for name in ("timm", "matplotlib.backends.backend_agg", "matplotlib.figure", "visionrig.sweeps.job"):
+        import_module(name)
+    provenance._distributions()
+
+
+def shed_memory():
+    """A small process forks quicker, and objects that are frozen are not walked after every job."""
+    gc.collect()
+    gc.freeze()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -171,9 +171,9 @@ def test_in_a_real_notebook_kernel(tmp_path, monkeypatch):
     )
     try:
         assert not cell(f"%env A=1\n{DEFINITIONS}")
-        assert not cell(f"more = {{}}\n{sweep}")
-        assert not cell(DEFINITIONS.replace("class Weighted", "# A comment.\nclass Weighted"))
         assert not cell(f"more = {{}}\n{sweep}\nassert list(sweep.table()['n']) == [2]")
+        assert not cell(DEFINITIONS.replace("class Weighted", "# A comment.\nclass Weighted"))
+        assert not cell(f"more = {{}}\n{sweep}\nassert len(visionrig.results()) == 2")
         assert not cell(DEFINITIONS.replace("** self.power", "* self.power * 2"))
         assert "+        return loss * self.power * 2" in cell(sweep)
         assert not cell(f"more = {{'on_change': 'retrain'}}\n{sweep}\nassert len(visionrig.results()) == 4")
