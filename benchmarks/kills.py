@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -25,7 +26,7 @@ PROBE = "experiment=linear_probe model.name=resnet10t model.pretrained=false"
 class Trial:
     overrides: str
     kills: int
-    after: str = ""  # The wait for a kill starts at the first line that has this text.
+    after: str = ""  # The wait for a kill starts at the line with this text, or else at a cache's building.
 
 
 TRIALS = {
@@ -42,10 +43,18 @@ TRIALS = {
 }
 
 
+def is_building(cache: Path, since: float) -> bool:
+    """A folder that an earlier kill has left does not count until it is written to again."""
+    with suppress(FileNotFoundError):
+        return any(each.stat().st_mtime > since for each in cache.glob("**/*-partial/*"))
+    return False
+
+
 def attempt(trial: Trial, folder: Path, patience: float | None) -> float | None:
     """The seconds that the command needed, or None if it and all its children were killed first."""
     folder.mkdir(exist_ok=True)
     command = [sys.executable, "-u", "-m", "visionrig", "train", *trial.overrides.split()]
+    started = time.time()
     with subprocess.Popen(
         [*command, "trainer.threads=1", "loader.workers=0", "name=trial"],
         cwd=folder,
@@ -54,7 +63,11 @@ def attempt(trial: Trial, folder: Path, patience: float | None) -> float | None:
         text=True,
         start_new_session=True,
     ) as process:
-        any(trial.after in line for line in process.stdout or ())
+        if trial.after:
+            any(trial.after in line for line in process.stdout or ())
+        else:
+            while process.poll() is None and not is_building(folder / "cache", started):
+                time.sleep(0.01)
         began = time.perf_counter()
         try:
             process.communicate(timeout=patience)
@@ -83,10 +96,10 @@ def hold(name: str, scratch: Path) -> None:
     seconds, expected = attempt(trial, straight, None), outcome(straight)
     results = [each for file, each in expected.items() if file.name == "result.json"]
     assert seconds and {status for status, *_ in results} == {"completed"}
-    kills = in_writes = 0
+    kills, in_writes, rate = 0, 0, (5 if trial.after else 10) / seconds
     for rounds in count(1):
         folder = scratch / f"{name}-{rounds}"
-        while attempt(trial, folder, rng.expovariate(5 / seconds) if kills < trial.kills else None) is None:
+        while attempt(trial, folder, rng.expovariate(rate) if kills < trial.kills else None) is None:
             kills += 1
             in_writes += any(folder.rglob("*partial"))
         if outcome(folder) != expected:

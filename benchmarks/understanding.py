@@ -18,11 +18,11 @@ from measuring import data_dir, heading, note
 from PIL import Image, ImageEnhance, ImageOps
 
 import visionrig
-from visionrig import experiment
 from visionrig.audit.findings import audit
 from visionrig.audit.writing import write_table
 from visionrig.config.request import compose
 from visionrig.console import console_log
+from visionrig.reports import run_page
 from visionrig.training import final_evaluation
 
 SEEDS = "seed=0,1,2"
@@ -195,7 +195,7 @@ def time_pages(scratch: Path) -> None:
 
     final_evaluation.write_predictions = timing(final_evaluation.write_predictions)
     final_evaluation.of_task = timing(final_evaluation.of_task)
-    experiment.write_run_page = timing(experiment.write_run_page)
+    run_page.write_run_page = timing(run_page.write_run_page)
     for number, (name, settings) in enumerate(sets.items()):
         spent.clear()
         with console_log(muted=True):

@@ -22,7 +22,6 @@ from visionrig.errors import Interrupted
 from visionrig.models.freezing import thawed
 from visionrig.own_code.importing import Importer
 from visionrig.randomness import forked_rng
-from visionrig.reports.run_page import write_run_page
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.logfile import log_file
@@ -127,4 +126,7 @@ def train_rank(
         )
         log_device_notes(task, device, trainer)
         loop.fit()
+
+        from visionrig.reports.run_page import write_run_page  # The first step need not wait for SciPy.
+
         final_evaluation(loop, feed, write_run_page)

@@ -131,8 +131,8 @@ def kill_children(pid: int) -> None:
 
 
 @contextmanager
-def importing_torch() -> Iterator[None]:
-    """Its imports make a million objects that never die, which the collector would walk again and again."""
+def long_imports() -> Iterator[None]:
+    """Hydra and torch make a million objects that never die, which the collector would walk many times."""
     if "torch" in sys.modules:
         yield
         return

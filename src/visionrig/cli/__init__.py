@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 
 from visionrig.errors import Interrupted, UserError, suggest
+from visionrig.processes import long_imports
 
 COMMANDS = {
     "train": "train one run, or with -m a sweep",
@@ -42,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             print(f"visionrig {metadata.version('visionrig')}")
         elif command in COMMANDS:
             parser = argparse.ArgumentParser(f"visionrig {command}", description=COMMANDS[command])
-            import_module(f"visionrig.cli.{command}").main(parser, arguments)
+            with long_imports():
+                module = import_module(f"visionrig.cli.{command}")
+            module.main(parser, arguments)
         else:
             raise UserError(f"There is no command '{command}'. {suggest(command, COMMANDS)}")
     except BrokenPipeError:  # as under `| head`

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from visionrig.config.overrides import has_data
 from visionrig.errors import UserError, indented, some
-from visionrig.processes import importing_torch
+from visionrig.processes import long_imports
 
 if TYPE_CHECKING:
     from visionrig.build.stored_run import StoredRun
@@ -73,6 +73,6 @@ def with_data_read(overrides: Sequence[str], config_dirs: Sequence[str], command
     """Only `data=PATH` needs the readers, which would keep any other command waiting for torch."""
     if not has_data(overrides):
         return list(overrides)
-    with importing_torch():
+    with long_imports():
         from visionrig.build.data_override import for_training
     return for_training(overrides, config_dirs, command)

@@ -22,7 +22,7 @@ from visionrig.config.composition import explained, own_hydra
 from visionrig.config.options import CONF
 from visionrig.config.request import request_from
 from visionrig.errors import JobFailed, UserError
-from visionrig.processes import die_with_parent, importing_torch, leave_stopping_to_parent
+from visionrig.processes import die_with_parent, leave_stopping_to_parent, long_imports
 from visionrig.sweeps.deaths import record_death
 from visionrig.sweeps.isolation import Died, JobProcess, Tell
 from visionrig.sweeps.launching import Launching
@@ -117,14 +117,14 @@ def _job_here(config: DictConfig, hydra_state: Any, tell: Tell) -> float:
     if hydra_state:
         setup_globals()
         Singleton.set_state(hydra_state)
-    with importing_torch():
+    with long_imports():
         from visionrig.sweeps.job import run_job
 
     return run_job(config, HydraConfig.get(), tell)  # type: ignore[arg-type]
 
 
 def run_alone(config: DictConfig, hydra_config: DictConfig, folder: Path) -> None:
-    with importing_torch():
+    with long_imports():
         from visionrig import experiment
 
     experiment.run(request_from(config, hydra_config), folder.expanduser().absolute())

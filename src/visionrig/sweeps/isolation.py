@@ -25,8 +25,8 @@ from visionrig.processes import (
     die_with_parent,
     exit_at_once,
     how_it_died,
-    importing_torch,
     leave_stopping_to_parent,
+    long_imports,
     process_context,
     script_hidden,
     signals_held_back,
@@ -101,7 +101,7 @@ def _host(connection: Connection) -> None:
     leave_stopping_to_parent()
     # If an import asked CUDA itself for the number of GPUs, no forked process could use them.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    with importing_torch():
+    with long_imports():
         import_module("visionrig.sweeps.job")
     state = ctypes.c_int.from_buffer(mmap.mmap(-1, 4))  # It is shared with the processes that are forked.
     if start_method() != "fork":

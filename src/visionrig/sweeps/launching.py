@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from joblib import effective_n_jobs
 from omegaconf import DictConfig
 
 Sweeper = Literal["grid", "race", "optuna", "other"]
@@ -23,6 +22,8 @@ class Launching:
     @classmethod
     def of(cls, hydra_config: DictConfig) -> "Launching":
         launcher = hydra_config.launcher._target_
+        from joblib import effective_n_jobs  # A single run need not wait for it.
+
         jobs = effective_n_jobs(hydra_config.launcher.n_jobs) if "joblib" in launcher else 1
         remote = "joblib" not in launcher and "BasicLauncher" not in launcher
         return cls(jobs, remote, _SWEEPERS.get(hydra_config.sweeper._target_, "other"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from omegaconf import DictConfig
 
 from visionrig.errors import UserError, install_command, require_extra
-from visionrig.processes import importing_torch
+from visionrig.processes import long_imports
 from visionrig.sweeps import hydra_app
 from visionrig.sweeps.grid import Grid, with_configured
 from visionrig.sweeps.isolation import JobProcess
@@ -32,7 +32,7 @@ def start_sweep(
     if process and not launching.pooled:
         process.start()
     with hydra_app.jobs_apart(process):
-        with importing_torch():
+        with long_imports():
             from visionrig.sweeps.multirun import multirun
 
         return multirun(
