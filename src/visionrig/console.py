@@ -56,7 +56,7 @@ log.propagate = False
 
 
 @contextmanager
-def console_log(*, muted: bool = False, quiet: bool = False, prefix: str = "") -> Iterator[None]:
+def console_log(*, muted: bool = False, quiet: bool | None = None, prefix: str = "") -> Iterator[None]:
     """On the console, show none of the log, or only its warnings, or each line after a prefix.
 
     Jobs that have a prefix draw no bars.
@@ -64,7 +64,7 @@ def console_log(*, muted: bool = False, quiet: bool = False, prefix: str = "") -
     before = _handler.muted, _handler.quiet, _handler.prefix
     _handler.muted, _handler.quiet, _handler.prefix = (
         muted or before[0],
-        quiet or before[1],
+        before[1] if quiet is None else quiet,
         prefix or before[2],
     )
     try:

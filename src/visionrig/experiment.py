@@ -14,7 +14,7 @@ from visionrig.build.setup import Setup, resolve
 from visionrig.build.task import load_weights
 from visionrig.build.validation import require_extras
 from visionrig.config.request import Request
-from visionrig.console import log
+from visionrig.console import console_log, log
 from visionrig.data.loading.streams import NoBatches
 from visionrig.distributed.coordinator import Checkpoint, Coordinator
 from visionrig.distributed.ranks import Ranks
@@ -53,7 +53,8 @@ def run(request: Request, path: Path, also_stop: Stop = never) -> Result:
             if folder.is_completed:
                 log.info(f"{folder.path} is already completed, so it is left alone.")
                 accept_changes(request, setup, folder)
-                send_completed_run(setup.config, folder)
+                with console_log(quiet=False):
+                    send_completed_run(setup.config, folder)
                 return coordinator.broadcast(summarize(folder))
 
             checkpoint = checkpoints.load_last(folder)

@@ -237,7 +237,9 @@ def test_the_task_and_the_model_suit_the_data_and_explicit_overrides_win(name, g
 )
 def test_two_plausible_readings_stop_with_a_command_for_each(files, count):
     write(files)
-    _, *commands = refusal("stats", "data=set", "split=none").splitlines()
+    message = refusal("stats", "data=set", "split=none")
+    commands = [line for line in message.splitlines() if line.startswith("  ")]
+    assert message.count("has the folders") == message.count("dataset=folder")
     assert len(set(commands)) == count
     for command in commands:
         cli(*shlex.split(command)[1:])

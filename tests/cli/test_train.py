@@ -139,7 +139,7 @@ def test_a_folder_with_other_things_in_it_is_not_taken_over(tmp_path):
         (["train", "loss=rival"], "For an option of your own, add --config-dir"),
         (
             ["train", "-m", "loss=cross_entropy,focal", "loss.gamma=1,2"],
-            "It belongs to loss=focal. To compare",
+            "such as loss=focal. To compare",
         ),
         (["predict", "pets", "."], f"it does not exist. Did you mean {Path('outputs/pets')}?"),
         (["eval", "outputs/pets/checkpoints/best.pt"], f"Did you mean {Path('outputs/pets')}?"),

@@ -78,3 +78,7 @@ def test_images_in_an_archive_are_predicted_under_their_names_there():
     shutil.make_archive("set", "zip", ".", "top")
     expected = [row | {"path": str(Path("set.zip", row["path"]))} for row in model.predict("top")]
     assert model.predict("set.zip") == model.predict("set.zip/top/cat") == expected != []
+    Path("broken.zip").write_text("no")
+    shutil.copy(min(Path("top/cat").iterdir()), "~1.jpg")
+    assert ["error" in row for row in model.predict(["broken.zip", "top"])][:2] == [True, False]
+    assert "~1.jpg" in {Path(row["path"]).name for row in model.predict(".") if "label" in row}

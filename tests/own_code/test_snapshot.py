@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -322,3 +323,15 @@ def test_code_that_does_not_fit_the_checkpoint_is_not_kept_and_eval_can_use_new_
 def test_a_module_that_cannot_be_imported_is_explained(module, text, message):
     Path(f"{module}.py").write_text(text)
     assert message in refusal("train", f"+loss._target_={module}.f")
+
+
+def test_the_code_that_a_run_was_last_kept_for_is_not_called_older(printed):
+    cli(*SWEEP, "seed=0")
+    edit()
+    cli(*SWEEP, "seed=0", "optimizer.lr=0.01")
+    edit(3.0)
+    time.sleep(1)  # Runs note their times in whole seconds.
+    printed()
+    cli(*SWEEP, "seed=0", "on_change=keep")
+    (old,) = (row["code"] for row in report() if row["optimizer.lr"] == "0.01")
+    assert f"The rows with code={old} have older code" in printed()

@@ -131,13 +131,17 @@ def test_a_papers_table_says_what_was_tuned_and_is_not_left_stale_in_silence(pri
         stored(f"{method}{rate}{seed}", score, score, method=method, rate=rate, seed=seed)
     table("--latex", "--baseline", "method=a", "--best-of", "rate")
     text = Path("sweep/report.tex").read_text()
-    assert "over 2 runs" in text and "rate was tuned on validation for each row, among 0.03, 0.1." in text
+    assert "over 2 runs" in text and "rate was chosen on validation among 0.03, 0.1." in text
     assert "No row can be told from its baseline" in text
     baseline, other = text.partition("\\midrule\n")[2].splitlines()[:2]
     assert baseline.startswith("a & 60.5") and other.endswith(r"& +2.0 $\pm$ 12.7 \\ % method=b rate=0.1")
     assert "earlier report" not in printed()
     assert [float(row["val_mean"]) for row in table("--where", "rate<0.1")] == pytest.approx([0.555, 0.535])
     assert "report.tex is from an earlier report" in printed()
+    stored("lone", 0.4, method="c", rate=0.5)
+    table("--latex", "--best-of", "rate")
+    text = Path("sweep/report.tex").read_text()
+    assert "not among the same values" in text and "No row can be told" not in text
     assert "would bias" in refusal("report", "sweep", "--where", "top1>0.55")
     assert "No run matches" in refusal("report", "sweep", "--where", "rate=5")
 

@@ -92,6 +92,7 @@ def accept_changes(request: Request, setup: Setup, folder: RunFolder) -> None:
         if not earlier.exists():
             Snapshot.read(folder.code).write(earlier)
         request.code.write(folder.code)
+        keep(folder, now)
 
 
 def describe_changes(folder: RunFolder, code: Snapshot, other_data: Setup | None) -> str:

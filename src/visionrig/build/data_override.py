@@ -16,7 +16,7 @@ from visionrig.console import log
 from visionrig.data.readers.archives import is_archive, through_archives
 from visionrig.data.readers.reading import Reading, Wish, common_size
 from visionrig.data.readers.recognition import readings_of
-from visionrig.data.readers.tree import any_files, has_files
+from visionrig.data.readers.tree import any_files, has_files, subfolders
 from visionrig.data.readers.webdataset import recognize as as_shard
 from visionrig.data.targets.labels import NO_LABELS
 from visionrig.errors import UserError, indented, shell_word, some, suggest
@@ -58,7 +58,7 @@ def for_training(overrides: Sequence[str], config_dirs: Sequence[str | Path], co
     if command.startswith("visionrig train") and not {"experiment", "model", "task", "init_from"} & set(
         map(override_key, expanded)
     ):
-        log.info("model: a small network from scratch, as the images are small. Or add experiment=finetune.")
+        log.info("model: a small network from scratch. For a pretrained one, add experiment=finetune.")
     return expanded
 
 
@@ -100,9 +100,13 @@ def _expanded(
 
     if len(readings) > 1:
         commands = (" ".join([command, *map(shell_word, [*overrides_of(each), *rest])]) for each in readings)
-        raise UserError(
-            f"{path} can be read in {len(readings)} ways. Run the one that you mean:{indented(commands)}"
+        folders = "".join(
+            f"\nNumber {number} has the folders {some((each.name for each in subfolders(reading.root)), 4)}."
+            for number, reading in enumerate(readings, start=1)
+            if reading.dataset == "folder"
         )
+        lead = f"{path} can be read in {len(readings)} ways. Run the one that you mean:"
+        raise UserError(lead + indented(commands) + folders)
     if not readings and dataset is None:
         raise UserError(_why_not(path, place, wish))
     found = overrides_of(readings[0]) if readings else [f"dataset.root={written(str(path))}"]

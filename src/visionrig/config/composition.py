@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from visionrig.config.options import CONF, options, options_with, use_config_dirs
 from visionrig.config.overrides import override_key, quoted, quoted_for_hydra
 from visionrig.config.tree import flattened, plain
-from visionrig.errors import UserError, require_extra, shell_word, some, suggest
+from visionrig.errors import UserError, require_extra, shell_word, suggest
 
 
 def composed(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
@@ -115,10 +115,10 @@ def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str |
     hint = suggest(key.rpartition(".")[2], siblings).replace(
         "mean '", f"mean '{section}." if section else "mean '"
     )
-    if others := options_with(key, config_dirs):
+    if section in map(override_key, overrides) and (others := options_with(key, config_dirs)):
         hint = (
-            f"It belongs to {some((f'{section}={each}' for each in others), 3)}. To compare options whose "
-            "settings differ, run a sweep for each with the same name=."
+            f"It belongs to another option, such as {section}={others[0]}. To compare options whose settings "
+            "differ, run a sweep for each with the same name=."
         )
     elif not section or not hint.endswith("?"):
         elsewhere = [each for each in known if each.endswith(f".{key.rpartition('.')[2]}")]

@@ -119,7 +119,7 @@ class Predictor:
         value_range = self.preprocessing.config.dataset.value_range
         if not isinstance(image, str | os.PathLike):
             return OneImage(as_picture(image, value_range))
-        picture, size = decode(file := str(through_archives(Path(image))), 8, value_range)
+        picture, size = decode(file := str(through_archives(Path(image).absolute())), 8, value_range)
         if picture.size == size[::-1]:
             return OneImage(picture)
         return FileImages(Files([file]), np.array([size]), len(picture.mode))
@@ -130,13 +130,8 @@ def each_image(inputs: Any) -> Iterator[Any]:
         path = Path(inputs).expanduser()
         if is_table(path):
             yield from Sheet.read(path).paths
-        elif (place := through_archives(path)).is_dir():
-            # An image in an archive is named by its path there, and not by its copy in the cache.
-            inside = place != path.absolute()
-            for file in image_files(place if inside else path):
-                yield str(path / Path(file).relative_to(place)) if inside else file
         else:
-            yield str(path)
+            yield from _files_at(path)
     elif _is_one_array(inputs) or not isinstance(inputs, Iterable):
         yield inputs
     else:
@@ -149,3 +144,17 @@ def _is_one_array(inputs: Any) -> bool:
         return False
     channels = inputs.shape[0 if isinstance(inputs, Tensor) else -1] if inputs.ndim == 3 else None
     return inputs.ndim == 2 or channels in (1, 3, 4)
+
+
+def _files_at(path: Path) -> list[str]:
+    """An image in an archive is named by its path there, and not by its copy in the cache."""
+    try:
+        place = through_archives(path.absolute())
+    except UserError:  # A damaged archive is then reported as any other bad file is.
+        return [str(path)]
+    if place == path.absolute():
+        return list(image_files(path)) if path.is_dir() else [str(path)]
+    return [
+        str(path / Path(file).relative_to(place))
+        for file in (image_files(place) if place.is_dir() else [place])
+    ]

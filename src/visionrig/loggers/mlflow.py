@@ -56,7 +56,7 @@ class _Client:
                 tags["mlflow.parentRunId"] = parent
         found = self._find_or_create(run.id, run.folder.name, tags)
         self._id, self._known = found.info.run_id, set(found.data.metrics)
-        store = re.sub(r"//[^/]*@", "//", client.tracking_uri)  # without any password
+        store = re.sub(r"//.*@", "//", client.tracking_uri).partition("?")[0]  # without any password
         self.place = f"run {self._id} of the experiment {self.experiment}, in {store}"
         self._page = run.page
         client.update_run(self._id, "RUNNING")

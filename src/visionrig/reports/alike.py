@@ -45,7 +45,7 @@ def has_edited_code(runs: Sequence[Run]) -> bool:
 
 def outdated_code(runs: Sequence[Run]) -> list[str]:
     """The marks of the versions in which some file is not as the last run to use that file has it."""
-    versions = [each for run in sorted(runs, key=lambda run: run.started) for each in run.versions[-1:]]
+    versions = [each for run in sorted(runs, key=lambda run: run.as_of) for each in run.versions[-1:]]
     latest = {file: meaning for each in versions for file, meaning in each.code.items()}
     return list({code_mark(each): None for each in versions if not each.code.items() <= latest.items()})
 

@@ -17,7 +17,7 @@ from visionrig.errors import UserError
 from visionrig.runs.directions import HIGHER_IS_BETTER
 from visionrig.runs.dropped import dropped_jobs
 from visionrig.runs.folder import RunFolder, read_versioned
-from visionrig.runs.versions import Version, kept_versions, stored_version
+from visionrig.runs.versions import Version, kept_versions, last_kept, stored_version
 
 PARTS = ("val", "test")
 UNRECORDED = "unrecorded"
@@ -36,7 +36,7 @@ class Run:
     choices: dict[str, str] = field(default_factory=dict)
     overridden: Sequence[str] = ()
     versions: Sequence[Version] = ()  # of its code and data, and then any others that it was kept for
-    started: float = 0  # as a timestamp
+    as_of: float = 0  # the timestamp of its start, or of when it was last kept
     retrains: bool = False  # whether it repeats a neighbour with new code or data
     directions: dict[str, bool | None] = field(default_factory=dict)  # whether a chosen metric should be high
     counts: dict[str, int] = field(default_factory=dict)  # of images, by part
@@ -117,7 +117,7 @@ def read_run(folder: RunFolder) -> Run:
     try:
         result, provenance = folder.result(), folder.provenance()
         status, error, monitor = result["status"], result["error"], result.get("monitor", {})
-        scored = result.get("scored", {})
+        scored, as_of = result.get("scored", {}), last_kept(folder) or provenance.get("started")
         if status == "running" and not folder.in_use:
             status, error = "interrupted", "its process was killed"
         return Run(
@@ -131,9 +131,7 @@ def read_run(folder: RunFolder) -> Run:
             choices=upgrade_choices(provenance["choices"]),
             versions=[stored_version(folder), *kept_versions(folder)] if "environment" in provenance else [],
             overridden=list(map(override_key, provenance["overrides"])),
-            started=datetime.fromisoformat(provenance["started"]).timestamp()
-            if "started" in provenance
-            else 0,
+            as_of=datetime.fromisoformat(as_of).timestamp() if as_of else 0,
             retrains="retrains" in provenance,
             directions=result.get("directions", {}),
             counts=result.get("counts", {}) | {part: each["images"] for part, each in scored.items()},

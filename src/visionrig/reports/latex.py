@@ -78,17 +78,21 @@ def _caption(contest: Contest, question: Question, columns: Sequence[Column]) ->
     covered = "seeds and images" if all(noise.covers_images for noise in noises) else "seeds"
     yield f"Means over {runs}" + (rf", $\pm$ half of the 95\,\% interval over {covered}." if noises else ".")
     for key in question.best_of:
-        tried = natsorted(
-            {row.label[key] for each in standings for row in each.tried} - {ABSENT}, alg=ns.REAL
-        )
-        yield _text(f"{key} was tuned on validation for each row, among {some(tried)}.")
+        tried = {frozenset(row.label[key] for row in each.tried) for each in standings} - {
+            frozenset([ABSENT])
+        }
+        if len(tried) == 1:
+            values = some(natsorted(min(tried), alg=ns.REAL))
+            yield _text(f"Where it applies, {key} was chosen on validation among {values}.")
+        else:
+            yield _text(f"{key} was chosen on validation, but not among the same values for all rows.")
     if contest.ranked:
         yield "Bold is the best on validation."
     if any(each.rival for each in standings):
         rival = "its baseline" if question.baseline else "the best row"
         if any(each.verdict in _CLEAR for each in standings):
             yield rf"$^*$ differs from {rival} on validation ($p < 0.05$, corrected by Holm's method)."
-        else:
+        elif all(each.verdict == "within noise" for each in standings if each.rival):
             yield f"No row can be told from {rival} on validation."
     if any(each.row.has_kept_runs for each in standings):
         yield r"$^\dagger$ includes runs with earlier code or data."

@@ -85,7 +85,7 @@ def _against_baseline(contest: Contest, comparison: Comparison) -> str:
     phrases += [f"{_rows(counts['close'])} cannot be told from it"] if counts["close"] else []
     gain = f" The largest clear gain is that of {top.row.name}, with {size}." if counts["better"] else ""
     if counts["close"] == len(judged):
-        return f"None of the {len(judged):,} rows can be told from {baseline}."
+        return f"No row can be told from {baseline}."
     return f"Against {baseline}, {' and '.join(filter(None, [', '.join(phrases[:-1]), phrases[-1]]))}.{gain}"
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from visionrig.own_code.snapshot import Snapshot
-from visionrig.runs.folder import RunFolder, read_versioned, write_versioned
+from visionrig.runs.folder import RunFolder, now, read_versioned, write_versioned
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,14 @@ def kept_versions(folder: RunFolder) -> list[Version]:
 
 
 def keep(folder: RunFolder, version: Version) -> None:
-    if version not in (kept := kept_versions(folder)):
-        write_versioned(folder.path / "kept.json", {"versions": list(map(asdict, [*kept, version]))})
+    """The last one is that which the run now stands for."""
+    versions = [*(each for each in kept_versions(folder) if each != version), version]
+    write_versioned(folder.path / "kept.json", {"versions": list(map(asdict, versions)), "at": now()})
+
+
+def last_kept(folder: RunFolder) -> str | None:
+    file = folder.path / "kept.json"
+    return read_versioned(file).get("at") if file.exists() else None
 
 
 def changed_facts(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:

@@ -96,7 +96,7 @@ class Detection(Task):
     def observe(self, batch: Batch, final: bool) -> Records:
         found = self._detect(batch, self.scoring_confidence, self.scoring_nms)
         records = {"truth": batch.targets, "guess": found}
-        if final:  # Thinning out the scored boxes would not give the very ones that `predict` keeps.
+        if self.is_concluding:  # Thinning out the scored boxes would not give the very ones of `predict`.
             same = self.nms == self.scoring_nms
             records["answer"] = found if same else self._detect(batch, self.scoring_confidence, self.nms)
         if self.chosen_metrics:

@@ -59,6 +59,7 @@ class Task(nn.Module, ABC):
         # Both are set once the task has been built, if the config has `loss` or `metrics`.
         self.chosen_loss: ChosenLoss | None = None
         self.chosen_metrics: dict[str, Metric] = {}
+        self.is_concluding = False  # true once a run scores its chosen weights, for its page and its tables
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:

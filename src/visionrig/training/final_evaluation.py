@@ -30,6 +30,7 @@ def final_evaluation(loop: TrainingLoop, feed: Feed, write_page: PageWriter) -> 
     started, task, writer, progress = time.monotonic(), loop.state.task, loop.writer, loop.state.progress
     last_weights = checkpoints.weights_sha256(task.state_dict())
     task.load_state_dict(loop.state.best_weights)
+    task.is_concluding = True
     parts = {part: loaders for part in ("val", "test") if (loaders := task.evaluation(feed, part))}
     records = {
         part: observe(task, each, loop.ranks, final=True, stop=loop.stop, shown=f"Scoring {part}")
