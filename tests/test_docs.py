@@ -29,7 +29,6 @@ FITTED = {
     "model=timm|experiment=finetune|data=photos": [*OFFLINE, "model.freeze=false", "image_size=64"],
     "experiment=linear_probe": [*OFFLINE, "image_size=64"],
     "dataset=coco": [*OFFLINE, "image_size=64"],
-    "instances_train2017": ["dataset.train=annotations/instances_train.json", "dataset.max_images=8"],
     "search=race dataset": ["optimizer.lr=0.01", "seed=0,1,2", "model.widths=[8]"],
     r"^\$ visionrig train (?!.*(model|experiment|task|data|config-dir|init_from|--cfg))": [
         "model.widths=[4]"
@@ -125,7 +124,6 @@ def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys):
         "scenes/digits": "coco",
         "scenes/crowds": "ShanghaiTech",
         "scenes/shapes": "CLEVR_v1.0",
-        "coco_tiny": "coco",
         "tagged": "tagged",
         "measured": "measured",
     }
