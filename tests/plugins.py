@@ -1,6 +1,7 @@
 """A user's own code, as tests need it: it draws from every generator, and misbehaves on request."""
 
 import ctypes
+import gc
 import os
 import random
 import signal
@@ -200,6 +201,19 @@ class Tempered(torch.nn.Module):
         self.calls += 1
         noise = torch.rand((), device=outputs.device) / self.calls
         return torch.nn.functional.cross_entropy(outputs * self.scale, targets) * (1 + noise)
+
+
+class CountingScalars(Callback):
+    """Logs, as a tensor, how many more scalar tensors are alive than after the step before."""
+
+    before = None
+
+    def on_train_batch_end(self, state):
+        gc.collect()
+        alive = sum(type(each) is torch.Tensor and each.ndim == 0 for each in gc.get_objects())
+        if self.before is not None:
+            state.log("new_scalars", torch.tensor(alive - self.before))
+        self.before = alive
 
 
 class Restless(Callback):

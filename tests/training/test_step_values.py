@@ -18,3 +18,10 @@ def test_a_value_is_averaged_over_the_steps_and_ranks_that_log_it(ranks):
 def test_a_row_lacks_what_none_of_its_steps_logged():
     rows = RunFolder(visionrig.run([*SIX_STEPS, "trainer.log_every=1"]).dir).history()
     assert [row.get("train/odd") for row in rows] == [None, 1, None, 3, None, 5]
+
+
+def test_a_step_on_the_cpu_leaves_no_tensor_behind():
+    """Each would split the heap, which then grows by a feature map at every step."""
+    counting = ["+callbacks.count._target_=plugins.CountingScalars", "trainer.device=cpu"]
+    (row,) = RunFolder(visionrig.run([*SIX_STEPS, *counting]).dir).history()
+    assert row["new_scalars"] == 0

@@ -15,7 +15,7 @@ from torch import Tensor
 from visionrig.callbacks import Callback
 from visionrig.errors import UserError
 from visionrig.training.state import TrainState
-from visionrig.training.step_values import StepValues
+from visionrig.training.step_values import StepValues, for_later
 
 _OURS = ("step", "epoch", "lr")
 
@@ -52,7 +52,7 @@ class Hooks:
             number = value.detach().reshape(()).clone() if isinstance(value, Tensor) else float(value)
         except (TypeError, ValueError, RuntimeError):
             raise UserError(f"state.log takes one number for '{name}', not {value!r:.80}.") from None
-        self._unread.append((str(name), number))
+        self._unread.append((str(name), for_later(number)))
 
     def stop(self) -> None:
         self._wants_stop = True

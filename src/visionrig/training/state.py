@@ -113,6 +113,7 @@ class TrainState:
         if self.averaged and self.trainer.ema:
             # The average forgets faster at first, or it would cling to the random initial weights.
             update_average(self.averaged, self.task, 1 - min(self.trainer.ema, (number + 1) / (number + 10)))
+        logged.settle()
         return logged
 
     def agree_on_buffers(self) -> None:

@@ -26,6 +26,19 @@ class StepValues:
             self.shares[name] = self.shares[name] + share if name in self.shares else share
             self.samples[name] += samples if isinstance(samples, int) else samples[name]
 
+    def settle(self) -> None:
+        """Call this once the step is over, before the values are put aside."""
+        self.shares = {name: for_later(share) for name, share in self.shares.items()}
+
+
+def for_later(value: Tensor | float) -> Tensor | float:
+    """The value in the form that is cheapest to keep. Reading it from a GPU would make the step wait.
+
+    On the CPU, even a tiny tensor can split the space that the step's activations have left. The next step
+    then takes new space, and the process grows by a feature map at every step.
+    """
+    return float(value) if isinstance(value, Tensor) and value.is_cpu else value
+
 
 def gathered(steps: Sequence[StepValues], ranks: Ranks) -> list[StepValues]:
     """The steps' values as floats, added up over the ranks in their order, so that the sums repeat.
@@ -35,7 +48,7 @@ def gathered(steps: Sequence[StepValues], ranks: Ranks) -> list[StepValues]:
     tensors = [
         each.reshape(()) for step in steps for each in step.shares.values() if isinstance(each, Tensor)
     ]
-    floats = iter(torch.stack(tensors).cpu().double().tolist())
+    floats = iter(torch.stack(tensors).cpu().double().tolist() if tensors else ())
 
     def on_host(share: Any) -> float:
         return next(floats) if isinstance(share, Tensor) else float(share)
