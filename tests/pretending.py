@@ -19,7 +19,6 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from visionrig.augment import normalize
 from visionrig.models import bilinear
@@ -79,6 +78,15 @@ _FROM_DATA = {"tensor", "as_tensor", "new_tensor"}
 _NO_VALUES = {"_has_compatible_shallow_copy_type", "_parse_to", "device", "view_as", "expand_as", "__set__"}
 
 
+def _tensors_in(values):
+    """torch's `tree_leaves` would take a third of these tests' time."""
+    for each in values:
+        if isinstance(each, Tensor):
+            yield each
+        elif isinstance(each, tuple | list | dict):
+            yield from _tensors_in(each.values() if isinstance(each, dict) else each)
+
+
 @dataclass(frozen=True)
 class Fault:
     kind: str
@@ -114,7 +122,7 @@ class Accelerator(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
-        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        tensors = list(_tensors_in((*args, *kwargs.values())))
         marked = [each for each in tensors if self.holds(each)]
         if name == "__get__":
             return self._attribute(function, args[0], bool(marked))
@@ -136,7 +144,7 @@ class Accelerator(TorchFunctionMode):
         self._check_call(name, args, [each for each in tensors if not self.holds(each)])
         with _Kernels(self, name):
             result = function(*args, **kwargs)
-        return tree_map(self._mark, result.clone() if name == "as_tensor" and not marked else result)
+        return self._mark(result.clone() if name == "as_tensor" and not marked else result)
 
     def _check_call(self, name, args, on_host):
         on_host = [each for each in on_host if each.ndim]  # A single number goes with any device.
@@ -160,7 +168,7 @@ class Accelerator(TorchFunctionMode):
         name = getattr(getter.__self__, "__name__", "")
         if marked and name in answers:
             return answers[name]
-        return tree_map(self._mark, getter(tensor)) if marked else getter(tensor)
+        return self._mark(getter(tensor)) if marked else getter(tensor)
 
     def _moved(self, name, args, kwargs):
         tensor, *args = args
@@ -180,9 +188,9 @@ class Accelerator(TorchFunctionMode):
         return torch.device(device).type == self.device.type
 
     def _mark(self, value):
-        if isinstance(value, Tensor):
-            self._memory.add(StorageWeakRef(value.untyped_storage()))
-            if value.dtype == torch.float64 and self.device.type == "mps":
+        for tensor in _tensors_in([value]):
+            self._memory.add(StorageWeakRef(tensor.untyped_storage()))
+            if tensor.dtype == torch.float64 and self.device.type == "mps":
                 self.report("float64", "a tensor")
         return value
 
@@ -217,7 +225,7 @@ class _Kernels(TorchDispatchMode):
 
     def _check_for_mps(self, kernel, name, args, kwargs):
         report = self.accelerator.report
-        if any(getattr(each, "dtype", None) == torch.float64 and each.ndim for each in tree_leaves(args)):
+        if any(each.dtype == torch.float64 and each.ndim for each in _tensors_in(args)):
             report("float64", name)
         if kernel.name().removeprefix("aten::") in lacking_on_mps() and not name.startswith(
             _NOT_NEEDED_ON_MPS

@@ -4,6 +4,7 @@ import atexit
 import json
 import multiprocessing
 import os
+import runpy
 import signal
 import socket
 import subprocess
@@ -161,12 +162,12 @@ def start_interpreter(*arguments, env=None):
 class Forked:
     """As `start_interpreter`, but forked from a process that has imported torch, which is far quicker."""
 
-    def __init__(self, *arguments, env=None):
+    def __init__(self, *arguments, env=None, main=cli):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["preloaded"])
         self._output, sender = context.Pipe(duplex=False)
         self._process = context.Process(
-            target=_forked_main, args=(arguments, dict(env or os.environ), sender)
+            target=_forked_main, args=(main, arguments, dict(env or os.environ), sender)
         )
         self._process.start()
         sender.close()
@@ -194,7 +195,7 @@ class Forked:
         raise TimeoutError(output.decode())
 
 
-def _forked_main(arguments, environment, output):
+def _forked_main(main, arguments, environment, output):
     os.setsid()
     os.environ.clear()
     os.environ.update(environment)
@@ -210,11 +211,18 @@ def _forked_main(arguments, environment, output):
     shortcuts.skip_syncing(patch)
     torch.set_num_threads(1)  # A process that has used OpenMP's threads cannot fork.
     try:
-        cli(*arguments)
+        main(*arguments)
     finally:
         # A real exit does this first. It ends any workers, which would otherwise be waited for.
         threading._shutdown()
         atexit._run_exitfuncs()
+
+
+def run_script(*arguments):
+    """What `python script.py …` does, for `Forked`."""
+    sys.argv[:] = arguments
+    sys.path.insert(0, str(Path(arguments[0]).parent))
+    runpy.run_path(arguments[0], run_name="__main__")
 
 
 start = start_interpreter if sys.platform == "win32" else Forked

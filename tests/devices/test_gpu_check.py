@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from running import Forked, finish, run_script
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,9 +21,9 @@ def gpu_check(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.posix
-def test_the_check_passes_on_a_cpu(tmp_path, gpu_check):
-    """The other parts' tests run on the CPU along with all others, so one stands for the rest here."""
-    chosen = ["augment", *(name for name in gpu_check.BENCHMARKS if name != "speedrun")]
+def test_the_check_passes_on_a_cpu(tmp_path):
+    """One part with tests and one benchmark stand for the rest, which other tests run on the CPU."""
+    chosen = ["augment", "epoch"]
     command = ["make", "gpu-check", "DEVICE=cpu", f"PYTHON={sys.executable}", f"OUT={tmp_path}"]
     command.append(f"ARGS={' '.join(chosen)}")
     environment = {
@@ -36,6 +37,19 @@ def test_the_check_passes_on_a_cpu(tmp_path, gpu_check):
     assert list(parts) == chosen
     assert all(part["status"] == "passed" and part["results"] for part in parts.values())
     assert "the baseline script" in (tmp_path / "results.md").read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_the_checks_other_benchmarks_give_results_on_a_cpu(tmp_path, gpu_check):
+    parts = {part.name: part for part in gpu_check.benchmark_parts("cpu", tmp_path)}
+    assert parts.pop("speedrun").note == "it needs a GPU"
+    del parts["epoch"]
+    for name, part in parts.items():
+        environment = os.environ | part.environment | {"RESULTS_FILE": str(tmp_path / f"{name}.jsonl")}
+        process = Forked(*part.command[1:], env=environment, main=run_script)
+        out = finish(process)
+        assert process.returncode == 0 and part.record(tmp_path)["results"], out
 
 
 @pytest.mark.slow

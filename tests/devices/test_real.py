@@ -110,7 +110,7 @@ def test_maps_embeddings_and_an_audit_are_the_cpus(device):
 
 @pytest.mark.device(part="parallel")
 def test_parallel_jobs_with_spawned_workers_equal_a_run_alone(device, spawned_workers):
-    config = [*on(device), "loader=reference", "loader.workers=1"]
+    config = [*on(device), "loader=reference", "loader.workers=1", "loader.eval_batch_size=64"]
     process = start("train", "-m", *config, "launcher=parallel", "launcher.jobs=2", "seed=0,1", "name=s")
     out = finish(process)
     assert process.returncode == 0, out
