@@ -70,8 +70,9 @@ def data_dir(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _shortcuts():
+def _shortcuts(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COMPOSED_OPTIONS", str(tmp_path_factory.mktemp("composed")))
         shortcuts.remember_composed_options(patch)
         shortcuts.skip_syncing(patch)
         shortcuts.skip_searching_modules(patch)

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import pickle
 import sys
+from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 
@@ -78,8 +79,9 @@ def made_in_python(key):
 
 
 def remember_composed_options(patch):
-    """Hydra reads and merges the same built-in files for every run."""
-    load, merge, kept = ConfigRepository.load_config, ConfigLoaderImpl._compose_config_from_defaults_list, {}
+    """Hydra reads and merges the same built-in files for every run, and in every process."""
+    load, merge = ConfigRepository.load_config, ConfigLoaderImpl._compose_config_from_defaults_list
+    kept = Path(os.environ["COMPOSED_OPTIONS"])
 
     def remembered(key, repository, make):
         # A test may edit the files in its own folder, so their text is part of the key.
@@ -91,13 +93,15 @@ def remember_composed_options(patch):
         paths = [key] if isinstance(key, str) else [path for path, _ in key]
         files = (Path(folder, f"{path.removesuffix('.yaml')}.yaml") for folder in folders for path in paths)
         key = (
+            str(CONF),
             key,
             repr(made_in_python(key)),
             tuple((file, file.read_bytes()) for file in files if file.is_file()),
         )
-        if key not in kept:
-            kept[key] = pickle.dumps(make())
-        return pickle.loads(kept[key])
+        if not (file := kept / sha256(repr(key).encode()).hexdigest()).exists():
+            (partial := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(make()))
+            partial.replace(file)
+        return pickle.loads(file.read_bytes())
 
     def loading(repository, config_path):
         return remembered(config_path, repository, lambda: load(repository, config_path))
@@ -133,8 +137,10 @@ def skip_searching_modules(patch):
 
 def warm_up():
     """What every forked job or rank would otherwise do for itself."""
-    for name in ("timm", "matplotlib.backends.backend_agg", "matplotlib.figure", "visionrig.sweeps.job"):
+    for name in ("timm", "matplotlib.backends.backend_agg", "matplotlib.figure"):
         import_module(name)
+    for name in ("sweeps.job", "loggers.tensorboard", "reports.report", "reports.run_page"):
+        import_module(f"visionrig.{name}")
     provenance._distributions()
 
 
