@@ -8,8 +8,9 @@ from PIL import Image, ImageOps
 from reading import Page, table
 from running import cli, refusal, setup_of, snapshot
 
-from visionrig.audit.findings import _joined
+from visionrig.audit.findings import Audit, _joined
 from visionrig.audit.labels import doubts
+from visionrig.audit.writing import summary
 
 MODEL = [
     "model=timm",
@@ -35,6 +36,9 @@ def test_the_wrong_labels_come_first_and_about_as_many_are_flagged(wrong):
     assert found.flagged[:wrong].sum() >= 0.8 * wrong and found.flagged[wrong:].sum() <= 3
     assert (found.suggested == truth).mean() > 0.95
     assert found.agreement == pytest.approx(1 - wrong / 500, abs=0.03)
+    rows, parts = np.arange(500), np.full(500, "train")
+    audit = Audit(None, rows=rows, parts=parts, features=features, originals=rows, outliers=[], doubts=found)
+    assert ("it is weak on these images" in summary(audit)) == (wrong > 100)
 
 
 def test_copies_do_not_vouch_for_each_other_and_a_lone_image_is_not_blamed():
