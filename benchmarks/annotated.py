@@ -18,10 +18,10 @@ from torchvision.transforms import v2
 
 from visionrig.build.setup import resolve
 from visionrig.config.request import compose
-from visionrig.console import console_log
 from visionrig.data.imageset import ImageSet
 from visionrig.distributed.ranks import Ranks
-from visionrig.processes import keep_freed_memory
+from visionrig.system.console import console_log
+from visionrig.system.processes import keep_freed_memory
 
 BATCH_SIZE = 8
 

@@ -15,7 +15,7 @@ from measuring import BRIEF, TINY, data_dir, heading, race_to_accuracy, run
 
 from visionrig.build.setup import resolve
 from visionrig.config.request import compose
-from visionrig.console import console_log
+from visionrig.system.console import console_log
 
 # By set: its folder, and its settings. Imagenette's `val` folder becomes the test part.
 SETS = {

@@ -14,7 +14,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from visionrig.processes import usable_cores
+from visionrig.system.processes import usable_cores
 from visionrig.training.devices import choose_precision
 
 MODEL, BATCH_SIZE, LEAST_AREA = "resnet18.a1_in1k", 32, 0.35

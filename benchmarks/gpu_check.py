@@ -23,8 +23,8 @@ import synthetic
 import torch
 
 from visionrig.errors import UserError
-from visionrig.processes import usable_cores
-from visionrig.storage import write_text
+from visionrig.system.processes import usable_cores
+from visionrig.system.storage import write_text
 from visionrig.training.devices import choose_device
 
 ROOT = Path(__file__).parents[1]

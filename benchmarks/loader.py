@@ -14,7 +14,7 @@ import torch
 from measuring import BRIEF, DEVICE, WORKER_COUNTS, fastest, heading, images_per_second, race
 
 import visionrig
-from visionrig.console import console_log
+from visionrig.system.console import console_log
 
 PEER_IMAGES = 6_400  # a pass of the slower loaders; their workers persist, so start-up is not counted
 

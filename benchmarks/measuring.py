@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 
 import visionrig
-from visionrig.console import console_log
-from visionrig.processes import usable_cores
+from visionrig.system.console import console_log
+from visionrig.system.processes import usable_cores
 from visionrig.training.devices import choose_device
 
 DEVICE = choose_device(os.environ.get("DEVICE", "auto"))

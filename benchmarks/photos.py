@@ -28,8 +28,8 @@ from synthetic import spread
 from torchvision.datasets import ImageFolder
 
 import visionrig
-from visionrig.console import console_log
-from visionrig.processes import usable_cores
+from visionrig.system.console import console_log
+from visionrig.system.processes import usable_cores
 
 
 def camera_size(photos: list[Path], folder: Path) -> list[Path]:

@@ -11,8 +11,9 @@ import numpy as np
 
 from visionrig.build.setup import Setup, resolve
 from visionrig.config.request import compose
-from visionrig.console import console_log
 from visionrig.distributed.ranks import Ranks
+from visionrig.lifecycle.start import prepare_task
+from visionrig.system.console import console_log
 from visionrig.training.evaluation import observe
 
 
@@ -31,7 +32,7 @@ def pca(setup: Setup) -> dict[str, float]:
 
 
 def untrained(setup: Setup) -> dict[str, float]:
-    task = setup.task(fresh=True)
+    task = prepare_task(setup, fresh=True)
     return task.score(observe(task, task.evaluation(setup.feed, "test"), Ranks(), final=True))
 
 

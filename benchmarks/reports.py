@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import visionrig
-from visionrig.console import console_log
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import write_per_image
+from visionrig.system.console import console_log
 
 IMAGES = {"val": 5_000, "test": 10_000}
 
@@ -32,13 +32,11 @@ def write_sweep(root: Path, seeds: int) -> None:
         (folder := RunFolder(root / f"sweep/{number}")).path.mkdir(parents=True)
         own = {"optimizer.lr": rate / 100, "optimizer.weight_decay": decay / 1e4, "seed": seed}
         overrides = [f"{key}={value}" for key, value in own.items()]
-        folder.write_provenance(
-            provenance | {"settings": provenance["settings"] | own, "overrides": overrides}
-        )
+        folder.write_provenance(provenance.updated(settings=provenance.settings | own, overrides=overrides))
         hits = {f"{part}/top1": rng.random(count) < 0.6 + rate / 100 for part, count in IMAGES.items()}
         write_per_image(folder, hits | {f"{part}/loss": rng.random(count) for part, count in IMAGES.items()})
-        metrics = result["metrics"] | {name: each.mean() for name, each in hits.items()}
-        folder.update_result(**result | {"metrics": metrics, "scored": scored})
+        metrics = result.metrics | {name: each.mean() for name, each in hits.items()}
+        result.updated(metrics=metrics, scored=scored).write(folder.path / "result.json")
         (folder.path / "metrics.jsonl").write_bytes((real.path / "metrics.jsonl").read_bytes())
 
 

@@ -17,8 +17,8 @@ import samples
 
 from visionrig.build.setup import resolve
 from visionrig.config.request import compose
-from visionrig.console import console_log
 from visionrig.data.stores import checking, decoded
+from visionrig.system.console import console_log
 
 SHARD = 1000  # images
 

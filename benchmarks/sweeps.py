@@ -46,7 +46,7 @@ def trials(folder: Path) -> list[tuple[float, float]]:
     """In their order, each one's epochs and its score, which is 0 unless it was finished."""
     study = optuna.load_study(study_name="visionrig", storage=f"sqlite:///{folder}/study.db")
     runs = [RunFolder(each.parent) for each in folder.glob("*/result.json")]
-    by_rate = {run.provenance()["settings"]["optimizer.lr"]: run for run in runs}
+    by_rate = {run.provenance().settings["optimizer.lr"]: run for run in runs}
     return [
         (
             max((row["epoch"] for row in by_rate[each.params["optimizer.lr"]].history()), default=0),

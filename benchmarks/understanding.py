@@ -21,8 +21,8 @@ import visionrig
 from visionrig.audit.findings import audit
 from visionrig.audit.writing import write_table
 from visionrig.config.request import compose
-from visionrig.console import console_log
 from visionrig.reports import run_page
+from visionrig.system.console import console_log
 from visionrig.training import final_evaluation
 
 SEEDS = "seed=0,1,2"

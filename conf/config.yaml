@@ -40,7 +40,6 @@ dataset:
   max_images: null
   exclude: null  # a file that lists images to leave out of training, such as that of `visionrig audit`
   value_range: null  # [black, white], for images with more than 8 bits a value
-  legacy: false  # true reads the data as visionrig 0.1 did, for the runs that it stored
 
 task:
   monitor: null  # the task's own; any task can also monitor one of `metrics`

@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import forking
 import pytest
 import samples
 import shortcuts
@@ -33,7 +34,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("posix") and sys.platform == "win32":
         pytest.skip("this is Windows")
     if item.get_closest_marker("slow"):
-        shortcuts.warm_up()
+        forking.warm_up()
         shortcuts.shed_memory()
 
 
@@ -107,9 +108,9 @@ def _blank_pictures(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def _forked_ranks(request, monkeypatch):
     if "spawned_workers" not in request.fixturenames:
-        shortcuts.fork_ranks(monkeypatch)
+        forking.fork_ranks(monkeypatch)
     yield
-    shortcuts.end_pool()
+    forking.end_pool()
 
 
 @pytest.fixture
@@ -132,7 +133,7 @@ def spawned_workers(monkeypatch):
 @pytest.fixture
 def jobs_here(monkeypatch):
     """A sweep's jobs run in the test's own process, where they see its patches on every system."""
-    monkeypatch.setattr("visionrig.sweeps.start.JobProcess", lambda: None)
+    forking.run_jobs_here(monkeypatch)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import forking
 import pytest
 import shortcuts
 import torch
@@ -205,7 +206,7 @@ def _forked_main(main, arguments, environment, output):
     sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1)
     patch = pytest.MonkeyPatch()
     shortcuts.leave_pictures_blank(patch)
-    shortcuts.fork_ranks(patch)
+    forking.fork_ranks(patch)
     shortcuts.remember_composed_options(patch)
     shortcuts.skip_searching_modules(patch)
     shortcuts.skip_syncing(patch)

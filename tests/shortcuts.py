@@ -3,26 +3,21 @@
 import copy
 import ctypes
 import gc
-import multiprocessing
 import os
 import pickle
 import sys
 from hashlib import sha256
-from importlib import import_module
 from pathlib import Path
 
-import torch
+import forking
 from cloudpickle import cloudpickle
 from hydra._internal import defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra.core.config_store import ConfigStore
-from joblib.externals.loky import process_executor, reusable_executor
 from PIL import Image
 
 from visionrig.config.options import CONF
-from visionrig.runs import provenance
-from visionrig.sweeps import isolation
 
 DRAWING = (
     "viz.charts.curves",
@@ -36,35 +31,7 @@ DRAWING = (
 def leave_pictures_blank(patch):
     for name in DRAWING:
         patch.setattr(f"visionrig.{name}", lambda *_: Image.new("RGB", (1, 1)))
-    patch.setattr("visionrig.reports.report.plots", lambda *_: [])
-
-
-def fork_ranks(patch):
-    """Ranks and jobs that start in an instant. Only Linux can fork safely, and not where CUDA is in use."""
-    if (
-        sys.platform == "linux"
-        and not torch.cuda.device_count()
-        and not os.environ.get("VISIONRIG_START_METHOD")
-    ):
-        for module in ("distributed.spawn", "sweeps.isolation"):
-            patch.setattr(
-                f"visionrig.{module}.process_context", lambda _: multiprocessing.get_context("fork")
-            )
-        patch.setattr(isolation, "_host", _host_of_one_thread)
-        patch.setattr(process_executor, "get_context", lambda: multiprocessing.get_context("fork"))
-
-
-def _host_of_one_thread(connection, host=isolation._host):
-    """OpenMP would hang in a forked process if an earlier test has used its threads."""
-    torch.set_num_threads(1)
-    torch.set_num_threads = lambda count: None
-    host(connection)
-
-
-def end_pool():
-    """joblib keeps its workers, which would carry one test's patches and folder into the next."""
-    if pool := reusable_executor._executor:
-        pool.shutdown(kill_workers=True)
+    forking.leave_plots_out(patch)
 
 
 def made_in_python(key):
@@ -133,15 +100,6 @@ def skip_syncing(patch):
 def skip_searching_modules(patch):
     """cloudpickle would look for each method of Hydra's plug-ins in all of the thousands of modules."""
     patch.setattr(cloudpickle, "_whichmodule", lambda each, name: getattr(each, "__module__", None))
-
-
-def warm_up():
-    """What every forked job or rank would otherwise do for itself."""
-    for name in ("timm", "matplotlib.backends.backend_agg", "matplotlib.figure"):
-        import_module(name)
-    for name in ("sweeps.job", "loggers.tensorboard", "reports.report", "reports.run_page"):
-        import_module(f"visionrig.{name}")
-    provenance._distributions()
 
 
 def shed_memory():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import write_per_image
+from visionrig.runs.records import Provenance
 
 
 def stored(
@@ -24,7 +25,7 @@ def stored(
     choices = choices or {}
     implied = {f"{group}.inner": option for group, option in choices.items()}
     folder.write_provenance(
-        {"settings": {"seed": 0, **implied, **settings}, "choices": choices, "overrides": list(overrides)}
+        Provenance(settings={"seed": 0, **implied, **settings}, choices=choices, overrides=overrides)
     )
     metrics = {f"val/{monitor}": val, f"test/{monitor}": test} if status == "completed" else {}
     if hits is not None:

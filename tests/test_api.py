@@ -173,7 +173,7 @@ def test_in_a_real_notebook_kernel(tmp_path, monkeypatch):
         assert not cell(f"%env A=1\n{DEFINITIONS}")
         assert not cell(f"more = {{}}\n{sweep}\nassert list(sweep.table()['n']) == [2]")
         # That sweep has started a new interpreter, as a user's does. The others need not wait for one.
-        assert not cell("import pytest, shortcuts\nshortcuts.fork_ranks(pytest.MonkeyPatch())")
+        assert not cell("import pytest, shortcuts\nforking.fork_ranks(pytest.MonkeyPatch())")
         assert not cell(DEFINITIONS.replace("class Weighted", "# A comment.\nclass Weighted"))
         assert not cell(f"more = {{}}\n{sweep}\nassert len(visionrig.results()) == 2")
         assert not cell(DEFINITIONS.replace("** self.power", "* self.power * 2"))

@@ -94,7 +94,7 @@ def test_the_folder_is_complete(monkeypatch):
     assert set(saved) == {"best.pt", "last.pt"}
     assert weights_sha256(saved["last.pt"]["weights"]) == found["weights_sha256"]
     assert "hunter2" not in (run.dir / "provenance.json").read_text()
-    assert RunFolder(run.dir).provenance()["environment"]["versions"]["torch"] in torch.__version__
+    assert RunFolder(run.dir).provenance().environment.versions["torch"] in torch.__version__
     board = EventAccumulator(str(run.dir / "tensorboard")).Reload()
     assert board.Scalars("result/test_top1")[0].value == pytest.approx(run.metrics["test/top1"])
     assert {"samples", "confusion"} <= set(board.Tags()["images"])

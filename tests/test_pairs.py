@@ -30,9 +30,9 @@ from running import (
 )
 
 import visionrig
-from visionrig.build.stored_run import StoredRun
 from visionrig.config.options import options
 from visionrig.inference.scoring import evaluate
+from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import read_per_image
 

@@ -19,6 +19,7 @@ from visionrig import tasks
 from visionrig.cli import COMMANDS
 from visionrig.config.options import CONF
 from visionrig.config.tree import flattened
+from visionrig.lifecycle.start import prepare_task
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +59,7 @@ def public_names(capsys):
 
 def layout(*overrides):
     """A digest of the names and shapes in a checkpoint."""
-    weights = setup_of(*overrides, "loader.batch_size=8").task(fresh=False).state_dict()
+    weights = prepare_task(setup_of(*overrides, "loader.batch_size=8"), fresh=False).state_dict()
     text = " ".join(f"{name} {list(value.shape)}" for name, value in sorted(weights.items()))
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 

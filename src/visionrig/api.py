@@ -16,16 +16,16 @@ from visionrig.config.composition import composed
 from visionrig.config.from_python import Overrides, as_overrides
 from visionrig.config.overrides import has_data
 from visionrig.config.request import compose
-from visionrig.console import log
 from visionrig.data.loading.loader import Loader
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
 from visionrig.inference.predictor import Predictor
-from visionrig.processes import keep_freed_memory
+from visionrig.lifecycle.summary import Result
 from visionrig.reports.frames import report_frame
-from visionrig.runs.summary import Result
 from visionrig.sweeps.grid import latest, parse_grid
 from visionrig.sweeps.start import start_sweep
+from visionrig.system.console import log
+from visionrig.system.processes import keep_freed_memory
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -62,7 +62,7 @@ def sweep(overrides: Overrides, config_dir: str | Path | None = None) -> Sweep:
         raise UserError(outcome.failure)
     if outcome.failure:
         log.warning(outcome.failure)
-    return Sweep(outcome.path, [Result(each.path, each.result()["metrics"]) for each in outcome.completed])
+    return Sweep(outcome.path, [Result(each.path, each.result().metrics) for each in outcome.completed])
 
 
 @contextmanager

@@ -5,29 +5,30 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from signal import SIGINT, SIGTERM
 
-from visionrig.build.callbacks import build_callbacks
-from visionrig.build.changes import accept_changes, choose_folder, refuse_changes
-from visionrig.build.failure import recording_failure
-from visionrig.build.loggers import build_loggers, send_completed_run, started
-from visionrig.build.run_folder import record_start, with_earlier_choices
+from visionrig.build.observers import build_callbacks, build_loggers
 from visionrig.build.setup import Setup, resolve
 from visionrig.build.task import load_weights
-from visionrig.build.validation import require_extras
+from visionrig.checks.settings import require_extras
 from visionrig.config.request import Request
-from visionrig.console import console_log, log
 from visionrig.data.loading.streams import NoBatches
 from visionrig.distributed.coordinator import Checkpoint, Coordinator
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted
+from visionrig.lifecycle.changes import accept_changes, choose_folder, refuse_changes
+from visionrig.lifecycle.failure import recording_failure
+from visionrig.lifecycle.start import prepare_task, record_start, with_earlier_choices
+from visionrig.lifecycle.summary import Result, summarize
+from visionrig.lifecycle.trackers import send_completed_run, started
+from visionrig.lifecycle.trust import foreign_code
 from visionrig.models.freezing import thawed
 from visionrig.own_code.importing import Importer
 from visionrig.randomness import forked_rng
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.logfile import log_file
-from visionrig.runs.summary import Result, summarize
 from visionrig.runs.writer import RunWriter
-from visionrig.signals import Stop, never, stop_requests
+from visionrig.system.console import console_log, log
+from visionrig.system.signals import Stop, never, stop_requests
 from visionrig.tasks.task import Task
 from visionrig.training.devices import configured, log_device_notes, placed
 from visionrig.training.final_evaluation import final_evaluation
@@ -37,16 +38,19 @@ from visionrig.training.state import TrainState
 from visionrig.training.waiting import loading_advice
 
 
-def run(request: Request, path: Path, also_stop: Stop = never) -> Result:
+def run(request: Request, path: Path, also_stop: Stop = never, *, is_chosen: bool = False) -> Result:
     """Start the run in `path`, or go on with the one that is there.
 
     A run stops and saves on a signal, or when `also_stop` returns a signal's number, as a sweep makes it do.
+    After a change of code or data, it may go beside `path`, unless `choose_folder` has given that already.
     """
     with Importer(request.code).active(), Coordinator.joined(train_rank) as coordinator:
         if not coordinator.ranks.is_main:
             return coordinator.follow(request)
         require_extras(request.config)
-        request, folder = choose_folder(request, RunFolder(path), coordinator.ranks)
+        folder = RunFolder(path)
+        if not is_chosen:
+            request, folder = choose_folder(request, folder, coordinator.ranks)
         with folder.claimed(), log_file() as logged:
             setup = resolve(with_earlier_choices(request, folder), coordinator.ranks)
             refuse_changes(request, setup, folder)
@@ -58,12 +62,15 @@ def run(request: Request, path: Path, also_stop: Stop = never) -> Result:
                 return coordinator.broadcast(summarize(folder))
 
             checkpoint = checkpoints.load_last(folder)
-            task = setup.task(fresh=checkpoint is None)
+            task = prepare_task(setup, fresh=checkpoint is None)
             if checkpoint:  # Code that cannot take it must be refused before it replaces the stored code.
                 load_weights(
                     task, checkpoint["weights"], "the checkpoint", "For new code, use on_change=retrain."
                 )
-            with stop_requests() as signalled, recording_failure(folder, setup.config):
+            with (
+                stop_requests() as signalled,
+                recording_failure(folder, needs_trust=bool(foreign_code(setup.config))),
+            ):
                 accept_changes(request, setup, folder)
                 record_start(request, setup, task, folder)
                 logged.write_to(folder.path)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFont
 
-from visionrig.storage import replacing
+from visionrig.system.storage import replacing
 
 # Steps of the golden ratio keep any few hues apart. The last entry is black, for ignored pixels.
 _HUES = [

@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from visionrig.private_apis import set_deterministic_algorithms
+
 Label = int | str | np.ndarray
 
 
@@ -104,9 +106,31 @@ def forked_rng() -> Iterator[None]:
 
 
 @contextmanager
+def seeded_by(*labels: Label) -> Iterator[None]:
+    """Code in here draws from this address on the CPU, and the draws of the code around it stay the same."""
+    with forked_rng():
+        seed_globals(Draws.of(*labels).keys[0])
+        yield
+
+
+@contextmanager
 def seeded_apart(device: torch.device, key: int | np.integer) -> Iterator[None]:
-    """Code in here draws from this address, and leaves the draws of the code around it as they were."""
+    """As `seeded_by`, for the device's generator too."""
     on_device = [] if device.type == "cpu" else [device]
     with forked_rng(), torch.random.fork_rng(on_device, bool(on_device), device_type=device.type):
         seed_everything(device, key)
         yield
+
+
+@contextmanager
+def determinism(enabled: bool) -> Iterator[None]:
+    """Turn the switch for a while. Code that repeats by construction turns it off to get the fast kernels."""
+    before = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    set_deterministic_algorithms(enabled)
+    try:
+        yield
+    finally:
+        set_deterministic_algorithms(*before)

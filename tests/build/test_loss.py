@@ -6,6 +6,7 @@ from running import BRIEFLY, TASKS, TINY, cli, refusal, result, rows, setup_of, 
 from torch.nn import functional
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 from visionrig.tasks import Classification
 
 pytestmark = pytest.mark.slow
@@ -77,7 +78,7 @@ def test_label_smoothing_reaches_a_loss_as_its_argument_or_in_its_targets():
 
 def test_a_losss_parameters_are_trained_saved_and_left_behind_by_init_from():
     settings = [*TINY, "+loss._target_=plugins.Tempered"]
-    start = setup_of(*settings).task(fresh=True).chosen_loss.function.scale
+    start = prepare_task(setup_of(*settings), fresh=True).chosen_loss.function.scale
     run = visionrig.run(settings)
     saved = weights(run.dir)
     assert not torch.allclose(saved["chosen_loss.function.scale"], start)

@@ -10,6 +10,7 @@ from running import BRIEFLY, TASKS, TINY, cli, refusal, result, rows, setup_of, 
 from sklearn import metrics as oracle
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 from visionrig.tasks import Classification
 
 pytestmark = pytest.mark.slow
@@ -23,7 +24,7 @@ def test_every_task_gives_a_metric_each_sample_once_and_can_monitor_it(task):
     settings = [COUNT, "trainer.max_steps=2", *watching]
     run = train_task(task, *settings)
     setup = setup_of(f"task={task}", *TASKS[task][0].split(), "loader.batch_size=8")
-    loaders = setup.task(fresh=False).evaluation(setup.feed, "val")
+    loaders = prepare_task(setup, fresh=False).evaluation(setup.feed, "val")
     expected = sum(len(each.rows) for each in loaders)
     if task == "segmentation":
         expected = sum((setup.feed.data.targets[row].mask != 255).sum() for row in loaders[0].rows)
@@ -66,7 +67,7 @@ def test_with_masks_each_pixel_is_a_sample(ranks):
 
 
 def test_a_function_of_too_many_pixels_is_refused(monkeypatch):
-    monkeypatch.setattr("visionrig.build.trials._MOST_KEPT", 1000)
+    monkeypatch.setattr("visionrig.checks.task._MOST_KEPT", 1000)
     with pytest.raises(visionrig.UserError, match="Use a torchmetrics class"):
         train_task("segmentation", "metrics=auroc")
 

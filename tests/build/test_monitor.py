@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from running import TINY, refusal, setup_of
 
+from visionrig.lifecycle.start import prepare_task
+
 ERRING = [*TINY, "task._target_=plugins.Erring"]
 
 
@@ -16,7 +18,7 @@ ERRING = [*TINY, "task._target_=plugins.Erring"]
     ],
 )
 def test_a_monitors_direction_is_stated_known_or_warned_of(settings, higher_is_better, warns, capsys):
-    assert setup_of(*ERRING, *settings.split()).task(fresh=True).higher_is_better is higher_is_better
+    assert prepare_task(setup_of(*ERRING, *settings.split()), fresh=True).higher_is_better is higher_is_better
     assert ("warning: Taking a higher val/error to be better" in capsys.readouterr().out) == warns
 
 

@@ -22,6 +22,7 @@ from running import (
 
 import visionrig
 from visionrig.callbacks.callback import HOOKS
+from visionrig.lifecycle.start import prepare_task
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +75,7 @@ def test_watching_changes_no_bit_of_any_task(task):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_the_gradients_norm_is_unscaled_and_unclipped(precision):
     setup = setup_of(*TINY)
-    task = setup.task(fresh=True).train()
+    task = prepare_task(setup, fresh=True).train()
     task(next(setup.feed.training().batches()), 0.0)["loss"].backward()
     expected = torch.cat([each.grad.flatten() for each in task.parameters()]).norm().item()
     settings = ["callbacks=grad_norm", "trainer.clip_norm=0.001", "trainer.max_steps=1"]
@@ -155,7 +156,7 @@ def test_unfreeze_trains_the_head_alone_and_then_everything(more):
         "image_size=32",
         *more,
     ]
-    start = setup_of(*settings).task(fresh=True).state_dict()
+    start = prepare_task(setup_of(*settings), fresh=True).state_dict()
 
     def changed(epochs):
         end = weights(visionrig.run([*settings, "callbacks=unfreeze", f"trainer.epochs={epochs}"]).dir)

@@ -3,6 +3,7 @@ import torch
 from running import TINY, setup_of
 
 from visionrig.config.component import Component
+from visionrig.lifecycle.start import prepare_task
 
 CONTEXT = {"in_channels": 1, "num_classes": 4, "image_size": (8, 8)}
 
@@ -28,7 +29,7 @@ def test_a_constructors_own_type_error_is_not_hidden():
 
 
 def test_a_task_hands_its_kwargs_to_its_parent():
-    task = setup_of(*TINY, "task._target_=plugins.Focused", "+task.gamma=3", "task.monitor=loss").task(
-        fresh=True
+    task = prepare_task(
+        setup_of(*TINY, "task._target_=plugins.Focused", "+task.gamma=3", "task.monitor=loss"), fresh=True
     )
     assert (task.gamma, len(task.classes), task.monitor) == (3, 10, "loss")

@@ -43,11 +43,8 @@ def test_an_added_key_counts_once_it_leaves_its_default(monkeypatch):
     assert differences(later, later | {"loss.gamma": 1}) == {"loss.gamma": "loss.gamma: 2 → 1"}
 
 
-def test_a_new_default_that_changes_no_training_leaves_the_identity_alone():
-    old, new, other = (
-        {"task._target_": "visionrig.tasks.Detection", "task.confidence": each} for each in (0.8, "auto", 0.5)
-    )
-    assert identity(old) == identity(new) != identity(other)
+def test_a_key_that_only_stored_runs_have_is_no_part_of_their_identity():
+    assert identity(BASE | {"dataset.legacy": True, "sets.b.legacy": False}) == identity(BASE)
 
 
 def test_the_order_of_steps_is_part_of_the_identity_and_the_place_of_the_data_is_not_on_a_resume():

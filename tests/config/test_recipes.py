@@ -7,7 +7,7 @@ import yaml
 from running import cli, composed_once, refusal, setup_of
 
 import visionrig
-from visionrig.build.validation import validate
+from visionrig.checks.settings import validate
 from visionrig.config import recipes
 from visionrig.config.composition import choices_of
 from visionrig.config.options import options

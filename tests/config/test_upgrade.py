@@ -42,10 +42,10 @@ EDITS = {
     ],
 }
 LATER_RELEASE = """
-import pytest, shortcuts, torch, visionrig
+import forking, pytest, shortcuts, torch, visionrig
 from visionrig.cli import main
 
-for shortcut in (shortcuts.leave_pictures_blank, shortcuts.fork_ranks, shortcuts.remember_composed_options):
+for shortcut in (shortcuts.leave_pictures_blank, forking.fork_ranks, shortcuts.remember_composed_options):
     shortcut(pytest.MonkeyPatch())
 torch.set_num_threads(1)
 assert "later" in visionrig.__file__

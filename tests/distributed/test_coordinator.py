@@ -28,8 +28,8 @@ from running import (
 
 import visionrig
 from visionrig.build import feeds
-from visionrig.build.stored_run import StoredRun
 from visionrig.inference.scoring import evaluate
+from visionrig.lifecycle.stored_run import StoredRun
 
 SCRIPTED = [
     *TINY,

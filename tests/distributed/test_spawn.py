@@ -3,7 +3,7 @@ import pytest
 
 from visionrig.distributed.spawn import spawn
 from visionrig.errors import UserError
-from visionrig.signals import never
+from visionrig.system.signals import never
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 import visionrig
 from visionrig.reports.run_page import interval
-from visionrig.runs.figures import figure
+from visionrig.runs.scores import figure
 from visionrig.tasks import Classification
 
 pytestmark = pytest.mark.slow

@@ -7,8 +7,9 @@ import torch
 from running import TINY, cli, refusal, result, setup_of
 
 import visionrig
-from visionrig.build.stored_run import StoredRun
 from visionrig.inference.scoring import evaluate
+from visionrig.lifecycle.start import prepare_task
+from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.losses.adaptation import coral, reversed_gradient
 
 DIGITS = [*TINY, "task=adaptation", "dataset=usps", "trainer.epochs=1"]
@@ -60,7 +61,7 @@ def test_predict_prepares_images_as_the_target_and_eval_takes_another(data_dir):
 def test_any_layers_input_can_be_aligned(name, layer):
     model = ["model=timm", f"model.name={name}", "model.pretrained=false", f"task.layer=net.{layer}"]
     setup = setup_of("task=adaptation", "dataset=usps", "image_size=32", "loader.batch_size=2", *model)
-    task = setup.task(fresh=True).train()
+    task = prepare_task(setup, fresh=True).train()
     assert task(next(task.stream(setup.feed).batches(0, 1)), 0.5)["domain_loss"] > 0
 
 

@@ -5,6 +5,7 @@ from running import cli, setup_of
 from torch.distributions import Normal, kl_divergence
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 
 SMALL = ["task=autoencoder", "dataset=svhn", "image_size=[15,18]", "model.widths=[4,4]", "trainer.threads=1"]
 
@@ -27,7 +28,7 @@ def test_errors_are_those_of_pixels_whatever_the_norm_and_export_draws_the_same(
 
 def test_the_variational_loss_is_the_evidence_bound_and_only_training_samples():
     setup = setup_of(*SMALL, "model.variational=true", "task.beta=3")
-    task, batch = setup.task(fresh=True), next(setup.feed.training().batches())
+    task, batch = prepare_task(setup, fresh=True), next(setup.feed.training().batches())
     _, mean, log_variance = task.model(batch.images)
     expected = kl_divergence(Normal(mean, (log_variance / 2).exp()), Normal(0, 1)).sum(1).mean()
     values = task.eval()(batch, 0)
@@ -38,7 +39,7 @@ def test_the_variational_loss_is_the_evidence_bound_and_only_training_samples():
 
 def test_unlabelled_images_are_trained_on_and_an_earlier_run_carries_over_whole():
     setup = setup_of(*SMALL, "dataset=stl10", "dataset.unlabelled=true", "split=none")
-    assert len(setup.task(fresh=True).stream(setup.feed).rows) == 40 + 7
+    assert len(prepare_task(setup, fresh=True).stream(setup.feed).rows) == 40 + 7
     run = visionrig.run([*SMALL, "trainer.max_steps=1"])
-    started = setup_of(*SMALL, "dataset=cifar10", f"init_from={run.dir}").task(fresh=True)
+    started = prepare_task(setup_of(*SMALL, "dataset=cifar10", f"init_from={run.dir}"), fresh=True)
     torch.testing.assert_close(started.state_dict(), torch.load(run.dir / "checkpoints/best.pt")["weights"])

@@ -6,6 +6,7 @@ import torch
 from running import TINY, refusal, setup_of
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 from visionrig.metrics.continual import mean_forgetting
 
 GROUPS = [*TINY, "task=continual", "task.groups=[[0,1,2,3],[4,5],[6,7,8,9]]", "loader.batch_size=6"]
@@ -13,7 +14,7 @@ GROUPS = [*TINY, "task=continual", "task.groups=[[0,1,2,3],[4,5],[6,7,8,9]]", "l
 
 def built(*overrides):
     setup = setup_of(*GROUPS, *overrides)
-    return setup.task(fresh=True), setup.feed
+    return prepare_task(setup, fresh=True), setup.feed
 
 
 def test_stages_come_in_turn_and_replay_draws_on_a_fixed_memory():

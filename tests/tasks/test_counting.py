@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from running import setup_of
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 from visionrig.models import dense
 from visionrig.tasks.counting import density
 
@@ -45,7 +46,7 @@ def test_away_from_the_edge_it_is_scipys_gaussian():
 
 def test_padding_is_left_out_of_the_loss_and_the_count():
     setup = setup_of(*SMALL)
-    task, data = setup.task(fresh=True), setup.feed.data
+    task, data = prepare_task(setup, fresh=True), setup.feed.data
     task.model.head.weight.data[:], task.model.head.bias.data[:] = 0, 2  # 2 things for each 100 pixels
     batch = next(setup.feed.training().batches())
     areas = data.images.sizes[batch.rows].prod(1)

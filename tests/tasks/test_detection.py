@@ -15,6 +15,7 @@ from running import cli, refusal, result, setup_of
 
 import visionrig
 from visionrig.data.targets.boxes import Boxes
+from visionrig.lifecycle.start import prepare_task
 from visionrig.metrics.detection import average_precisions
 from visionrig.models import TorchvisionDetector
 
@@ -117,7 +118,7 @@ def test_torchvisions_detectors_keep_their_weights_and_are_normalised_once(name,
         "image_size=320",
         "loader.batch_size=2",
     )
-    task, batch = setup.task(fresh=True), next(setup.feed.training().batches())
+    task, batch = prepare_task(setup, fresh=True), next(setup.feed.training().batches())
     assert isinstance(task.model, TorchvisionDetector)
     seen = []
     for net in (stock, task.model.net):
@@ -138,7 +139,7 @@ def test_an_exported_detector_may_find_nothing():
 
 def test_bgr255_reaches_the_backbone_as_it_is():
     setup = setup_of(*FCOS, "norm=bgr255", "image_size=64")
-    task, batch, seen = setup.task(fresh=True), next(setup.feed.training().batches()), []
+    task, batch, seen = prepare_task(setup, fresh=True), next(setup.feed.training().batches()), []
     task.model.net.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     task.train()(batch, 0)
     expected = batch.pixels.flip(1) * 255 - torch.tensor([102.9801, 115.9465, 122.7717])[:, None, None]

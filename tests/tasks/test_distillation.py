@@ -12,6 +12,7 @@ from running import TINY, cli, refusal, setup_of, weights
 from torch.nn import functional
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +22,7 @@ STUDENT = [*TINY, "task=distillation", "task.teacher=outputs/teacher"]
 def test_the_teacher_answers_as_its_own_run_does_and_the_student_outlives_it():
     teacher = visionrig.run([*TINY, "name=teacher", "norm=bgr255", "optimizer.lr=0.001", "model.dropout=0.5"])
     setup = setup_of(*STUDENT, "aug=none", "dataset.classes=[3,1]", "task.weight=0.75", "task.temperature=3")
-    task = setup.task(fresh=True).train()
+    task = prepare_task(setup, fresh=True).train()
     batch = next(task.stream(setup.feed).batches(0, 1))
     own, loaded = batch.parts[0], visionrig.load(teacher.dir, device="cpu")
     taught = loaded.model(torch.stack(list(map(loaded.preprocess, own.pictures()))))[:, [3, 1]]
@@ -50,7 +51,7 @@ def test_a_timm_teacher_sees_the_students_crops_and_gets_a_head(aug, side, monke
         Image.fromarray(coarse).resize((200, 180), Image.Resampling.BICUBIC).save(file)
     settings = f"dataset=folder dataset.root=photos aug={aug} image_size=32 split=none loader.workers=0"
     setup = setup_of(*settings.split(), "task=distillation", "task.teacher=test_vit.r160_in1k")
-    task = setup.task(fresh=True)
+    task = prepare_task(setup, fresh=True)
     parts = next(task.stream(replace(setup.feed, trains=True)).batches(0, 1)).parts
     small, large = parts[0], parts[-1]
     assert large.images.shape[2:] == (side, side)

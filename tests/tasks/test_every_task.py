@@ -10,10 +10,10 @@ import samples
 from running import TASKS, cli, outcome, predict_settings, refusal, signal_in_step, train_task
 
 import visionrig
-from visionrig.build.stored_run import StoredRun
 from visionrig.config.options import options
 from visionrig.errors import Interrupted
 from visionrig.inference.scoring import evaluate
+from visionrig.lifecycle.stored_run import StoredRun
 
 pytestmark = pytest.mark.slow
 

@@ -10,6 +10,7 @@ from running import cli, setup_of
 from torch.nn import functional
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 from visionrig.losses.segmentation import soft_dice
 
 UNET = ["model.name=test_resnet", "model.pretrained=false", "model.widths=[8,8]", "trainer.threads=1"]
@@ -54,7 +55,7 @@ def test_predicted_files_have_each_images_size_and_give_the_logged_miou(aug):
 @pytest.mark.parametrize("mask_size", [None, 20])
 def test_the_loss_leaves_out_padding_and_can_have_a_mask_size_of_its_own(mask_size):
     setup = setup_of(*OWN, "image_size=60", f"task.mask_size={mask_size or 'null'}", "task.dice=0")
-    task, batch = setup.task(fresh=True).eval(), next(setup.feed.training().batches())
+    task, batch = prepare_task(setup, fresh=True).eval(), next(setup.feed.training().batches())
     masks, logits = (
         torch.tensor(np.stack([each.mask for each in batch.targets])).long(),
         task.model(batch.images),
@@ -88,7 +89,7 @@ def test_other_models_give_a_map_of_the_images_size(model):
         "aug=none",
         "image_size=64",
     )
-    assert setup.task(fresh=True).model(torch.zeros(2, 1, 64, 64)).shape == (2, 3, 64, 64)
+    assert prepare_task(setup, fresh=True).model(torch.zeros(2, 1, 64, 64)).shape == (2, 3, 64, 64)
 
 
 @pytest.mark.slow

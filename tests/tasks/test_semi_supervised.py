@@ -10,6 +10,7 @@ from running import TINY, cli, refusal, setup_of, train_task
 from torch.nn import functional
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 from visionrig.tasks.semi_supervised import MeanTeacher
 
 FEW = [*TINY, "split=few_labels", "split.labels=20", "loader.batch_size=8", "task.ratio=2", "aug=weak_strong"]
@@ -17,7 +18,7 @@ FEW = [*TINY, "split=few_labels", "split.labels=20", "loader.batch_size=8", "tas
 
 def task_and_batch(*overrides):
     setup = setup_of(*FEW, *overrides)
-    task = setup.task(fresh=True).eval()
+    task = prepare_task(setup, fresh=True).eval()
     return task, next(task.stream(setup.feed).batches(0, 1))
 
 
@@ -99,7 +100,11 @@ def test_a_folder_of_unlabelled_images_joins_in_and_confidence_is_logged(tmp_pat
     assert json.loads((run.dir / "metrics.jsonl").read_text().splitlines()[0])["train/confident"] == 1
     setup = setup_of(*FEW, *folder)
     assert len(setup.feed.sets["unlabelled"].data.rows("train")) == 12
-    assert list(map(len, next(setup.task(fresh=True).stream(setup.feed).batches(0, 1)).parts)) == [8, 14, 2]
+    assert list(map(len, next(prepare_task(setup, fresh=True).stream(setup.feed).batches(0, 1)).parts)) == [
+        8,
+        14,
+        2,
+    ]
 
 
 def test_the_teacher_makes_its_targets_in_training_mode_and_is_scored_in_evaluation_mode(monkeypatch):

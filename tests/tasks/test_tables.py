@@ -18,6 +18,7 @@ from torchvision.ops import sigmoid_focal_loss
 from torchvision.transforms.functional import pil_to_tensor
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 from visionrig.metrics.multilabel import average_precision, best_threshold
 
 LONGER = [
@@ -127,7 +128,7 @@ def test_regression_learns_and_its_scores_answers_and_export_agree_with_scikit_l
 )
 def test_losses_treat_each_label_by_itself_and_mixup_blends_the_labels(loss, oracle):
     setup = setup_of("task=multilabel", *TASKS["multilabel"][0].split(), f"loss={loss}")
-    task, batch = setup.task(fresh=True).eval(), next(setup.feed.training().batches())
+    task, batch = prepare_task(setup, fresh=True).eval(), next(setup.feed.training().batches())
     assert task(batch, 0)["loss"].item() == pytest.approx(
         oracle(task.logits(batch.images), batch.targets).item()
     )

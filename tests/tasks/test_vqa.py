@@ -9,6 +9,7 @@ import torch
 from running import refusal, result, setup_of
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 
 SMALL = [
     "dataset=clevr",
@@ -42,7 +43,7 @@ def test_the_vocabulary_is_the_training_questions_and_predict_needs_nothing_else
 
 def test_the_network_sums_over_pairs_of_objects_whatever_the_padding():
     setup = setup_of(*SMALL, "model.source=scenes")
-    model = setup.task(fresh=True).model.eval()
+    model = prepare_task(setup, fresh=True).model.eval()
     scene, words = torch.randn(1, 3, 18), torch.tensor([[4, 2, 5]])
     question = torch.nn.functional.layer_norm(model.reader(model.words(words))[1][0][0], [8])
     joint = torch.cat([model.first.weight, model.second.weight, model.asked.weight], dim=1)
@@ -54,7 +55,7 @@ def test_the_network_sums_over_pairs_of_objects_whatever_the_padding():
 
 @pytest.mark.parametrize(("source", "looks"), [("pixels", True), ("none", False)])
 def test_only_a_model_with_a_source_looks_at_the_image(source, looks):
-    model = setup_of(*SMALL, f"model.source={source}").task(fresh=True).model.eval()
+    model = prepare_task(setup_of(*SMALL, f"model.source={source}"), fresh=True).model.eval()
     first, second = model(torch.randn(2, 3, 32, 32) * 9, torch.tensor([[3, 4]] * 2))
     assert torch.allclose(first, second, atol=1e-5) != looks
     # Training spares such a model the decoding, and gives it a single pixel.
@@ -66,7 +67,7 @@ def test_only_a_model_with_a_source_looks_at_the_image(source, looks):
 def test_scenes_train_without_decoding_images(data_dir):
     config = [*SMALL, "model.source=scenes", "trainer.max_steps=2", "loader.workers=0"]
     setup = setup_of(*config)
-    batch = next(setup.task(fresh=True).stream(setup.feed).batches(0, 1))
+    batch = next(prepare_task(setup, fresh=True).stream(setup.feed).batches(0, 1))
     assert (batch.images.shape[2:], batch.extras["scene"].shape[1:]) == ((1, 1), (5, 18))
     assert "scene descriptions" in refusal(
         "predict", visionrig.run(config).dir, data_dir / "CLEVR_v1.0/images/val"

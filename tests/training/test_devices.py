@@ -5,7 +5,7 @@ from running import TINY, refusal, setup_of
 
 import visionrig
 from visionrig.models import TorchvisionDetector, TorchvisionSegmenter, UNet
-from visionrig.training import TrainerConfig, devices
+from visionrig.training import Trainer, devices
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_gpu_that_cannot_start_gives_the_cpu_and_the_cause(changes, cause, cud
 
 def test_what_determinism_makes_slow_is_named_with_its_switch(capsys):
     def notes(model, device, **settings):
-        devices.log_device_notes(model, torch.device(device), TrainerConfig(channels_last=False, **settings))
+        devices.log_device_notes(model, torch.device(device), Trainer(channels_last=False, **settings))
         return capsys.readouterr().out
 
     segmenter, detector = TorchvisionSegmenter(2, pretrained=False), TorchvisionDetector(2, pretrained=False)

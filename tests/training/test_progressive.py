@@ -4,6 +4,7 @@ from running import TINY, cli, killed_at, outcome, refusal, setup_of
 from torchvision.transforms import v2
 
 import visionrig
+from visionrig.lifecycle.start import prepare_task
 from visionrig.tasks import Classification
 from visionrig.training.progressive import resized
 
@@ -41,7 +42,7 @@ def test_images_and_their_views_shrink_as_torchvision_shrinks_them():
 
 def test_a_vision_transformer_takes_the_smaller_images():
     settings = "model=timm model.name=vit_tiny_patch16_224 model.pretrained=false +model.options.depth=1"
-    task = setup_of("dataset=cifar10", "trainer=progressive", *settings.split()).task(fresh=True)
+    task = prepare_task(setup_of("dataset=cifar10", "trainer=progressive", *settings.split()), fresh=True)
     assert task.logits(torch.zeros(1, 3, 24, 24)).shape == (1, 10)
 
 

@@ -3,13 +3,14 @@ import torch.distributed as dist
 from running import TINY, setup_of
 
 from visionrig.distributed.ranks import Ranks
+from visionrig.lifecycle.start import prepare_task
 from visionrig.training.optimizers import sgd
 from visionrig.training.state import TrainState
 
 
 def test_ddp_finds_every_parameter_used_so_that_it_need_not_wait_for_the_gpu(tmp_path, capfd):
     setup, used = setup_of(*TINY), []
-    task, batch = setup.task(fresh=True), next(setup.feed.training().batches())
+    task, batch = prepare_task(setup, fresh=True), next(setup.feed.training().batches())
     dist.init_process_group("gloo", store=dist.FileStore(str(tmp_path / "store"), 1), rank=0, world_size=1)
     try:
         learner = TrainState(task, sgd(task, 0.1), setup.config.trainer, torch.device("cpu"), Ranks(0, 2))

@@ -12,14 +12,14 @@ from visionrig.audit.neighbours import Neighbours
 from visionrig.build.auto import cores_for_each_rank, decide_trainer, decide_workers
 from visionrig.build.feeds import feed_of_whole
 from visionrig.build.task import build_backbone
-from visionrig.build.validation import validate
+from visionrig.checks.settings import validate
 from visionrig.config.request import Request
-from visionrig.console import log
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.targets.labels import LABELS
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
 from visionrig.own_code.importing import Importer
+from visionrig.system.console import log
 from visionrig.tasks.features import FeatureTable
 from visionrig.training.devices import configured, placed
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from visionrig.console import progress_bar
 from visionrig.data.subset import ranks_in_class
 from visionrig.models.logistic import fit_head
 from visionrig.randomness import Draws
+from visionrig.system.console import progress_bar
 
 _FOLDS, _ROUNDS = 5, 2
 _SURE = 0.9  # No class asks for more than this, however sure the model is of its own images.

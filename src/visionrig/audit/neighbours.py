@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from visionrig.console import progress_bar
 from visionrig.data.imageset import ImageSet
-from visionrig.threads import in_threads
+from visionrig.system.console import progress_bar
+from visionrig.system.threads import in_threads
 
 _NEIGHBOURS, _PAIRS_AT_ONCE = 20, 1 << 25
 _CANDIDATE, _SKETCH, _ALIKE = 0.6, 24, 0.9

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from visionrig.audit.findings import Audit
-from visionrig.pages.rendering import write_page
-from visionrig.pages.sections import Card, Gallery
-from visionrig.spreadsheet import write_csv
+from visionrig.system.spreadsheet import write_csv
+from visionrig.viz.page import Card, Gallery, write_page
 
 HEADER = "path", "label", "suggested", "score", "problem", "duplicate_of", "exclude"
 

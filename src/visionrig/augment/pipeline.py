@@ -29,7 +29,7 @@ from visionrig.augment.placement import TvTensors
 from visionrig.augment.tensors import channels_first, channels_last, take
 from visionrig.errors import UserError
 from visionrig.randomness import Draws, forked_rng, seed_globals, seed_torch
-from visionrig.threads import map_in_threads
+from visionrig.system.threads import map_in_threads
 
 # By config key, such as `aug.train.crop`. Draws follow the key, so removing a step disturbs no other.
 Steps = Mapping[str, Any]

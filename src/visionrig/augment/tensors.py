@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visionrig.determinism import determinism
+from visionrig.randomness import determinism
 
 Fill = float | Sequence[float] | None
 

@@ -21,16 +21,16 @@ from visionrig.config.request import Request
 from visionrig.config.resolvers import USUAL_CROP_FRACTION
 from visionrig.config.schema import Config
 from visionrig.config.stored import read_config
-from visionrig.console import log
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
 from visionrig.data.statistics import measure
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
 from visionrig.models.pretrained import ExpectedInput
-from visionrig.processes import usable_cores
 from visionrig.runs.folder import RunFolder
-from visionrig.training.config import DEFAULT_EPOCHS, TrainerConfig
+from visionrig.system.console import log
+from visionrig.system.processes import usable_cores
+from visionrig.training.config import DEFAULT_EPOCHS, Trainer
 from visionrig.training.devices import choose_device, choose_precision
 
 _INPUT_KEYS = ("image_size", "channels", "interpolation", "crop_fraction")
@@ -41,7 +41,7 @@ def cores_for_each_rank(request: Request, ranks: Ranks) -> int:
     return max(1, usable_cores() // (request.jobs * _local_ranks(request.config.trainer, ranks)))
 
 
-def _local_ranks(trainer: TrainerConfig, ranks: Ranks) -> int:
+def _local_ranks(trainer: Trainer, ranks: Ranks) -> int:
     return ranks.local_world if ranks.world > 1 else trainer.devices
 
 

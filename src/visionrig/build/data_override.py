@@ -12,7 +12,6 @@ from visionrig.build.task import task_class
 from visionrig.config.composition import composed, parse_value
 from visionrig.config.overrides import override_key, written
 from visionrig.config.request import compose
-from visionrig.console import log
 from visionrig.data.readers.archives import is_archive, through_archives
 from visionrig.data.readers.reading import Reading, Wish, common_size
 from visionrig.data.readers.recognition import readings_of
@@ -20,6 +19,7 @@ from visionrig.data.readers.tree import any_files, has_files, subfolders
 from visionrig.data.readers.webdataset import recognize as as_shard
 from visionrig.data.targets.labels import NO_LABELS
 from visionrig.errors import UserError, indented, shell_word, some, suggest
+from visionrig.system.console import log
 from visionrig.tasks.needs import TASK_FOR
 
 _PRETRAINED = ("timm", "torchvision")

@@ -5,15 +5,15 @@ from dataclasses import replace
 from visionrig.build.task import task_class
 from visionrig.build.untrained import as_test_part, asks_for_no_split, with_classes_of_head
 from visionrig.config.schema import Config
-from visionrig.console import log
 from visionrig.data.exclusion import without_excluded
 from visionrig.data.groups import check_groups
 from visionrig.data.imageset import ImageSet
-from visionrig.data.loading.config import LoaderConfig
+from visionrig.data.loading.config import Loading
 from visionrig.data.readers.datasets import from_datasets
 from visionrig.data.stores.shrunk import with_short_side
 from visionrig.data.subset import subset
 from visionrig.errors import UserError
+from visionrig.system.console import log
 
 
 def read_whole(config: Config) -> ImageSet:
@@ -22,10 +22,6 @@ def read_whole(config: Config) -> ImageSet:
     if dataset.value_range and not reader.takes("value_range"):
         raise UserError(f"dataset.value_range has no effect: {reader.target} does not take it.")
     common = {"classes": dataset.classes, "download": dataset.download, "value_range": dataset.value_range}
-    if reader.is_stock:
-        common["legacy"] = dataset.legacy
-    if _reader_excludes(config) and dataset.exclude is not None:
-        common["exclude"] = dataset.exclude
     data = reader.build(**common, target_kind=task_class(config).needs.targets)
     data = data if isinstance(data, ImageSet) else from_datasets(data)
     if not config.trainer.trains:
@@ -48,19 +44,10 @@ def read_split(config: Config) -> ImageSet:
 
 
 def excluding(config: Config, data: ImageSet) -> ImageSet:
-    if (listed := config.dataset.exclude) is None or _reader_excludes(config):
-        return data
-    if not isinstance(listed, str | list):
-        raise UserError(f"dataset.exclude={listed} is not valid: it takes a file, or a list of names.")
-    return without_excluded(data, listed)
+    return data if config.dataset.exclude is None else without_excluded(data, config.dataset.exclude)
 
 
-def _reader_excludes(config: Config) -> bool:
-    """A reader of the user's may have a setting of that name itself."""
-    return not config.dataset.reader.is_stock and config.dataset.reader.takes("exclude")
-
-
-def cached(data: ImageSet, loader: LoaderConfig) -> ImageSet:
+def cached(data: ImageSet, loader: Loading) -> ImageSet:
     if not loader.cached_side:
         return data
     if not data.kind.cacheable:

@@ -9,7 +9,6 @@ from visionrig.build.preprocessing import Preprocessing, Shape, build_pipelines,
 from visionrig.config.groups import MAIN_VIEW, Section
 from visionrig.config.paths import with_absolute_paths
 from visionrig.config.schema import Config, naming_set
-from visionrig.console import log
 from visionrig.data.copies import warn_of_copies, with_hashes
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
@@ -17,6 +16,7 @@ from visionrig.data.targets.label_sets import LABEL_SETS
 from visionrig.data.targets.labels import LABELS, NO_LABELS
 from visionrig.errors import UserError, some
 from visionrig.models.pretrained import ExpectedInput
+from visionrig.system.console import log
 
 MAIN_SET = ""
 

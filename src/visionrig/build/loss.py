@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from visionrig.build.validation import SUPPLIED
+from visionrig.checks.settings import SUPPLIED
 from visionrig.config.component import Component
 from visionrig.config.schema import Config
 from visionrig.errors import UserError

@@ -1,14 +1,14 @@
 """Giving a task the metrics that the config has chosen, and settling the one that it monitors."""
 
-from visionrig.build.validation import SUPPLIED
+from visionrig.checks.settings import SUPPLIED
 from visionrig.config.checking import parameters
 from visionrig.config.schema import Config
-from visionrig.console import log
 from visionrig.errors import UserError
 from visionrig.metrics.classification import ClassMetric
 from visionrig.metrics.metric import Metric, as_metric
 from visionrig.metrics.multilabel import ForEachLabel
-from visionrig.runs.directions import HIGHER_IS_BETTER
+from visionrig.runs.scores import HIGHER_IS_BETTER
+from visionrig.system.console import log
 from visionrig.tasks import Reidentification, Task
 
 

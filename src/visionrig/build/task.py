@@ -15,13 +15,13 @@ from visionrig.build.metrics import build_metrics
 from visionrig.build.preprocessing import Shape
 from visionrig.build.untrained import head_ids, outputs_for
 from visionrig.config.schema import Config
-from visionrig.console import log
 from visionrig.data.loading.feed import Feed
 from visionrig.errors import UserError, some
 from visionrig.models.head import head_name, head_of
 from visionrig.randomness import Draws, forked_rng, seed_globals
 from visionrig.runs.checkpoints import Weights, load_best, load_file
 from visionrig.runs.folder import RunFolder
+from visionrig.system.console import log
 from visionrig.tasks import Task
 from visionrig.training.progressive import scaled
 
@@ -150,7 +150,7 @@ def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -
         for name in own
         if name.startswith(head) and name in stored and stored[name].shape != own[name].shape
     ]
-    if folder and classes is not None and folder.output_classes() != list(classes):
+    if folder and classes is not None and folder.result().output_classes != list(classes):
         last = f"{head}{head_name(head_of(model))}".rstrip(".")
         new += [name for name in own if name.startswith(f"{last}.")]
     # The earlier task may be another. Only the model carries over, not what either task keeps beside it.

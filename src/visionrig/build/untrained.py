@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from visionrig.config.schema import Config
-from visionrig.console import log
 from visionrig.data.imageset import ImageSet
 from visionrig.data.subset import relabel
 from visionrig.errors import UserError, some
 from visionrig.runs.folder import RunFolder
+from visionrig.system.console import log
 from visionrig.tasks import Classification, MeanTeacher
 
 
@@ -73,7 +73,7 @@ def check_untrained(config: Config, classes: Sequence[str], facts: dict[str, Any
         result = folder.result()
         if config.task.component.locate() is MeanTeacher:
             raise UserError("Only training fills a Mean Teacher's teacher. Use task=classification.")
-        if (result["classes"], result["facts"]) != (list(classes), facts):
+        if (result.classes, result.facts) != (list(classes), facts):
             raise UserError(
                 "The run in init_from has other classes or units than this data, so its head would not fit "
                 f"without training. Score it with: visionrig eval {folder.path} data=PATH"

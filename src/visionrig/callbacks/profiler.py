@@ -4,7 +4,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import profiler
 
 from visionrig.callbacks.callback import Callback, State
-from visionrig.console import log
+from visionrig.system.console import log
 
 _ROWS = 30
 

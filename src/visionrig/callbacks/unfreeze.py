@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import PositiveInt
 
 from visionrig.callbacks.callback import Callback, State
-from visionrig.console import log
 from visionrig.models.head import head_of
+from visionrig.system.console import log
 
 
 class Unfreeze(Callback):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 
 from visionrig.errors import Interrupted, UserError, suggest
-from visionrig.processes import long_imports
+from visionrig.system.processes import long_imports
 
 COMMANDS = {
     "train": "train one run, or with -m a sweep",

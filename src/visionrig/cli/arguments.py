@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from visionrig.config.overrides import has_data
 from visionrig.errors import UserError, indented, some
-from visionrig.processes import long_imports
+from visionrig.system.processes import long_imports
 
 if TYPE_CHECKING:
-    from visionrig.build.stored_run import StoredRun
+    from visionrig.lifecycle.stored_run import StoredRun
 
 
 def add_config_dir(parser: ArgumentParser) -> None:
@@ -64,7 +64,7 @@ def check_answered(count: int, faults: Sequence[str], paths: Sequence[str], verb
 
 
 def stored_run(args: Namespace) -> "StoredRun":
-    from visionrig.build.stored_run import StoredRun
+    from visionrig.lifecycle.stored_run import StoredRun
 
     return StoredRun.open(args.run, args.trust_code)
 

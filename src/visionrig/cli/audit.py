@@ -7,8 +7,8 @@ from pathlib import Path
 from visionrig.cli.arguments import add_config_dir, add_overrides, check_out, with_data_read
 from visionrig.config.overrides import override_key
 from visionrig.config.request import compose
-from visionrig.console import log, say
 from visionrig.errors import UserError, shell_word, some
+from visionrig.system.console import log, say
 
 _IDLE = ("split", "optimizer", "schedule", "loss", "metrics", "callbacks", "logger", "sets")
 

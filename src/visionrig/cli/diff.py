@@ -2,9 +2,9 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from visionrig.console import say
 from visionrig.reports.differences import differences
 from visionrig.runs.folder import RunFolder
+from visionrig.system.console import say
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from visionrig.cli.arguments import add_images, add_run, check_answered, check_out
-from visionrig.console import progress_bar
-from visionrig.storage import replacing
+from visionrig.system.console import progress_bar
+from visionrig.system.storage import replacing
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from visionrig.cli.arguments import add_overrides, add_run, check_out, stored_run
-from visionrig.runs.figures import figure, worth_showing
-from visionrig.storage import write_text
+from visionrig.runs.scores import figure, worth_showing
+from visionrig.system.storage import write_text
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
@@ -19,7 +19,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     from visionrig.inference.scoring import evaluate
 
     metrics = evaluate(run := stored_run(args), args.overrides)
-    shown = worth_showing(metrics, len(run.folder.output_classes()))
+    shown = worth_showing(metrics, len(run.folder.result().output_classes))
     width = max(map(len, shown))
     print("\n".join(f"{name:<{width}}  {figure(value)}" for name, value in shown.items()))
     if args.out:

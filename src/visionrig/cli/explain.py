@@ -3,8 +3,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from visionrig.cli.arguments import add_images, add_run, check_answered
-from visionrig.console import progress_bar
-from visionrig.spreadsheet import write_csv
+from visionrig.system.console import progress_bar
+from visionrig.system.spreadsheet import write_csv
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from visionrig.cli.arguments import add_images, add_run, check_answered, check_out
 from visionrig.errors import UserError
-from visionrig.spreadsheet import csv_text, write_csv
+from visionrig.system.spreadsheet import csv_text, write_csv
 
 if TYPE_CHECKING:
-    from visionrig.inference.sheet import Sheet
+    from visionrig.inference.inputs import Sheet
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
@@ -38,8 +38,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     paths = [each for each in args.paths if each not in overrides]
 
     from visionrig.inference.predictor import Predictor
-    from visionrig.inference.sheet import as_in_training
-    from visionrig.inference.table import Table
+    from visionrig.inference.table import Table, as_in_training
     from visionrig.runs.folder import RunFolder
 
     table = Table(
@@ -50,7 +49,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     with redirect_stdout(sys.stderr):  # no warning may end up in a printed table
         sheet, overrides = _sheet(paths, overrides)
         predictor = Predictor.of(args.run, args.device, args.trust_code, overrides)
-        form = RunFolder.open(args.run).result().get("table", {})
+        form = RunFolder.open(args.run).result().table
         top_k = 5 if args.top_k is None else args.top_k
         for number, row in enumerate(predictor.rows(sheet.paths if sheet else paths, top_k)):
             path, error = row.pop("path"), row.pop("error", None)
@@ -75,7 +74,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
 def _sheet(paths: Sequence[str], overrides: list[str]) -> tuple["Sheet | None", list[str]]:
     """The table that lists the images, if one does, and the overrides that are not about it."""
-    from visionrig.inference.sheet import Sheet, is_table
+    from visionrig.inference.inputs import Sheet, is_table
 
     if not any(map(is_table, paths)):
         return None, overrides

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from visionrig.cli.arguments import add_config_dir, add_overrides, check_out, with_data_read
 from visionrig.config.request import compose
-from visionrig.console import log
+from visionrig.system.console import log
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:

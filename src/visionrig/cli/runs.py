@@ -3,12 +3,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from visionrig.cli.arguments import add_where
-from visionrig.console import aligned
 from visionrig.errors import UserError, some
 from visionrig.reports.collect import read_runs
 from visionrig.reports.columns import ABSENT, shown
 from visionrig.reports.listing import best_first, known_key, listing, lookup, matching
-from visionrig.spreadsheet import csv_text
+from visionrig.system.console import aligned
+from visionrig.system.spreadsheet import csv_text
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:

@@ -24,7 +24,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     ].config
 
     from visionrig.build.dataset import read_split
-    from visionrig.build.validation import validate
+    from visionrig.checks.settings import validate
     from visionrig.data.copies import copies, pixel_hashes
     from visionrig.data.statistics import measure
 

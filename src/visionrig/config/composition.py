@@ -83,11 +83,6 @@ def explained(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> It
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if unknown := re.match(r"Could not override '([^']+)'", str(error)):
             raise UserError(_no_such_key(unknown[1], overrides, config_dirs)) from None
-        if re.search(r"'hydra/sweeper/[^']*'.* schema", str(error)):
-            raise UserError(
-                "Hydra's plug-in for Optuna 2 is in the way, and visionrig does not use it. "
-                "Remove it with: pip uninstall hydra-optuna-sweeper"
-            ) from None
         message = re.split(r"\n\s*(?:full_key|Config search path)", str(error))[0]
         raise UserError(message.strip() or str(error.__cause__)) from None
     except ValueError as error:

@@ -28,8 +28,7 @@ class DatasetConfig:
     max_per_class: PositiveInt | None = None
     max_images: PositiveInt | None = None
     value_range: ValueRange | None = None
-    legacy: bool = False
-    exclude: Any = None  # a file or a list of names, unless it is a setting of the user's own reader
+    exclude: str | list[str | int] | None = None  # a file, or a list of names
 
     @classmethod
     def parse(cls, key: str, value: Any) -> Self:

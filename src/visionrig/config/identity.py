@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from visionrig.config.tree import Tree, flattened, within
-from visionrig.config.upgrade import added_at_default, as_released
+from visionrig.config.upgrade import REMOVED, added_at_default
 
 Settings = dict[str, Any]  # by dotted key
 
@@ -20,7 +20,6 @@ INCIDENTAL = (
     "logger",
     "data_dir",
     "dataset.download",
-    "dataset.legacy",  # Whatever it changes shows in the data's fingerprint.
     "loader.workers",
     "loader.pin_memory",
     "trainer.log_every",
@@ -47,8 +46,9 @@ def identity(settings: Settings, swept: Collection[str] = ()) -> Settings:
 
     return {
         key: value
-        for key, value in as_released(settings).items()
+        for key, value in settings.items()
         if (within(key, varied) or not is_incidental(key))
+        and own_key(key) not in REMOVED
         and not added_at_default(settings, key, own_key(key))
     }
 

@@ -1,5 +1,7 @@
 """From overrides to a request for one run."""
 
+import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +19,7 @@ from visionrig.config.tree import Tree, plain
 from visionrig.errors import UserError, suggest
 from visionrig.own_code.finding import collect
 from visionrig.own_code.snapshot import Snapshot
+from visionrig.runs.records import Provenance, now
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,17 @@ class Request:
     def settings(self) -> Settings:
         """As they are written, so that they are the same on every machine."""
         return settings_of(self.config.tree)
+
+    def provenance(self) -> Provenance:
+        """As much of it as is known before any data has been read."""
+        return Provenance(
+            command=shlex.join(sys.argv),
+            overrides=list(self.overrides),
+            choices=self.choices,
+            config_dirs=list(self.config_dirs),
+            settings=self.settings,
+            started=now(),
+        ).updated(**self.origin)
 
 
 def compose(

@@ -23,15 +23,15 @@ from visionrig.config.groups import (
     TaskConfig,
 )
 from visionrig.config.tree import Tree, interpolated, literal, targeted
-from visionrig.data.loading.config import LoaderConfig
+from visionrig.data.loading.config import Loading
 from visionrig.errors import UserError
 from visionrig.ranges import Auto, Interpolation, Sides
-from visionrig.training.config import TrainerConfig
+from visionrig.training.config import Trainer
 
 SET_GROUPS = ("aug", "norm", "split")  # those that a further set may have of its own
 
 # The groups that always have the same `_target_`, which names their dataclass.
-_FIXED_TARGETS = {TrainerConfig: "visionrig.training.Trainer", LoaderConfig: "visionrig.data.Loading"}
+_FIXED_TARGETS = {Trainer: "visionrig.training.Trainer", Loading: "visionrig.data.Loading"}
 _ABSENT = object()
 
 
@@ -72,7 +72,7 @@ class Config:
     split: Component = _setting()
     aug: AugConfig = _setting()
     norm: NormConfig = _setting()
-    loader: LoaderConfig = _setting()
+    loader: Loading = _setting()
     model: Component = _setting()
     task: TaskConfig = _setting()
     loss: LossConfig = _setting()
@@ -81,7 +81,7 @@ class Config:
     logger: Stack = _setting()
     optimizer: Component = _setting()
     schedule: Component = _setting()
-    trainer: TrainerConfig = _setting()
+    trainer: Trainer = _setting()
     launcher: LauncherConfig = _setting(required=False)
 
     def __init__(self, tree: Tree, origin: "Config | None" = None) -> None:

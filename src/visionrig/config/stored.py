@@ -13,7 +13,7 @@ from visionrig.config.tree import Tree, flattened, literal, node_at, plain
 from visionrig.config.upgrade import VERSION_KEY, current_version, upgrade
 from visionrig.errors import UserError, suggest
 from visionrig.runs.folder import RunFolder
-from visionrig.storage import write_text
+from visionrig.system.storage import write_text
 
 _SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 

@@ -49,17 +49,8 @@ ADDED: list[Added] = [
     ),
 ]
 
-# Defaults that have changed since a release, and that change nothing in training: by `_target_` and key, the
-# new one and the released one. A run has the same identity with either.
-NEW_DEFAULTS = {("visionrig.tasks.Detection", "task.confidence"): ("auto", 0.8)}
-
-
-def as_released(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(settings) | {
-        key: old
-        for (target, key), (new, old) in NEW_DEFAULTS.items()
-        if settings.get(key) == new and settings.get(f"{key.rpartition('.')[0]}._target_") == target
-    }
+# Keys that releases have stored, and that mean nothing any more. They keep their places in `ADDED`.
+REMOVED = ("dataset.legacy",)
 
 
 def current_version() -> int:
@@ -67,7 +58,7 @@ def current_version() -> int:
 
 
 def upgrade(stored: Tree, source: object) -> Tree:
-    """A stored config with every key that has been added since. The first release wrote no version."""
+    """A stored config with the keys of today. The first release wrote no version."""
     tree = copy.deepcopy(stored)
     version = tree.pop(VERSION_KEY, 1)
     if not isinstance(version, int) or not 1 <= version <= current_version():
@@ -76,21 +67,26 @@ def upgrade(stored: Tree, source: object) -> Tree:
             f"{current_version()}. Upgrade visionrig."
         )
     # A further set holds a dataset's keys, and beside them its own aug, norm and split.
-    sets = [{**each, "dataset": each} for each in (node_at(tree, "sets") or {}).values()]
+    sets = [{**node, "dataset": node} for node in (node_at(tree, "sets") or {}).values()]
     for added in ADDED[version - 1 :]:
         section, _, name = added.key.rpartition(".")
-        for node in (node_at(each, section) for each in (tree, *sets)):
+        for node in (node_at(owner, section) for owner in (tree, *sets)):
             # At the root, a key of this name was the user's own variable, whose value has been filled in.
             if node is None or (section and name in node):
                 continue
             if not added.targets or node.get("_target_") in added.targets:
                 node[name] = copy.deepcopy(added.default)
+    for key in REMOVED:
+        section, _, name = key.rpartition(".")
+        for owner in (tree, *sets):
+            (node_at(owner, section) or {}).pop(name, None)
     return tree
 
 
 def upgrade_choices(stored: Mapping[str, str]) -> dict[str, str]:
     """A stored run's option in each group, with the default one of every group that has been added since."""
-    return {**stored, **{each.key: each.option for each in ADDED if each.option and each.key not in stored}}
+    defaults = {added.key: added.option for added in ADDED if added.option and added.key not in stored}
+    return {**stored, **defaults}
 
 
 def added_at_default(settings: Mapping[str, Any], key: str, own_key: str) -> bool:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from visionrig.console import log
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.stores import cache
 from visionrig.data.stores.checking import short_hash
 from visionrig.data.stores.decode import with_channels
 from visionrig.data.stores.images import ArrayImages, SharedImages
 from visionrig.data.targets.labels import LABELS
-from visionrig.threads import in_threads
+from visionrig.system.console import log
+from visionrig.system.threads import in_threads
 
 _TITLES = {"train": "training", "val": "val", "test": "test"}
 

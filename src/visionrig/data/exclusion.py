@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from visionrig.console import log
 from visionrig.data.imageset import UNLABELLED_PART, ImageSet
 from visionrig.data.naming import NameIndex
 from visionrig.data.tables.cells import flag
@@ -14,7 +13,8 @@ from visionrig.data.tables.formats import TABLES, read_table
 from visionrig.data.tables.headings import IDS, PATHS
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, some
-from visionrig.spreadsheet import as_written
+from visionrig.system.console import log
+from visionrig.system.spreadsheet import as_written
 
 
 def without_excluded(data: ImageSet, listed: str | Sequence[str | int]) -> ImageSet:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from visionrig.console import log
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.errors import UserError, some
+from visionrig.system.console import log
 
 
 def rarest_labels(data: ImageSet) -> np.ndarray:

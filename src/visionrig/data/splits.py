@@ -6,7 +6,6 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from visionrig.console import log
 from visionrig.data.groups import rarest_labels
 from visionrig.data.imageset import ImageSet
 from visionrig.data.naming import NameIndex
@@ -17,6 +16,7 @@ from visionrig.data.targets.numbers import NUMBERS
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, some
 from visionrig.randomness import Draws
+from visionrig.system.console import log
 
 Amount = PositiveInt | Annotated[float, Field(gt=0, lt=1)]  # a count, or a fraction
 

@@ -9,7 +9,7 @@ from visionrig.data.stores.cache import cached_value
 from visionrig.data.stores.decode import with_channels
 from visionrig.data.stores.images import ArrayImages, Images
 from visionrig.randomness import Draws
-from visionrig.threads import in_threads
+from visionrig.system.threads import in_threads
 
 PHOTO_SAMPLE = 2000
 _BLOCK = 256

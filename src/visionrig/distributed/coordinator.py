@@ -12,19 +12,20 @@ import torch.distributed as dist
 from visionrig.build.setup import Setup, resolve
 from visionrig.config.request import Request
 from visionrig.config.schema import Config
-from visionrig.console import console_log
 from visionrig.distributed.ranks import Ranks
 from visionrig.distributed.spawn import spawn
 from visionrig.errors import UserError
+from visionrig.lifecycle.start import prepare_task
+from visionrig.lifecycle.summary import Result
 from visionrig.own_code.importing import Importer
 from visionrig.own_code.snapshot import Snapshot
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.logfile import log_file
-from visionrig.runs.summary import Result
-from visionrig.signals import Stop, stop_requests
+from visionrig.system.console import console_log
+from visionrig.system.signals import Stop, stop_requests
 from visionrig.tasks.task import Task
-from visionrig.training.config import TrainerConfig
+from visionrig.training.config import Trainer
 
 Checkpoint = dict[str, Any] | None
 Train = Callable[[Setup, Task, Checkpoint, RunFolder | None, Ranks, Stop], None]
@@ -36,7 +37,7 @@ _SETUP_TIMEOUT = timedelta(days=30)
 @dataclass(frozen=True)
 class _Start:
     fingerprint: str
-    trainer: TrainerConfig
+    trainer: Trainer
     checkpoint: Checkpoint
 
 
@@ -87,7 +88,7 @@ class Coordinator:
                 setup = resolve(replace(request, config=config), self.ranks)
                 if setup.feed.fingerprint != message.fingerprint:
                     raise UserError("It has other data than rank 0. Every machine needs the same files.")
-                task = setup.task(fresh=False)
+                task = prepare_task(setup, fresh=False)
             except UserError as error:
                 refusal = UserError(f"On rank {self.ranks.rank}: {error}")
             self._wait_until_ready(refusal)
@@ -119,7 +120,7 @@ def _spawned_rank(train: Train, config: Config, folder: RunFolder, ranks: Ranks,
         with console_log(muted=True):
             setup = resolve(Request(config), ranks)
             checkpoint = checkpoints.load_last(folder)
-            task = setup.task(fresh=ranks.is_main and checkpoint is None)
+            task = prepare_task(setup, fresh=ranks.is_main and checkpoint is None)
         with console_log(muted=not ranks.is_main), log_file() as logged:
             if ranks.is_main:
                 logged.write_to(folder.path)

@@ -14,8 +14,8 @@ from typing import Any
 
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted, UserError
-from visionrig.processes import die_with_parent, how_it_died, process_context, signals_held_back
-from visionrig.signals import Stop
+from visionrig.system.processes import die_with_parent, how_it_died, process_context, signals_held_back
+from visionrig.system.signals import Stop
 
 Work = Callable[[Ranks, Stop], None]
 

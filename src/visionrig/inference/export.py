@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from visionrig.augment import Normalize
 from visionrig.build.preprocessing import Preprocessing
-from visionrig.build.stored_run import StoredRun
 from visionrig.build.task import task_class
 from visionrig.errors import UserError, require_extra
+from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.private_apis import drop_size_assertions
-from visionrig.storage import replacing, write_text
+from visionrig.system.storage import replacing, write_text
 from visionrig.tasks import Detection
 
 _NOTES, _NOTES_FORMAT = "visionrig.json", 1
@@ -97,7 +97,7 @@ def _notes(run: StoredRun, preprocessing: Preprocessing, output: str, batches: b
     steps = [{"step": step.target, **step.arguments} for step in for_any_size.aug.steps("eval")]
     return {
         "format": _NOTES_FORMAT,
-        "classes": run.folder.output_classes(),
+        "classes": run.folder.result().output_classes,
         "input": {
             "shape": ["batch" if batches else 1, *shape],
             "dtype": "float32",

@@ -1,6 +1,5 @@
 """A run's model on new images, prepared exactly as its own evaluation images were."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -10,21 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visionrig.build.stored_run import StoredRun
 from visionrig.build.task import task_class
-from visionrig.console import log
 from visionrig.data.loading.batch import Batch, joined
-from visionrig.data.readers.archives import through_archives
-from visionrig.data.readers.tree import image_files
-from visionrig.data.stores.decode import UnreadableImage, decode
-from visionrig.data.stores.encoded import Files
-from visionrig.data.stores.images import FileImages, Images, OneImage, as_picture
+from visionrig.data.stores.decode import UnreadableImage
+from visionrig.data.stores.images import Images
 from visionrig.data.targets import KINDS
 from visionrig.data.targets.labels import LABELS
 from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UserError
-from visionrig.inference.sheet import Sheet, is_table
+from visionrig.inference.inputs import each_image, open_image
+from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.evaluating import evaluating
+from visionrig.system.console import log
 from visionrig.tasks.answers import Answer
 from visionrig.training.devices import choose_device
 
@@ -40,7 +36,7 @@ class Predictor:
         targets = KINDS.get(kind.needs.targets or "", LABELS)
         # New images have no targets. Their kind matters only if predictions must be mapped back onto them.
         self._kind = targets if targets.spatial else LABELS
-        self.classes: Sequence[str] = run.folder.output_classes()
+        self.classes: Sequence[str] = run.folder.result().output_classes
         self.model = self.task.answering  # takes what `preprocess` gives, stacked into a batch
 
     @classmethod
@@ -116,45 +112,4 @@ class Predictor:
             return self.preprocessing.batch_of(store, self._kind, self._device)
 
     def _store(self, image: Any) -> Images:
-        value_range = self.preprocessing.config.dataset.value_range
-        if not isinstance(image, str | os.PathLike):
-            return OneImage(as_picture(image, value_range))
-        picture, size = decode(file := str(through_archives(Path(image).absolute())), 8, value_range)
-        if picture.size == size[::-1]:
-            return OneImage(picture)
-        return FileImages(Files([file]), np.array([size]), len(picture.mode))
-
-
-def each_image(inputs: Any) -> Iterator[Any]:
-    if isinstance(inputs, str | os.PathLike):
-        path = Path(inputs).expanduser()
-        if is_table(path):
-            yield from Sheet.read(path).paths
-        else:
-            yield from _files_at(path)
-    elif _is_one_array(inputs) or not isinstance(inputs, Iterable):
-        yield inputs
-    else:
-        for each in inputs:
-            yield from each_image(each)
-
-
-def _is_one_array(inputs: Any) -> bool:
-    if not isinstance(inputs, np.ndarray | Tensor):
-        return False
-    channels = inputs.shape[0 if isinstance(inputs, Tensor) else -1] if inputs.ndim == 3 else None
-    return inputs.ndim == 2 or channels in (1, 3, 4)
-
-
-def _files_at(path: Path) -> list[str]:
-    """An image in an archive is named by its path there, and not by its copy in the cache."""
-    try:
-        place = through_archives(path.absolute())
-    except UserError:  # A damaged archive is then reported as any other bad file is.
-        return [str(path)]
-    if place == path.absolute():
-        return list(image_files(path)) if path.is_dir() else [str(path)]
-    return [
-        str(path / Path(file).relative_to(place))
-        for file in (image_files(place) if place.is_dir() else [place])
-    ]
+        return open_image(image, self.preprocessing.config.dataset.value_range)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from visionrig import experiment
-from visionrig.build.stored_run import StoredRun
 from visionrig.config.identity import INCIDENTAL, LOCATIONS
 from visionrig.errors import UserError
+from visionrig.lifecycle.stored_run import StoredRun
+from visionrig.lifecycle.summary import Result
 from visionrig.runs.folder import RunFolder
-from visionrig.runs.summary import Result
 from visionrig.runs.versions import changed_facts
 
 _CHANGEABLE = (*(key for key in INCIDENTAL if key not in ("name", "launcher")), *LOCATIONS)
@@ -24,7 +24,7 @@ class Comparison:
 
 def resume(run: StoredRun, overrides: Sequence[str]) -> Result:
     request = run.request(overrides, _CHANGEABLE)
-    if original := run.folder.provenance().get("retrains"):  # A run without a checkpoint writes this anew.
+    if original := run.folder.provenance().retrains:  # A run without a checkpoint writes this anew.
         request = replace(request, origin={**request.origin, "retrains": original})
     if request.code is run.importer.code:
         request = replace(request, notes=run.edit_notes())
@@ -32,9 +32,9 @@ def resume(run: StoredRun, overrides: Sequence[str]) -> Result:
 
 
 def rerun(run: StoredRun, overrides: Sequence[str], out: Path | None) -> Comparison:
-    if run.result["status"] != "completed":
+    if run.result.status != "completed":
         raise UserError(
-            f"{run.folder.path} is {run.result['status']}, so it has no final weights to compare with."
+            f"{run.folder.path} is {run.result.status}, so it has no final weights to compare with."
         )
     out = (
         out or Path("outputs", f"{run.folder.path.name}_rerun_{time.strftime('%Y-%m-%d_%H-%M-%S')}")
@@ -48,8 +48,7 @@ def rerun(run: StoredRun, overrides: Sequence[str], out: Path | None) -> Compari
         request = replace(request, config=request.config.updated(init_from=initial))
     experiment.run(request, out)
     before, after = run.folder.provenance(), again.provenance()
-    changed = changed_facts(before["environment"], after["environment"])
-    changed += [
-        f"on resuming the original, {line}" for each in before["resumed"] for line in each["differences"]
-    ]
-    return Comparison(again.result()["weights_sha256"] == run.result["weights_sha256"], changed)
+    changed = changed_facts(before.environment.model_dump(), after.environment.model_dump())
+    for resumption in before.resumed:
+        changed += [f"on resuming the original, {line}" for line in resumption.differences]
+    return Comparison(again.result().weights_sha256 == run.result.weights_sha256, changed)

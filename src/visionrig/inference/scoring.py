@@ -8,21 +8,21 @@ import torch
 
 from visionrig.build.data_override import for_scoring
 from visionrig.build.dataset import cached, read_split, read_whole
-from visionrig.build.stored_run import StoredRun
 from visionrig.build.task import task_class
-from visionrig.build.validation import validate
+from visionrig.checks.settings import validate
 from visionrig.config.overrides import has_data
 from visionrig.config.paths import with_absolute_paths
 from visionrig.config.schema import Config, naming_set
 from visionrig.config.tree import within
-from visionrig.console import log
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
 from visionrig.data.subset import within_classes
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError, shell_word
+from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.own_code.finding import collect
 from visionrig.own_code.importing import Importer
+from visionrig.system.console import log
 from visionrig.training.devices import choose_device, configured
 from visionrig.training.evaluation import observe, score
 
@@ -57,8 +57,8 @@ def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
     request = run.request(overrides, (*_CHANGEABLE, *own))
     validate(request.config)
     config = with_absolute_paths(request.config)
-    if excluded := run.folder.provenance().get("excluded_files"):  # Their file may have changed or gone.
-        config = config.updated(dataset=replace(config.dataset, exclude=excluded))
+    if excluded := run.folder.provenance().excluded_files:  # Their file may have changed or gone.
+        config = config.updated(dataset=replace(config.dataset, exclude=[*excluded]))
     trainer = config.trainer.deciding(threads=torch.get_num_threads())
     device = torch.device(choose_device(trainer.device))
     feed = _feed(run, config, request.overridden).throughout(settings=config.loader, device=device)
@@ -78,7 +78,7 @@ def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
 def _feed(run: StoredRun, config: Config, overridden: Sequence[str]) -> Feed:
     kind = task_class(run.config)
     changed = [key.rpartition("@")[2] for key in overridden]
-    fingerprint, *fingerprints = run.folder.provenance()["environment"]["data"].split()
+    fingerprint, *fingerprints = run.folder.provenance().environment.data.split()
 
     def touched(prefix: str) -> bool:
         return any(within(key, (prefix,)) for key in changed)
@@ -96,7 +96,7 @@ def _feed(run: StoredRun, config: Config, overridden: Sequence[str]) -> Feed:
     feed = replace(run.preprocessing().scoring_feed(data), sets=sets)
     kind.needs.check(feed, kind.__name__)
     if kind.needs.known_classes:
-        return replace(feed, data=within_classes(data, run.result["classes"], "The dataset"))
+        return replace(feed, data=within_classes(data, run.result.classes, "The dataset"))
     return feed
 
 

@@ -1,6 +1,6 @@
 """Predictions as the lines of a table, with any pictures among them saved as files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from PIL import Image
 
 from visionrig.pictures import save_png
 from visionrig.tasks.answers import Answer
+from visionrig.tasks.regression import answer_column
 
 
 class Table:
@@ -53,3 +54,18 @@ class Table:
             name = f"{stem}-{(copy := copy + 1)}"
         self._stems.add(name.casefold())
         return name
+
+
+def as_in_training(answer: Answer, table: Mapping[str, Any]) -> Answer:
+    """Only the label columns, filled in as the training `table` was. Other tasks' answers stay whole."""
+    columns = table.get("labels") or ["label"]
+    if isinstance(given := answer.get("labels"), tuple):
+        if table.get("separator") is not None:
+            return {columns[0]: table["separator"].join(given)}
+        return {name: int(name in given) for name in columns}
+    if "label" in answer and "confidence" in answer:
+        if len(columns) > 1:
+            return {name: int(name == answer["label"]) for name in columns}
+        return {"label" if columns[0].isdigit() else columns[0]: answer["label"]}
+    numbers = {name: answer[answer_column(name)] for name in columns if answer_column(name) in answer}
+    return numbers or answer

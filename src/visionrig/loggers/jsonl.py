@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from visionrig.loggers.logger import Row
-from visionrig.storage import write_text
+from visionrig.system.storage import write_text
 
 
 class JsonlLogger:

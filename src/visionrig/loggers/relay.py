@@ -7,8 +7,8 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
-from visionrig.processes import exit_at_once
-from visionrig.storage import write_text
+from visionrig.system.processes import exit_at_once
+from visionrig.system.storage import write_text
 
 _RETRY_SECONDS = 20
 

@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from visionrig.console import log
 from visionrig.errors import shell_word
 from visionrig.loggers.logger import LoggedRun, Logger, Row, Status
-from visionrig.processes import kill_children
+from visionrig.system.console import log
+from visionrig.system.processes import kill_children
 
 
 class Tracker:

@@ -13,7 +13,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from visionrig.errors import UserError
-from visionrig.storage import read_json, replacing, write_text
+from visionrig.system.storage import read_json, replacing, write_text
 
 _INDEX = "origins.json"
 

@@ -14,9 +14,10 @@ from visionrig.config.identity import Settings, identity, varied_incidentally
 from visionrig.config.overrides import override_key
 from visionrig.config.upgrade import upgrade_choices
 from visionrig.errors import UserError
-from visionrig.runs.directions import HIGHER_IS_BETTER
 from visionrig.runs.dropped import dropped_jobs
-from visionrig.runs.folder import RunFolder, read_versioned
+from visionrig.runs.folder import RunFolder
+from visionrig.runs.records import read_versioned
+from visionrig.runs.scores import HIGHER_IS_BETTER
 from visionrig.runs.versions import Version, kept_versions, last_kept, stored_version
 
 PARTS = ("val", "test")
@@ -116,26 +117,26 @@ def _run_folders(top: Path) -> Iterator[Path]:
 def read_run(folder: RunFolder) -> Run:
     try:
         result, provenance = folder.result(), folder.provenance()
-        status, error, monitor = result["status"], result["error"], result.get("monitor", {})
-        scored, as_of = result.get("scored", {}), last_kept(folder) or provenance.get("started")
+        status, error, monitor = result.status, result.error, result.monitor
+        scored, as_of = result.scored, last_kept(folder) or provenance.started
         if status == "running" and not folder.in_use:
             status, error = "interrupted", "its process was killed"
         return Run(
             folder,
             status,
             error,
-            result["metrics"],
-            monitor.get("metric", ""),
-            monitor.get("higher_is_better", True),
-            provenance["settings"],
-            choices=upgrade_choices(provenance["choices"]),
-            versions=[stored_version(folder), *kept_versions(folder)] if "environment" in provenance else [],
-            overridden=list(map(override_key, provenance["overrides"])),
+            result.metrics,
+            monitor.metric,
+            monitor.higher_is_better,
+            provenance.settings,
+            choices=upgrade_choices(provenance.choices),
+            versions=[stored_version(folder), *kept_versions(folder)] if provenance.environment.data else [],
+            overridden=list(map(override_key, provenance.overrides)),
             as_of=datetime.fromisoformat(as_of).timestamp() if as_of else 0,
-            retrains="retrains" in provenance,
-            directions=result.get("directions", {}),
-            counts=result.get("counts", {}) | {part: each["images"] for part, each in scored.items()},
-            scored={part: each["digest"] for part, each in scored.items()},
+            retrains=provenance.retrains is not None,
+            directions=result.directions,
+            counts=result.counts | {part: each.images for part, each in scored.items()},
+            scored={part: each.digest for part, each in scored.items()},
         )
     except (UserError, KeyError) as error:
         return Run(folder, "unreadable", str(error) if isinstance(error, UserError) else f"it lacks {error}")

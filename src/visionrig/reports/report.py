@@ -7,9 +7,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from visionrig.console import aligned, log, say
 from visionrig.errors import UserError, indented, some
-from visionrig.pages.rendering import rendered
 from visionrig.reports import tables
 from visionrig.reports.collect import Run
 from visionrig.reports.comparison import Comparison, compare
@@ -17,7 +15,9 @@ from visionrig.reports.latex import paper_tables
 from visionrig.reports.plots import plots
 from visionrig.reports.question import Question
 from visionrig.runs.folder import RunFolder
-from visionrig.storage import HeldOpen, replacing
+from visionrig.system.console import aligned, log, say
+from visionrig.system.storage import HeldOpen, replacing
+from visionrig.viz.page import rendered
 
 _MOST_PRINTED = 30
 _FIGURES = "report_figures"

@@ -6,16 +6,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from visionrig.pages.rendering import write_page
-from visionrig.pages.sections import Section, Table
 from visionrig.reports.comparable import PART_NAMES
 from visionrig.reports.estimates import RISK, Estimate, critical
 from visionrig.reports.units import Unit
-from visionrig.runs.directions import HIGHER_IS_BETTER
-from visionrig.runs.figures import figure, worth_showing
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import read_per_image
-from visionrig.spreadsheet import read_csv
+from visionrig.runs.scores import HIGHER_IS_BETTER, figure, worth_showing
+from visionrig.system.spreadsheet import read_csv
+from visionrig.viz.page import Section, Table, write_page
 
 _TABLES = {"classes.csv": "By class", "numbers.csv": "By number", "matrix.csv": "After each stage"}
 _COUNTS, _RANKED_BY, _HIDDEN = ("images", "objects", "pixels"), ("f1", "iou", "ap"), ("accuracy", "colour")
@@ -27,8 +25,8 @@ def write_run_page(
 ) -> None:
     """`scored` counts the images of each part. What has been `found` is about the last of those."""
     provenance, rest = folder.provenance(), dict(found)
-    choices, shown = provenance["choices"], worth_showing(metrics, len(folder.output_classes()))
-    model = provenance["settings"].get("model.name") or choices["model"]
+    choices, shown = provenance.choices, worth_showing(metrics, len(folder.result().output_classes))
+    model = provenance.settings.get("model.name") or choices["model"]
     lead = f"The task is {choices['task']}, and the model is {model}."
     if scored:
         part = list(scored)[-1]
@@ -38,7 +36,7 @@ def write_run_page(
     sections: list[Section] = [_scores(folder, shown, scored)] if shown else []
     sections += [rest.pop("curves")] if "curves" in rest else []
     sections += [*_tables(folder), *rest.values()]
-    write_page(folder.page, folder.path.name, lead, shlex.join(provenance["overrides"]), sections)
+    write_page(folder.page, folder.path.name, lead, shlex.join(provenance.overrides), sections)
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:
@@ -55,8 +53,8 @@ def interval(values: np.ndarray) -> tuple[float, float]:
 def _scores(folder: RunFolder, metrics: Mapping[str, float], scored: Mapping[str, int]) -> Table:
     result, rows = folder.result(), []
     names = dict.fromkeys(key.partition("/")[2] for key in metrics if key.partition("/")[0] in scored)
-    for name in sorted(names, key=lambda name: name != result["monitor"]["metric"]):
-        higher = result["directions"].get(name, HIGHER_IS_BETTER.get(name.partition("_")[0]))
+    for name in sorted(names, key=lambda name: name != result.monitor.metric):
+        higher = result.directions.get(name, HIGHER_IS_BETTER.get(name.partition("_")[0]))
         keys = [f"{part}/{name}" for part in scored]
         values = [Estimate(1, metrics[key]) for key in keys if math.isfinite(metrics.get(key, math.nan))]
         percent = Unit.of(name, HIGHER_IS_BETTER.get(name, higher), values).percent

@@ -13,7 +13,7 @@ from visionrig.reports.estimates import Estimate
 from visionrig.reports.question import Question
 from visionrig.reports.rows import Row
 from visionrig.reports.units import Unit
-from visionrig.spreadsheet import csv_text
+from visionrig.system.spreadsheet import csv_text
 
 
 @dataclass(frozen=True)

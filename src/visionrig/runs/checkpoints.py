@@ -17,10 +17,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from visionrig.console import log
 from visionrig.errors import UserError
-from visionrig.runs.folder import FORMAT, RunFolder, check_format
-from visionrig.storage import LONG_WAIT, replacing
+from visionrig.runs.folder import RunFolder
+from visionrig.runs.records import FORMAT, check_format
+from visionrig.system.console import log
+from visionrig.system.storage import LONG_WAIT, replacing
 
 Weights = dict[str, Tensor]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from visionrig.runs.folder import read_versioned, write_versioned
+from visionrig.runs.records import read_versioned, write_versioned
 
 _FILE = "race.json"
 

@@ -4,44 +4,18 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from visionrig.errors import UserError, some
-from visionrig.storage import LONG_WAIT, read_json, remove_partials, write_text
-
-FORMAT = 2
+from visionrig.runs.records import Provenance, RunResult
+from visionrig.system.storage import remove_partials
 
 _LOCK = ".lock"
 # What Hydra, a scheduler or an attempt that never got started may have put in a folder that is still free.
 _HARMLESS = {"train.log", "provenance.json", "config.yaml"}
-
-
-def now() -> str:
-    return datetime.now().astimezone().isoformat(timespec="seconds")
-
-
-def check_format(content: object, path: Path) -> None:
-    version = content.get("format") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise UserError(f"{path} was not written by visionrig: it has no format version.")
-    if version > FORMAT:
-        raise UserError(
-            f"{path} has format {version}, and this visionrig reads up to format {FORMAT}. Upgrade visionrig."
-        )
-
-
-def read_versioned(path: Path) -> dict[str, Any]:
-    content = read_json(path)
-    check_format(content, path)
-    return content
-
-
-def write_versioned(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **content}, indent=2) + "\n", LONG_WAIT)
 
 
 @contextmanager
@@ -118,19 +92,14 @@ class RunFolder:
         """`config.stored` reads and writes it."""
         return self.path / "config.yaml"
 
-    def output_classes(self) -> list[str]:
-        """Those of the model's outputs: the dataset's, unless the task has its own."""
-        result = self.result()
-        return result["facts"].get("classes", result["classes"])
-
     @property
     def has_started(self) -> bool:
         """False for a job of a sweep that failed before its data and model were ready."""
-        return self.exists and "classes" in self.result()
+        return self.exists and bool(self.result().classes)
 
     @property
     def is_completed(self) -> bool:
-        return self.exists and self.result()["status"] == "completed"
+        return self.exists and self.result().status == "completed"
 
     @property
     def has_progress(self) -> bool:
@@ -161,11 +130,11 @@ class RunFolder:
             remove_partials(self.path)
             yield
 
-    def result(self) -> dict[str, Any]:
-        return read_versioned(self.path / "result.json")
+    def result(self) -> RunResult:
+        return RunResult.read(self.path / "result.json")
 
-    def provenance(self) -> dict[str, Any]:
-        return read_versioned(self.path / "provenance.json")
+    def provenance(self) -> Provenance:
+        return Provenance.read(self.path / "provenance.json")
 
     def history(self) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl, up to any that is still being written."""
@@ -175,9 +144,9 @@ class RunFolder:
                 rows.append(json.loads(line))
         return rows
 
-    def write_provenance(self, provenance: dict[str, Any]) -> None:
-        write_versioned(self.path / "provenance.json", provenance)
+    def write_provenance(self, provenance: Provenance) -> None:
+        provenance.write(self.path / "provenance.json")
 
     def update_result(self, **changes: Any) -> None:
-        blank = {"status": "running", "metrics": {}, "steps": 0, "weights_sha256": None, "error": None}
-        write_versioned(self.path / "result.json", {**(self.result() if self.exists else blank), **changes})
+        blank = RunResult(status="running", metrics={}, steps=0, weights_sha256=None, error=None)
+        (self.result() if self.exists else blank).updated(**changes).write(self.path / "result.json")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from visionrig.console import log
+from visionrig.system.console import log
 
 
 class LogFile(logging.Handler):

@@ -7,8 +7,9 @@ from zlib import error as ZlibError
 
 import numpy as np
 
-from visionrig.runs.folder import FORMAT, RunFolder
-from visionrig.storage import replacing
+from visionrig.runs.folder import RunFolder
+from visionrig.runs.records import FORMAT
+from visionrig.system.storage import replacing
 
 _FILE = "per_image.npz"
 

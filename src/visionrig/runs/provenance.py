@@ -8,13 +8,13 @@ from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import torch
 
 import visionrig
 from visionrig.own_code.finding import installed_packages
 from visionrig.own_code.snapshot import Snapshot, module_of
+from visionrig.runs.records import Environment, GitState
 
 _PACKAGES = ("visionrig", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
 _MOST_DIFF = 1 << 20
@@ -22,23 +22,22 @@ _MOST_DIFF = 1 << 20
 
 def environment(
     device: str, threads: int, ranks: int, targets: Sequence[str], code: Snapshot, data: str
-) -> dict[str, Any]:
+) -> Environment:
     """`data` is the set's fingerprint."""
     own = {module_of(file): _digest([source.text]) for file, source in code.files.items()}
     others = installed_packages(targets, code) - set(_PACKAGES)
-    return {
-        "versions": _versions(
-            (*_PACKAGES, *sorted({each for name in others for each in _distributions().get(name, ())}))
-        ),
-        "code": {"visionrig": _own_code(), **own},
-        "device": _device_name(device),
-        "threads": threads,
-        "ranks": ranks,
-        "data": data,
-    }
+    distributions = {found for name in others for found in _distributions().get(name, ())}
+    return Environment(
+        versions=_versions((*_PACKAGES, *sorted(distributions))),
+        code={"visionrig": _own_code(), **own},
+        device=_device_name(device),
+        threads=threads,
+        ranks=ranks,
+        data=data,
+    )
 
 
-def git_state() -> dict[str, str] | None:
+def git_state() -> GitState | None:
     """The commit and the uncommitted changes of the repository that the command ran in."""
 
     def git(*arguments: str) -> str:
@@ -46,10 +45,9 @@ def git_state() -> dict[str, str] | None:
         return done.stdout.decode(errors="replace")
 
     try:
-        return {
-            "commit": git("rev-parse", "HEAD").strip(),
-            "diff": git("diff", "--no-ext-diff", "HEAD")[:_MOST_DIFF],
-        }
+        return GitState(
+            commit=git("rev-parse", "HEAD").strip(), diff=git("diff", "--no-ext-diff", "HEAD")[:_MOST_DIFF]
+        )
     except (OSError, subprocess.SubprocessError):
         return None
 

@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from visionrig.own_code.snapshot import Snapshot
-from visionrig.runs.folder import RunFolder, now, read_versioned, write_versioned
+from visionrig.runs.folder import RunFolder
+from visionrig.runs.records import now, read_versioned, write_versioned
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,7 @@ class Version:
 
 def stored_version(folder: RunFolder) -> Version:
     provenance = folder.provenance()
-    return Version(
-        Snapshot.read(folder.code).digests, provenance["environment"]["data"], provenance.get("unsplit_data")
-    )
+    return Version(Snapshot.read(folder.code).digests, provenance.environment.data, provenance.unsplit_data)
 
 
 def kept_versions(folder: RunFolder) -> list[Version]:

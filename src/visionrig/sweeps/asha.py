@@ -12,9 +12,10 @@ from filelock import FileLock
 from omegaconf import DictConfig
 
 from visionrig.errors import PRUNED
-from visionrig.runs.folder import RunFolder, read_versioned, write_versioned
-from visionrig.signals import Stop, never
+from visionrig.runs.folder import RunFolder
+from visionrig.runs.records import read_versioned, write_versioned
 from visionrig.sweeps.sweepers import SearchSettings, sweeper_settings
+from visionrig.system.signals import Stop, never
 
 _LATEST_RUNG = 2 / 3  # of a trial's steps; stopping it later would save too little
 
@@ -50,8 +51,8 @@ class Pruner:
     def _rungs_reached(self) -> list[tuple[float, float]]:
         """Each with the trial's best validation score until then, signed so that higher is better."""
         result, reached = self.trial.result(), []
-        key, sign = f"val/{result['monitor']['metric']}", 1 if result["monitor"]["higher_is_better"] else -1
-        last = min(result["steps"], _LATEST_RUNG * result.get("total_steps", 0))
+        key, sign = result.monitor.key, 1 if result.monitor.higher_is_better else -1
+        last = min(result.steps, _LATEST_RUNG * result.total_steps)
         rows = [row for row in self.trial.history() if key in row and row["step"] <= last]
         for rung in (self.min_epochs * self.reduction**number for number in count()):
             if (until := next((n for n, row in enumerate(rows, 1) if row["epoch"] >= rung), None)) is None:
@@ -73,4 +74,4 @@ class Pruner:
     def _has_failed(self, name: str) -> bool:
         """A trial that led and then diverged must not keep the others out."""
         other = RunFolder(self.file.with_name(name))
-        return not other.exists or other.result()["status"] in ("failed", "diverged")
+        return not other.exists or other.result().status in ("failed", "diverged")

@@ -1,28 +1,22 @@
 """Recording the failure of a job whose process could not do so itself."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus
 
-from visionrig.console import log
 from visionrig.errors import UserError
+from visionrig.lifecycle.failure import record_job_failure
 from visionrig.runs.folder import RunFolder
-from visionrig.runs.logfile import log_file
+from visionrig.runs.records import Provenance
+from visionrig.system.console import log
 
 
-def record_death(folder: RunFolder, request: dict[str, Any], *, cause: str) -> None:
-    """`request` describes the job, in case it died before it had a folder. Its checkpoints stay."""
-    with log_file() as logged, suppress(UserError, OSError):
-        log.warning(f"{folder.path.name} failed: {cause}")
-        with folder.claimed():
-            if not folder.has_started:
-                folder.write_provenance(request)
-            if not folder.is_completed:
-                logged.write_to(folder.path)
-                folder.update_result(status="failed", error=cause)
+def record_death(folder: RunFolder, provenance: Provenance, *, cause: str) -> None:
+    log.warning(f"{folder.path.name} failed: {cause}")
+    record_job_failure(folder, provenance, UserError(cause))
 
 
 @contextmanager

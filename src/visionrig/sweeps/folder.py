@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from visionrig.build.changes import first_of
 from visionrig.config.identity import digest, identity
 from visionrig.config.overrides import override_key
 from visionrig.config.request import Request
 from visionrig.errors import UserError
+from visionrig.lifecycle.changes import first_of
 from visionrig.own_code.snapshot import Snapshot
-from visionrig.runs.folder import RunFolder, locked, read_versioned, write_versioned
+from visionrig.runs.folder import RunFolder, locked
+from visionrig.runs.records import read_versioned, write_versioned
 
 _LONGEST_NAME = 80
 

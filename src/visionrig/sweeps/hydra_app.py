@@ -22,10 +22,10 @@ from visionrig.config.composition import explained, own_hydra
 from visionrig.config.options import CONF
 from visionrig.config.request import request_from
 from visionrig.errors import JobFailed, UserError
-from visionrig.processes import die_with_parent, leave_stopping_to_parent, long_imports
 from visionrig.sweeps.deaths import record_death
 from visionrig.sweeps.isolation import Died, JobProcess, Tell
 from visionrig.sweeps.launching import Launching
+from visionrig.system.processes import die_with_parent, leave_stopping_to_parent, long_imports
 
 LaunchJobs = Callable[[Sequence[Sequence[str]]], None]  # runs these jobs, and returns when all have ended
 Steering = Callable[[LaunchJobs, DictConfig], None]  # chooses a sweep's jobs, given the sweep's config

@@ -20,8 +20,8 @@ from typing import Any
 
 import cloudpickle
 
-from visionrig.console import relay_lines, say
-from visionrig.processes import (
+from visionrig.system.console import relay_lines, say
+from visionrig.system.processes import (
     die_with_parent,
     exit_at_once,
     how_it_died,

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from visionrig.build.limits import check_processes
+from visionrig.checks.settings import check_processes
 from visionrig.config.identity import varied_incidentally
 from visionrig.config.overrides import override_key, quoted
 from visionrig.config.request import Request, compose
-from visionrig.console import log, progress_bar
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted, UserError, shell_word
 from visionrig.own_code.importing import Importer
@@ -19,7 +18,6 @@ from visionrig.own_code.snapshot import Snapshot
 from visionrig.reports.collect import collect
 from visionrig.reports.report import report
 from visionrig.runs.folder import RunFolder
-from visionrig.signals import stop_requests
 from visionrig.sweeps.deaths import outlasting_killed_jobs
 from visionrig.sweeps.folder import SweepFolder
 from visionrig.sweeps.grid import Grid
@@ -31,6 +29,8 @@ from visionrig.sweeps.rounds import Rounds, record_lost_jobs
 from visionrig.sweeps.slots import jobs_at_once
 from visionrig.sweeps.study import choose_study
 from visionrig.sweeps.sweepers import RaceSettings, SearchSettings, sweeper_settings
+from visionrig.system.console import log, progress_bar
+from visionrig.system.signals import stop_requests
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from visionrig.build.changes import choose_folder, refuse_changes
-from visionrig.build.run_folder import with_earlier_choices
 from visionrig.build.setup import Setup, resolve
-from visionrig.build.validation import require_extras, validate
+from visionrig.checks.settings import require_extras, validate
 from visionrig.config.identity import digest, identity
 from visionrig.config.overrides import override_key
 from visionrig.config.request import Request
-from visionrig.console import console_log, progress_bar
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
+from visionrig.lifecycle.changes import choose_folder, refuse_changes
+from visionrig.lifecycle.start import prepare_task, with_earlier_choices
 from visionrig.own_code.definitions import why_unwritable
 from visionrig.runs.folder import RunFolder
 from visionrig.sweeps.folder import SweepFolder
 from visionrig.sweeps.launching import Launching
+from visionrig.system.console import console_log, progress_bar
 
 
 @dataclass
@@ -50,7 +50,9 @@ def preflight(requests: Sequence[Request], sweep: SweepFolder, launching: Launch
                 if launching.searching:
                     plan.data.setdefault(setup.feed.unsplit_fingerprint, setup)
                 if kind not in tried:
-                    plan.higher_is_better = bool(setup.task(fresh=not folder.has_progress).higher_is_better)
+                    plan.higher_is_better = bool(
+                        prepare_task(setup, fresh=not folder.has_progress).higher_is_better
+                    )
             except UserError as error:
                 job = " ".join(each for each in request.overrides if override_key(each) in request.swept)
                 raise UserError(

@@ -7,7 +7,6 @@ from itertools import product
 from pathlib import Path
 
 from visionrig.config.overrides import override_key
-from visionrig.console import log
 from visionrig.errors import UserError
 from visionrig.reports.alike import SPLITS
 from visionrig.reports.collect import read_run, with_scored_images
@@ -20,6 +19,7 @@ from visionrig.runs.folder import RunFolder
 from visionrig.sweeps.grid import Grid
 from visionrig.sweeps.rounds import RunJobs
 from visionrig.sweeps.sweepers import RaceSettings
+from visionrig.system.console import log
 
 
 class Race:

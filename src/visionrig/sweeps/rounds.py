@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from visionrig.build.changes import choose_folder
-from visionrig.build.run_folder import describe_request
 from visionrig.config.request import Request, compose
-from visionrig.console import log
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted, UserError
+from visionrig.lifecycle.changes import choose_folder
 from visionrig.runs.folder import RunFolder
 from visionrig.sweeps.deaths import record_death
 from visionrig.sweeps.folder import SweepFolder
 from visionrig.sweeps.hydra_app import LaunchJobs
 from visionrig.sweeps.launching import Launching
+from visionrig.system.console import log
 
 RunJobs = Callable[[list[list[str]]], list[RunFolder]]  # runs these jobs, and gives each one's folder
 
@@ -46,9 +45,7 @@ class Rounds:
     def _warn_of_other_images(self, folders: Sequence[RunFolder]) -> None:
         before = len(self._scored)
         results = (each.result() for each in folders if each.exists)
-        self._scored |= {
-            each["scored"]["val"]["digest"] for each in results if "val" in each.get("scored", {})
-        }
+        self._scored |= {result.scored["val"].digest for result in results if "val" in result.scored}
         if before <= 1 < len(self._scored):
             log.warning(
                 "These jobs have different validation images, so their scores cannot be compared fairly. "
@@ -70,6 +67,6 @@ def _folder_used(request: Request, first: RunFolder) -> RunFolder:
 def record_lost_jobs(requests: Sequence[Request], folders: Sequence[RunFolder]) -> None:
     """Of jobs whose launcher has returned, those that never ended by themselves."""
     for request, folder in zip(requests, folders, strict=True):
-        if not folder.exists or folder.result()["status"] in ("running", "interrupted"):
+        if not folder.exists or folder.result().status in ("running", "interrupted"):
             cause = "It was killed, perhaps by the scheduler for its memory or its time."
-            record_death(folder, describe_request(request), cause=cause)
+            record_death(folder, request.provenance(), cause=cause)

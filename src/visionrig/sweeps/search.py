@@ -13,16 +13,16 @@ from optuna.samplers import BaseSampler, GridSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from visionrig.config.component import Component
-from visionrig.console import log
 from visionrig.errors import UserError
 from visionrig.private_apis import import_object, running_trial
 from visionrig.runs.folder import RunFolder
-from visionrig.storage import write_text
 from visionrig.sweeps.grid import Grid
 from visionrig.sweeps.rounds import RunJobs
 from visionrig.sweeps.spaces import Space, grid_values, space_of
 from visionrig.sweeps.study_storage import open_storage
 from visionrig.sweeps.sweepers import SearchSettings
+from visionrig.system.console import log
+from visionrig.system.storage import write_text
 
 _OWNER = "visionrig sweep"  # A study in a shared database may have running trials of other sweeps.
 
@@ -129,18 +129,17 @@ def _ask(
 
 
 def _tell(study: optuna.Study, trial: FrozenTrial, folder: RunFolder) -> TrialState:
-    result: dict[str, Any] = folder.result() if folder.has_started else {"status": "failed"}
-    state = {"completed": TrialState.COMPLETE, "pruned": TrialState.PRUNED}.get(
-        result["status"], TrialState.FAIL
-    )
-    value, key = None, f"val/{result.get('monitor', {}).get('metric')}"
-    if state is TrialState.COMPLETE:
-        value = result["metrics"][key]
-    elif state is TrialState.PRUNED:
+    result = folder.result() if folder.has_started else None
+    state, value = TrialState.FAIL, None
+    if result and result.status == "completed":
+        state, value = TrialState.COMPLETE, result.metrics[result.monitor.key]
+    elif result and result.status == "pruned":
         # The sampler ranks such trials by how far they got, and by their scores.
-        rows = [row for row in folder.history() if key in row and row["step"] <= result["steps"]]
-        best = (max if result["monitor"]["higher_is_better"] else min)(row[key] for row in rows)
-        running_trial(study, trial).report(best, len(rows))
+        state, key = TrialState.PRUNED, result.monitor.key
+        scores = [row[key] for row in folder.history() if key in row and row["step"] <= result.steps]
+        running_trial(study, trial).report(
+            (max if result.monitor.higher_is_better else min)(scores), len(scores)
+        )
     try:
         study.tell(trial.number, value, state)
     except RuntimeError:  # The grid sampler ends a study in a way that works only inside `Study.optimize`.

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from visionrig.config.request import Request
-from visionrig.processes import usable_cores
+from visionrig.system.processes import usable_cores
 from visionrig.training.devices import gpus
 
 # A process keeps some memory on every GPU that it has ever used, so its next job asks for the same ones.

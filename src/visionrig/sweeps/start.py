@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from omegaconf import DictConfig
 
 from visionrig.errors import UserError, install_command, require_extra
-from visionrig.processes import long_imports
 from visionrig.sweeps import hydra_app
 from visionrig.sweeps.grid import Grid, with_configured
 from visionrig.sweeps.isolation import JobProcess
 from visionrig.sweeps.launching import Launching
+from visionrig.system.processes import long_imports
 
 if TYPE_CHECKING:
     from visionrig.sweeps.multirun import Outcome

@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from visionrig.build.changes import WAYS_ON, describe_changes
 from visionrig.config.identity import digest
 from visionrig.errors import UserError
+from visionrig.lifecycle.changes import WAYS_ON, describe_changes
 from visionrig.own_code.snapshot import Snapshot
 from visionrig.runs.versions import keep, stored_version
 from visionrig.sweeps.folder import SweepFolder

@@ -8,9 +8,9 @@ from optuna.storages import RDBStorage
 from sqlalchemy import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
-from visionrig.console import log
 from visionrig.errors import UserError
-from visionrig.storage import rename
+from visionrig.system.console import log
+from visionrig.system.storage import rename
 
 
 def open_storage(url: str) -> RDBStorage:

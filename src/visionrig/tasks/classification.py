@@ -16,7 +16,7 @@ from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised
 from visionrig.models.outputs import checked_logits
 from visionrig.ranges import BelowOne
-from visionrig.spreadsheet import nan_as_blank, write_csv
+from visionrig.system.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer, named, ranked
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Findings, Pictures, Records, Task

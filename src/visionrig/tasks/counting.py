@@ -15,11 +15,11 @@ from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.masks import IGNORED, stacked_masks
 from visionrig.metrics.regression import errors_by_number
 from visionrig.models import dense
-from visionrig.pages.sections import Card, Figure, Gallery
 from visionrig.ranges import Sides
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Findings, Pictures, Records, Task
+from visionrig.viz.page import Card, Figure, Gallery
 from visionrig.viz.predictions import truth_and_guess
 from visionrig.viz.regression import predicted_against_true
 from visionrig.viz.samples import IN_PAIRS, WORST_REDONE, Samples, highest_first

@@ -11,7 +11,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from visionrig.augment.tensors import on_device
-from visionrig.console import log
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.boxes import Boxes
@@ -19,12 +18,13 @@ from visionrig.errors import UserError
 from visionrig.metrics.detection import average_precisions, precisions_of_subsets
 from visionrig.metrics.matching import RIGHT, WRONG, best_confidence, verdicts
 from visionrig.models.exported_detector import COLUMNS, ExportedDetector
-from visionrig.pages.sections import Card, Gallery
 from visionrig.ranges import Auto, Fraction
-from visionrig.spreadsheet import nan_as_blank, write_csv
+from visionrig.system.console import log
+from visionrig.system.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer, Rows
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import SAMPLE, Columns, Findings, Pictures, Records, Task
+from visionrig.viz.page import Card, Gallery
 from visionrig.viz.predictions import truth_and_guess
 from visionrig.viz.samples import IN_PAIRS, PAIR_SIDE, Samples, highest_first
 from visionrig.viz.sheets import LARGE_CELL

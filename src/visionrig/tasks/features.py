@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from visionrig.augment.tensors import to_device
-from visionrig.console import log, progress_bar
 from visionrig.data.imageset import digest_of
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
@@ -24,6 +23,7 @@ from visionrig.models.head import head_name, head_of, pooled_head_input
 from visionrig.models.logistic import fit_head
 from visionrig.randomness import Draws
 from visionrig.runs.checkpoints import weights_sha256
+from visionrig.system.console import log, progress_bar
 
 # The batches decide the features' last bits, so they do not follow any job's own batch size.
 _BATCH_SIZES = {"cpu": 8, "cuda": 128, "mps": 32}

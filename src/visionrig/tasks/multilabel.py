@@ -14,7 +14,7 @@ from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
 from visionrig.metrics.multilabel import average_precision, best_threshold, counted
 from visionrig.models.outputs import checked_logits
-from visionrig.spreadsheet import nan_as_blank, write_csv
+from visionrig.system.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Pictures, Records, Task, means

@@ -15,7 +15,7 @@ from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
 from visionrig.metrics.regression import errors_by_number
 from visionrig.models.outputs import checked
-from visionrig.spreadsheet import write_csv
+from visionrig.system.spreadsheet import write_csv
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Pictures, Records, Task, means

@@ -23,13 +23,13 @@ from visionrig.losses.segmentation import soft_dice
 from visionrig.metrics.segmentation import ious, overlap
 from visionrig.models import dense
 from visionrig.models.bilinear import bilinear
-from visionrig.pages.sections import Card, Gallery
 from visionrig.pictures import PALETTE
 from visionrig.ranges import Sides
-from visionrig.spreadsheet import nan_as_blank, write_csv
+from visionrig.system.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import SUMMARIES, Columns, Findings, Pictures, Records, Task
+from visionrig.viz.page import Card, Gallery
 from visionrig.viz.predictions import truth_and_guess
 from visionrig.viz.samples import IN_PAIRS, PAIR_SIDE, WORST_REDONE, Samples, highest_first
 from visionrig.viz.sheets import LARGE_CELL

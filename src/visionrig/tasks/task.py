@@ -18,10 +18,10 @@ from visionrig.errors import UserError, suggest
 from visionrig.losses.chosen import ChosenLoss
 from visionrig.metrics.metric import Metric
 from visionrig.models.head import head_of, pooled_head_input
-from visionrig.pages.sections import Gallery, Section
-from visionrig.runs.figures import figure
+from visionrig.runs.scores import figure
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
+from visionrig.viz.page import Gallery, Section
 from visionrig.viz.samples import Samples, highest_first
 
 Records = dict[str, Any]  # tensors or lists, each with one entry for each sample

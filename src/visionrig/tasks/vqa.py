@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionrig.augment.tensors import on_device
-from visionrig.console import log
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
@@ -19,6 +18,7 @@ from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError, some
 from visionrig.losses.chosen import supervised
 from visionrig.models.outputs import checked_logits
+from visionrig.system.console import log
 from visionrig.tasks.answers import Answer, named
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Pictures, Records, Task, means

@@ -1,5 +1,5 @@
 """The one loop, and what it runs on: optimisers, schedules and devices."""
 
-from visionrig.training.config import TrainerConfig
+from visionrig.training.config import Trainer
 
-Trainer = TrainerConfig  # the name that configs give as the trainer's `_target_`
+__all__ = ["Trainer"]

@@ -11,7 +11,9 @@ DEFAULT_EPOCHS = 10
 
 
 @dataclass(frozen=True)
-class TrainerConfig:
+class Trainer:
+    """Only settings. `TrainingLoop` does the training."""
+
     epochs: NonNegativeInt | Auto | None = "auto"
     max_steps: PositiveInt | None = None
     accumulate: PositiveInt = 1

@@ -13,12 +13,12 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from visionrig.console import log
-from visionrig.determinism import determinism
 from visionrig.errors import UserError
 from visionrig.private_apis import cpu_has_bf16
-from visionrig.processes import keep_freed_memory
-from visionrig.training.config import TrainerConfig
+from visionrig.randomness import determinism
+from visionrig.system.console import log
+from visionrig.system.processes import keep_freed_memory
+from visionrig.training.config import Trainer
 from visionrig.training.kernels import (
     avoid_channels_last,
     cost_of_determinism,
@@ -142,7 +142,7 @@ def _contiguous_images(model: nn.Module, inputs: tuple) -> tuple:
     return inputs[0].clone(memory_format=torch.contiguous_format), *inputs[1:]
 
 
-def log_device_notes(model: nn.Module, device: torch.device, trainer: TrainerConfig) -> None:
+def log_device_notes(model: nn.Module, device: torch.device, trainer: Trainer) -> None:
     """Say where a setting costs more, or does less, on this device than its name suggests."""
     if device.type == "mps" and trainer.channels_last:
         log.info("trainer.channels_last is not applied on MPS, where it gives batch norm wrong gradients.")

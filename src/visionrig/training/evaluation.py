@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visionrig.console import log, progress_bar
 from visionrig.data.loading.loader import Loader
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted, UserError
 from visionrig.metrics.metric import MetricError, as_number
 from visionrig.models.evaluating import evaluating
-from visionrig.signals import Stop, never
+from visionrig.system.console import log, progress_bar
+from visionrig.system.signals import Stop, never
 from visionrig.tasks.task import OUTPUTS, SUMMARIES, TARGETS, Records, Task, subset
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.models.evaluating import evaluating
-from visionrig.pages.sections import Figure
 from visionrig.pictures import save_png
 from visionrig.runs import checkpoints
-from visionrig.runs.folder import RunFolder, now
+from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import write_per_image
+from visionrig.runs.records import now
 from visionrig.runs.writer import RunWriter
 from visionrig.tasks.task import Findings, Records, Task
 from visionrig.training.evaluation import observe, own_records, score
@@ -20,6 +20,7 @@ from visionrig.training.loop import TrainingLoop
 from visionrig.training.per_image import Scored, per_image_results
 from visionrig.training.predictions import of_task, write_predictions
 from visionrig.viz import charts, preview
+from visionrig.viz.page import Figure
 from visionrig.viz.samples import Samples
 
 PageWriter = Callable[[RunFolder, Mapping[str, float], Mapping[str, int], Findings], None]

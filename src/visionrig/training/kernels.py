@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import MultiScaleRoIAlign
 
-from visionrig.determinism import determinism
 from visionrig.models import TorchvisionSegmenter
 from visionrig.private_apis import set_deterministic_algorithms
+from visionrig.randomness import determinism
 
 
 def guard_narrow_convolutions(model: nn.Module) -> None:

@@ -9,14 +9,14 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from visionrig.console import log, progress_bar
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import Diverged, Interrupted
 from visionrig.randomness import Draws, seed_everything, seeded_apart
-from visionrig.runs.figures import figure
+from visionrig.runs.scores import figure
 from visionrig.runs.writer import RunWriter
-from visionrig.signals import Stop, never
+from visionrig.system.console import log, progress_bar
+from visionrig.system.signals import Stop, never
 from visionrig.tasks.task import monitored
 from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.hooks import Hooks

@@ -12,10 +12,10 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from visionrig.console import log
 from visionrig.data.copies import sample_hashes
 from visionrig.data.imageset import digest_of
 from visionrig.data.loading.loader import Loader
+from visionrig.system.console import log
 from visionrig.tasks.task import Records, Task, subset
 from visionrig.training.evaluation import chosen_score, own_records
 

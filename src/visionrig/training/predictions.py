@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from visionrig.console import log
 from visionrig.data.loading.loader import Loader
 from visionrig.runs.folder import RunFolder
-from visionrig.spreadsheet import write_csv
+from visionrig.system.console import log
+from visionrig.system.spreadsheet import write_csv
 from visionrig.tasks.task import SAMPLE, Columns, Records, Task
 from visionrig.viz.samples import Samples
 

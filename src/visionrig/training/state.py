@@ -15,7 +15,7 @@ from visionrig.models.averaging import update_average
 from visionrig.private_apis import unscale_before_stepping
 from visionrig.runs.checkpoints import Weights
 from visionrig.tasks import Task
-from visionrig.training.config import TrainerConfig
+from visionrig.training.config import Trainer
 from visionrig.training.kernels import make_attention_repeat
 from visionrig.training.progress import Progress
 from visionrig.training.step_values import StepValues
@@ -45,7 +45,7 @@ class TrainState:
         self,
         task: Task,
         optimizer: torch.optim.Optimizer,
-        trainer: TrainerConfig,
+        trainer: Trainer,
         device: torch.device,
         ranks: Ranks,
     ) -> None:

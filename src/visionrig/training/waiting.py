@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from time import monotonic
 
 from visionrig.augment.operations import batched_form, is_fixed, is_quick
-from visionrig.console import log
 from visionrig.data.loading.feed import Feed
-from visionrig.processes import usable_cores
+from visionrig.system.console import log
+from visionrig.system.processes import usable_cores
 
 _LEAST_SECONDS = 1.0  # A shorter wait is not worth a message.
 _LARGE_CACHE = 10e9  # bytes

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from visionrig.data.imageset import ImageSet
-from visionrig.pages.sections import Figure, Gallery, Section, Table
 from visionrig.viz.charts import chart
+from visionrig.viz.page import Figure, Gallery, Section, Table
 from visionrig.viz.samples import Samples, highest_first
 from visionrig.viz.sheets import contact_sheet, shortened
 

@@ -10,8 +10,8 @@ from PIL import Image
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
-from visionrig.pages.sections import Card
-from visionrig.threads import map_in_threads
+from visionrig.system.threads import map_in_threads
+from visionrig.viz.page import Card
 
 PAIR_SIDE = 320  # of each of two pictures that have masks, boxes or points on them
 IN_PAIRS = "The truth is on the left, and the model's answer on the right."

@@ -14,7 +14,7 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 from pycocotools import mask as runs
 from pycocotools.coco import COCO
-from running import cli, refusal, result, setup_of, stored_config, train_task
+from running import cli, refusal, setup_of
 from torchvision.datasets import VOCDetection
 from torchvision.ops import masks_to_boxes
 
@@ -453,17 +453,10 @@ def test_a_coco_image_is_found_by_its_name_if_that_is_unique():
         readers.coco("set")
 
 
-def test_a_parent_category_without_objects_is_no_class_but_a_stored_run_keeps_it():
+def test_a_parent_category_without_objects_is_no_class():
     small_coco()
     samples.save_image(Path("set/a.jpg"), 36, 44)
     assert readers.coco("set").classes == ["cat", "dog"]
-    settings = ["dataset.root=set", "split=none", "trainer.max_steps=1", "name=old"]
-    run = train_task("detection", *settings, "dataset.legacy=true")
-    with stored_config(run.dir) as config:
-        del config["_version_"], config["dataset"]["legacy"]
-    assert result(run.dir)["classes"] == ["pets", "cat", "dog"]
-    cli("resume", run.dir)
-    assert train_task("detection", *settings).dir == run.dir
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ USUAL_SHORT_SIDE = 256
 
 
 @dataclass(frozen=True)
-class LoaderConfig:
+class Loading:
     batch_size: PositiveInt = 128
     eval_batch_size: PositiveInt = 128
     workers: NonNegativeInt | Auto = "auto"

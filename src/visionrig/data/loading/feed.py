@@ -9,7 +9,7 @@ import torch
 
 from visionrig.augment.pipeline import Pipeline
 from visionrig.data.imageset import ImageSet
-from visionrig.data.loading.config import LoaderConfig
+from visionrig.data.loading.config import Loading
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.order import Order, balanced, batch_spans, fixed, repeated_to, shuffled
 from visionrig.data.loading.spatial import loader_class
@@ -27,7 +27,7 @@ class Feed:
     data: ImageSet
     train_pipeline: Pipeline
     eval_pipeline: Pipeline
-    settings: LoaderConfig
+    settings: Loading
     channels: int
     shape: tuple[int, int, int]  # (C, H, W) of a training image as the model gets it
     eval_shape: tuple[int, int, int]

@@ -17,7 +17,7 @@ from visionrig.data.loading.loader import Chunk, Loader
 from visionrig.data.stores.decode import with_channels
 from visionrig.data.targets.spatial import Annotation
 from visionrig.randomness import Draws
-from visionrig.threads import map_in_threads
+from visionrig.system.threads import map_in_threads
 
 _Sample = tuple[torch.Tensor, Annotation, Placement]
 

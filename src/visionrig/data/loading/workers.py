@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from visionrig.data.loading import handover
 from visionrig.errors import UserError
-from visionrig.processes import (
+from visionrig.system.processes import (
     die_with_parent,
     process_context,
     script_hidden,

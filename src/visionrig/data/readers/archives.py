@@ -13,10 +13,10 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
-from visionrig.console import log, progress_bar
 from visionrig.data.stores import cache
 from visionrig.data.stores.decode import SUFFIXES
 from visionrig.errors import UserError, some
+from visionrig.system.console import log, progress_bar
 
 MOST_BYTES, MOST_FILES = 200 * 10**9, 5_000_000
 

@@ -9,7 +9,6 @@ from typing import Literal
 
 import numpy as np
 
-from visionrig.console import log
 from visionrig.data.imageset import PARTS, ImageSet, from_arrays
 from visionrig.data.readers.archives import through_archives
 from visionrig.data.readers.labels import class_names, label_text
@@ -23,6 +22,7 @@ from visionrig.data.stores.images import ArrayImages
 from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
 
 Layout = Literal["auto", "channels_first", "channels_last"]
 

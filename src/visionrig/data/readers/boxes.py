@@ -8,12 +8,12 @@ import numpy as np
 from PIL.Image import Transpose
 
 from visionrig.augment.placement import Size
-from visionrig.console import log
 from visionrig.data.imageset import UNLABELLED_PART, ImageSet
 from visionrig.data.readers.pairs import BadAnnotation, with_targets
 from visionrig.data.stores.decode import SIDEWAYS, opened, upright_turn
 from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.errors import some
+from visionrig.system.console import log
 
 
 @dataclass

@@ -15,7 +15,7 @@ from visionrig.data.stores.images import SharedImages
 from visionrig.data.targets.labels import NO_CLASS
 from visionrig.data.targets.questions import QUESTIONS
 from visionrig.errors import UserError
-from visionrig.storage import read_json
+from visionrig.system.storage import read_json
 
 _PARTS = ("train", "val")  # the test questions are published without answers
 _ATTRIBUTES = {

@@ -21,7 +21,7 @@ from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.data.targets.masks import IGNORED, MASKS
 from visionrig.errors import UserError, require_extra, some
 from visionrig.ranges import ValueRange
-from visionrig.storage import read_json
+from visionrig.system.storage import read_json
 
 _USUAL = ("annotations/instances_{}*.json", "annotations/{}*.json", "{}*/*.coco.json", "{}*.json")
 _MOST_TRIED = 20  # A folder with more JSON files than this has one for each image.

@@ -14,7 +14,7 @@ from visionrig.data.readers.tree import files_in
 from visionrig.data.text import read_text
 from visionrig.errors import UserError
 from visionrig.ranges import Byte
-from visionrig.storage import read_json
+from visionrig.system.storage import read_json
 
 Colours = str | dict[str | int, Annotated[Sequence[Byte], Field(min_length=3, max_length=3)]]  # or a file
 

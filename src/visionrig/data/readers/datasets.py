@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from visionrig.console import progress_bar
 from visionrig.data.imageset import PARTS, ImageSet, consecutive, digest_of
 from visionrig.data.readers.files import SMALL_SIDE
 from visionrig.data.readers.labels import class_names, label_text
@@ -21,6 +20,7 @@ from visionrig.data.stores import cache
 from visionrig.data.stores.decode import UnreadableImage, with_channels
 from visionrig.data.stores.images import ArrayImages, Images, as_picture
 from visionrig.errors import UserError, some
+from visionrig.system.console import progress_bar
 
 Arguments = dict[str, Any] | None
 Item = tuple[Any, int]  # a dataset, and an index into it

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from visionrig.console import log, progress_bar
 from visionrig.data.readers.archives import DAMAGE, extract
 from visionrig.errors import UserError
-from visionrig.storage import rename, replacing
+from visionrig.system.console import log, progress_bar
+from visionrig.system.storage import rename, replacing
 
 _TIMEOUT_SECONDS = 30
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from visionrig.console import log
 from visionrig.data.imageset import UNLABELLED_PART, ImageSet, consecutive, digest_of
 from visionrig.data.readers.labels import class_names, warn_of_misspellings
 from visionrig.data.stores.checking import check
@@ -18,6 +17,7 @@ from visionrig.data.stores.images import ArrayImages, FileImages
 from visionrig.data.targets.labels import UNLABELLED
 from visionrig.errors import UserError, indented
 from visionrig.ranges import ValueRange
+from visionrig.system.console import log
 
 SMALL_SIDE = 128  # a set of one size up to this is kept decoded, as one array
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from visionrig.console import log
 from visionrig.data.imageset import ImageSet
 from visionrig.data.readers.files import Entry, from_files
 from visionrig.data.readers.reading import Reading, Wish, are_small
@@ -23,6 +22,7 @@ from visionrig.data.readers.tree import (
 from visionrig.data.targets.labels import LABELS, NO_CLASS, NO_LABELS
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
 
 _NO_CLASS_NAMES = {"images", "image", "imgs", "img", "masks", "labels", "annotations"}
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import yaml
 
-from visionrig.console import log
 from visionrig.data.imageset import ImageSet
 from visionrig.data.readers.labels import label_text
 from visionrig.data.readers.lists import lists
@@ -29,6 +28,7 @@ from visionrig.data.targets.labels import LABELS
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, some, suggest
 from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
 
 _LARGEST_GROUP = 1 << 30  # bytes; a row group is the least that Parquet can read
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")

@@ -18,7 +18,7 @@ from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.data.targets.masks import IGNORED, MASKS
 from visionrig.data.targets.points import POINTS, Points
 from visionrig.ranges import ValueRange
-from visionrig.threads import in_threads
+from visionrig.system.threads import in_threads
 
 _VOC_FOLDER, _VOID = "segmentationobject", 255  # Pascal VOC outlines its objects with this value.
 _OWN_FOLDERS = ("instances", "instance_masks", _VOC_FOLDER, "pedmasks")

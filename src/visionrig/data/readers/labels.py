@@ -8,8 +8,8 @@ from difflib import get_close_matches
 
 from natsort import natsorted
 
-from visionrig.console import log
 from visionrig.errors import UserError, some
+from visionrig.system.console import log
 
 _RARE = 3  # images
 _MOST_COMPARED = 1000  # classes; among more, only labels with the very same letters are found

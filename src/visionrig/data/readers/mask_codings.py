@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from visionrig.console import log
 from visionrig.data.readers.colour_tables import ColourTable
 from visionrig.data.readers.mask_files import Stored, Survey
 from visionrig.data.targets.masks import IGNORED
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names
+from visionrig.system.console import log
 
 _MOST_CRISP = 32  # With more colours than this, those that form no region are taken for blurred edges.
 _DRIFT, _JPEG_DRIFT = 3 * 4**2, 3 * 48**2  # the squared distances within which two colours are one

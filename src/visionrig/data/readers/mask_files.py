@@ -11,7 +11,7 @@ from PIL import Image
 from visionrig.data.imageset import digest_of
 from visionrig.data.readers.pairs import BadAnnotation
 from visionrig.data.stores import cache
-from visionrig.threads import in_threads
+from visionrig.system.threads import in_threads
 
 GREY = 0x010101  # A colour is one number, 0xRRGGBB, so a grey level is this times its value.
 MOST_LISTED = 4096

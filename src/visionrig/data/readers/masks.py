@@ -7,7 +7,6 @@ from pathlib import Path
 from pydantic import NonNegativeInt
 
 from visionrig.augment.placement import Size
-from visionrig.console import log
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.readers.colour_tables import Colours, colour_table, usual_table
 from visionrig.data.readers.mask_codings import ByColour, ByValue, coding_of, fits, has_colours
@@ -17,6 +16,7 @@ from visionrig.data.readers.reading import Reading, Wish
 from visionrig.data.targets.masks import IGNORED, MASKS, Mask
 from visionrig.errors import UserError
 from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
 
 _FOLDERS = "masks mask labels annotations label annotation segmentationclass segmentations gt ground_truth"
 _SUFFIXES = ("png", "tif", "tiff", "bmp", "gif", "jpg", "jpeg")

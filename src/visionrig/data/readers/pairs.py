@@ -14,7 +14,6 @@ from unicodedata import normalize
 import numpy as np
 
 from visionrig.augment.placement import Size
-from visionrig.console import log
 from visionrig.data.imageset import PARTS, ImageSet, digest_of
 from visionrig.data.readers.files import from_files
 from visionrig.data.readers.tree import (
@@ -33,7 +32,8 @@ from visionrig.data.targets.labels import NO_CLASS
 from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UserError, indented
 from visionrig.ranges import ValueRange
-from visionrig.threads import in_threads
+from visionrig.system.console import log
+from visionrig.system.threads import in_threads
 
 T = TypeVar("T")
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from visionrig.console import console_log, log
 from visionrig.data.readers.arrays import recognize as arrays
 from visionrig.data.readers.coco import recognize as coco
 from visionrig.data.readers.folder import recognize as class_folders
@@ -19,6 +18,7 @@ from visionrig.data.readers.voc import recognize as voc
 from visionrig.data.readers.webdataset import recognize as webdataset
 from visionrig.data.readers.yolo import recognize as yolo
 from visionrig.data.targets.labels import LABELS
+from visionrig.system.console import console_log, log
 
 Recognizer = Callable[[Path, Wish], list[Reading]]
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from visionrig.console import progress_bar
 from visionrig.data.imageset import PARTS, UNLABELLED_PART
 from visionrig.data.readers.tabular import Listed
 from visionrig.data.readers.tree import natural_order, part_in, words
 from visionrig.data.stores import cache
 from visionrig.data.tables.table import Table
 from visionrig.errors import UserError, some
+from visionrig.system.console import progress_bar
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from visionrig.console import log
 from visionrig.data.imageset import PARTS, UNLABELLED_PART, ImageSet, digest_of
 from visionrig.data.readers.boxes import BoxFitter
 from visionrig.data.readers.files import from_files
@@ -26,6 +25,7 @@ from visionrig.data.targets.labels import LABELS, NO_CLASS
 from visionrig.data.targets.numbers import NUMBERS
 from visionrig.errors import UserError, indented, shell_word, some
 from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
 
 _ORDER = (*PARTS, UNLABELLED_PART)
 _WITHHELD = {"", "-1", "?", "-", "na", "n/a", "nan", "none", "null", "unknown", "[]"}

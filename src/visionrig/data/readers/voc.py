@@ -12,7 +12,6 @@ from natsort import natsorted
 from pydantic import NonNegativeInt
 
 from visionrig.augment.placement import Size
-from visionrig.console import log
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.readers.boxes import BoxFitter, turn_to_upright, turned
 from visionrig.data.readers.colour_tables import Colours
@@ -26,6 +25,7 @@ from visionrig.data.targets.masks import IGNORED, MASKS
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
 
 _BOXES = Pairing(("annotations", "annots", "annotation", "labels", "xml", "xmls"), ("{}.xml",))
 _MASKS = Pairing(("segmentationclass",), MASK_PAIRING.patterns)

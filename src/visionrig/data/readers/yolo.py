@@ -12,7 +12,6 @@ from PIL import Image, ImageDraw
 from pydantic import NonNegativeInt
 
 from visionrig.augment.placement import Size
-from visionrig.console import log
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.readers.archives import through_archives
 from visionrig.data.readers.boxes import BoxFitter
@@ -25,6 +24,7 @@ from visionrig.data.targets.masks import IGNORED, MASKS, Mask
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
 
 _PAIRING = Pairing(("labels",), ("{}.txt",))
 

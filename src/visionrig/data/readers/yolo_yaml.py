@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from visionrig.console import log
 from visionrig.data.imageset import PARTS
 from visionrig.data.readers.finding import Finder
 from visionrig.data.readers.tree import files_in, has_files, image_files, part_named
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, some
-from visionrig.storage import read_json
+from visionrig.system.console import log
+from visionrig.system.storage import read_json
 
 _NAME_FILES = ("classes.txt", "*.names", "_darknet.labels")
 

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.stores.images import ArrayImages
 from visionrig.errors import UserError
-from visionrig.storage import rename
+from visionrig.system.storage import rename
 
 _VERSION = 1  # Raise this whenever something that is cached would come out differently.
 

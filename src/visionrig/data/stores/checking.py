@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from visionrig.console import log
 from visionrig.data.imageset import digest_of
 from visionrig.data.stores import cache
 from visionrig.data.stores.decode import UnreadableImage, decode, known_formats, opened
@@ -19,7 +18,8 @@ from visionrig.data.stores.depth import deep_values, is_deep, range_advice
 from visionrig.data.stores.encoded import Files
 from visionrig.errors import some
 from visionrig.ranges import ValueRange
-from visionrig.threads import in_threads
+from visionrig.system.console import log
+from visionrig.system.threads import in_threads
 
 FEW_LEVELS = 64  # of the 256 that a byte has
 _LEAST_SIDE = 16  # of a thumbnail that tells one image from all others

@@ -8,7 +8,7 @@ from PIL import Image
 from visionrig.data.stores import cache
 from visionrig.data.stores.decode import with_channels
 from visionrig.data.stores.images import Images
-from visionrig.threads import in_threads
+from visionrig.system.threads import in_threads
 
 
 def open_at(images: Images, row: int, size: np.ndarray) -> Image.Image:

@@ -15,7 +15,7 @@ from visionrig.data.stores.decoded import decoded_pixels, open_at
 from visionrig.data.stores.encoded import InMemory, Members
 from visionrig.data.stores.images import FileImages, Images, OneImage, PackedImages
 from visionrig.ranges import CacheFormat
-from visionrig.threads import in_threads
+from visionrig.system.threads import in_threads
 
 _QUALITY = 90
 _LENGTH_BYTES = 4  # Each JPEG follows its length, by which an interrupted build finds its place again.

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from visionrig.console import log
 from visionrig.data.tables.delimited import read_delimited
 from visionrig.data.tables.headings import tabled
 from visionrig.data.tables.table import Table, cell_text
 from visionrig.data.text import read_text
 from visionrig.errors import UserError, require_extra, some
+from visionrig.system.console import log
 
 TEXT = (".txt", ".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from visionrig.console import log
 from visionrig.data.stores.decode import SUFFIXES
 from visionrig.data.tables.table import Table, folded
 from visionrig.errors import UserError, some
+from visionrig.system.console import log
 
 # In each tuple, an earlier heading is preferred to a later one.
 PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "img")

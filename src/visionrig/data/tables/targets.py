@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from natsort import natsorted
 
-from visionrig.console import log
 from visionrig.data.readers.labels import warn_of_misspellings
 from visionrig.data.tables import cells, headings
 from visionrig.data.tables.objects import has_boxes, objects_column, objects_of, refuse_fractions
@@ -19,6 +18,7 @@ from visionrig.data.targets.label_sets import LABEL_SETS
 from visionrig.data.targets.labels import LABELS
 from visionrig.data.targets.numbers import NUMBERS
 from visionrig.errors import UserError, some
+from visionrig.system.console import log
 
 Labelled = tuple[Table, Sequence[str]]  # a table, and its label columns
 

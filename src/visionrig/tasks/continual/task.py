@@ -23,7 +23,7 @@ from visionrig.metrics.continual import mean_forgetting, stage_accuracies
 from visionrig.models.averaging import update_average
 from visionrig.models.freezing import thawed
 from visionrig.models.outputs import checked_logits
-from visionrig.spreadsheet import nan_as_blank, write_csv
+from visionrig.system.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer, named
 from visionrig.tasks.classification import guess_columns
 from visionrig.tasks.continual.stages import InTurn, StageBatches, class_names, plan_stages, stage_feed

@@ -1,0 +1,143 @@
+"""Checking a config's names, types and ranges, before any data is read."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from joblib import cpu_count
+
+from visionrig.config.component import Component
+from visionrig.config.groups import SECTIONS
+from visionrig.config.options import options
+from visionrig.config.resolvers import USUAL_CROP_FRACTION
+from visionrig.config.schema import Config, naming_set
+from visionrig.errors import UserError, install_command, is_installed, suggest
+from visionrig.system.console import log
+
+# For each group, the arguments that visionrig passes to a target that takes them.
+SUPPLIED = {
+    "dataset": ("classes", "download", "value_range", "target_kind"),
+    "split": ("data",),
+    "model": (
+        "in_channels",
+        "image_size",
+        "num_classes",
+        "load_weights",
+        "facts",
+        "size_varies",
+        "kept_outputs",
+    ),
+    "task": ("model", "classes", "facts"),
+    "optimizer": ("model", "params", "precision"),
+    "loss": ("num_classes", "classes", "class_counts", "label_smoothing", "multilabel"),
+    "metrics": ("num_classes", "num_labels", "task"),
+    "aug": ("num_classes",),
+}
+# Typical values stand in for those that only the data can decide, so that what refers to them can be checked.
+_STAND_INS = {
+    "image_size": 224,
+    "channels": 3,
+    "interpolation": "bilinear",
+    "crop_fraction": USUAL_CROP_FRACTION,
+}
+
+
+def validate(config: Config) -> None:
+    config = config.updated(
+        **{key: each for key, each in _STAND_INS.items() if getattr(config, key) == "auto"}
+    )
+    check_side("image_size", config.image_size)
+    check_side("aug.size", config.aug_size)
+    groups = [each for each in config.values() if isinstance(each, Component) and each is not config.norm]
+    _check([*_data_components(config), *groups, *config.callbacks.values(), *config.logger.values()])
+    comparisons = filter(None, [config.loss.component, *(each.component for each in config.metrics.values())])
+    _check(each.as_comparison(_supplied(each.key)) for each in comparisons)
+    _check_task(config)
+    if config.trainer.epochs is None and config.trainer.max_steps is None:
+        raise UserError("The run has no length: set trainer.epochs or trainer.max_steps.")
+    for name in config.set_names:
+        own = config.of_set(name)
+        with naming_set(name):
+            _check([*_data_components(own), own.split])
+
+
+def _data_components(config: Config) -> list[Component]:
+    aug, norm = config.aug, config.norm.with_arguments(**dict.fromkeys(config.norm.undecided, 0.5))
+    steps = [step for view in aug.view_names() for section in SECTIONS for step in aug.steps(section, view)]
+    steps = [
+        each.as_comparison(_supplied(each.key)) if ".after_norm." in each.key else each for each in steps
+    ]
+    check_step_sizes(steps)
+    return [config.dataset.reader, norm, *steps]
+
+
+def _check(components: Iterable[Component]) -> None:
+    for component in (each for outer in components for each in outer.nested()):
+        component.check_arguments(_supplied(component.key))
+        component.check_complete(_supplied(component.key))
+
+
+def _supplied(key: str) -> tuple[str, ...]:
+    """For a group's own component or one of its entries, but not for a component among their arguments."""
+    match = re.fullmatch(r"(\w+)|(metrics)\.[^.]+|(aug)\.(?:.+\.)?after_norm\.[^.]+", key)
+    return SUPPLIED.get(match[match.lastindex or 0], ()) if match else ()
+
+
+def _check_task(config: Config) -> None:
+    monitor = config.task.monitor
+    try:
+        _check([config.task.constructor(config.metrics)])
+    except UserError as error:
+        if not str(error).startswith("task.monitor="):
+            raise
+        if monitor in options()["metrics"]:
+            raise UserError(
+                f"task.monitor={monitor} is not computed unless you add metrics={monitor}."
+            ) from None
+        hint = suggest(str(monitor).removeprefix("val/"), config.metrics)
+        raise UserError(f"{error} It can also be any name in `metrics`. {hint}".strip()) from None
+
+
+def require_extras(config: Config) -> None:
+    """All that training needs, in one message. A class names its own as `extra`, with one of its modules."""
+    needs = {
+        each.key: getattr(each.locate(), "extra", None)
+        for each in (config.task.component, *config.logger.values())
+    }
+    if missing := {
+        key: need[0] for key, need in needs.items() if type(need) is tuple and not is_installed(need[1])
+    }:
+        said = " and ".join(f"{key} needs the '{extra}' extra" for key, extra in missing.items())
+        raise UserError(f"This run's {said}. Install that with: {install_command(*missing.values())}")
+
+
+LONGEST_SIDE = 16_384  # pixels
+_SIZES = ("size", "max_size", "min_size", "target_size", "padding")  # as torchvision's transforms name them
+
+
+def check_side(key: str, value: Any) -> None:
+    sides = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(each, int | float) and each > LONGEST_SIDE for each in sides):
+        raise UserError(f"{key}={value} is past the limit of {LONGEST_SIDE:,} pixels a side.")
+
+
+def check_step_sizes(steps: Iterable[Component]) -> None:
+    for step in (each for outer in steps for each in outer.nested() if each.is_stock):
+        for name in _SIZES:
+            check_side(f"{step.key}.{name}", step.arguments.get(name))
+
+
+def check_processes(key: str, count: object, most: int) -> None:
+    """A machine with many cores may have twice as many as it has cores."""
+    if not isinstance(count, int) or count <= (cores := cpu_count()):
+        return
+    if count > (limit := max(most, 2 * cores)):
+        raise UserError(f"{key}={count} is past this machine's limit of {limit}. It has {cores} cores.")
+    log.warning(f"{key}={count} is more than this machine's {cores} cores, so they will wait for each other.")
+
+
+def check_process_counts(config: Config, spawns_ranks: bool) -> None:
+    check_processes("loader.workers", config.loader.workers, 128)
+    check_processes("trainer.threads", config.trainer.threads, 256)
+    if spawns_ranks:
+        check_processes("trainer.devices", config.trainer.devices, 32)

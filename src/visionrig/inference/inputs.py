@@ -1,0 +1,90 @@
+"""The images that a model is asked about: files, folders, archives, arrays, or those that a table lists."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from visionrig.data.readers.archives import through_archives
+from visionrig.data.readers.finding import Finder
+from visionrig.data.readers.lists import image_paths, read_list
+from visionrig.data.readers.tree import existing_folder, has_files, image_files
+from visionrig.data.stores.decode import decode
+from visionrig.data.stores.encoded import Files
+from visionrig.data.stores.images import FileImages, Images, OneImage, as_picture
+from visionrig.data.tables.formats import TABLES
+from visionrig.errors import UserError
+from visionrig.ranges import ValueRange
+
+
+def is_table(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in TABLES and through_archives(path).is_file()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    heading: str  # of the column that names the images
+    ids: Sequence[str]  # its cells, as they are written
+    paths: Sequence[str]
+
+    @classmethod
+    def read(cls, file: str | Path, root: str | None = None, column: str | None = None) -> Self:
+        """Without a `root`, the images are looked for in the table's folder, or else in the one above."""
+        path = through_archives(file)
+        near = path.parent if has_files(path.parent) else path.parent.parent
+        finder = Finder(existing_folder(root) if root else near)
+        listed = read_list(path, "test", finder, column)
+        name = str(listed.path_column)
+        return cls(
+            "path" if name.isdigit() else name, listed.table.columns[name], image_paths(listed, finder)
+        )
+
+
+def open_image(image: Any, value_range: ValueRange | None) -> Images:
+    """A store that holds one file, PIL image, array or tensor."""
+    if not isinstance(image, str | os.PathLike):
+        return OneImage(as_picture(image, value_range))
+    file = str(through_archives(Path(image).absolute()))
+    picture, size = decode(file, 8, value_range)
+    if picture.size == size[::-1]:
+        return OneImage(picture)
+    return FileImages(Files([file]), np.array([size]), len(picture.mode))
+
+
+def each_image(inputs: Any) -> Iterator[Any]:
+    if isinstance(inputs, str | os.PathLike):
+        path = Path(inputs).expanduser()
+        if is_table(path):
+            yield from Sheet.read(path).paths
+        else:
+            yield from _files_at(path)
+    elif _is_one_array(inputs) or not isinstance(inputs, Iterable):
+        yield inputs
+    else:
+        for each in inputs:
+            yield from each_image(each)
+
+
+def _is_one_array(inputs: Any) -> bool:
+    if not isinstance(inputs, np.ndarray | Tensor):
+        return False
+    channels = inputs.shape[0 if isinstance(inputs, Tensor) else -1] if inputs.ndim == 3 else None
+    return inputs.ndim == 2 or channels in (1, 3, 4)
+
+
+def _files_at(path: Path) -> list[str]:
+    """An image in an archive is named by its path there, and not by its copy in the cache."""
+    try:
+        place = through_archives(path.absolute())
+    except UserError:  # A damaged archive is then reported as any other bad file is.
+        return [str(path)]
+    if place == path.absolute():
+        return list(image_files(path)) if path.is_dir() else [str(path)]
+    return [
+        str(path / Path(file).relative_to(place))
+        for file in (image_files(place) if place.is_dir() else [place])
+    ]

@@ -1,0 +1,110 @@
+"""What a run's folder records about its start, and what of that holds for a resume."""
+
+from dataclasses import replace
+
+from visionrig.build.feeds import MAIN_SET
+from visionrig.build.metrics import settle_monitor
+from visionrig.build.observers import build_callbacks, build_loggers
+from visionrig.build.setup import Setup
+from visionrig.build.task import build_task, check_resizing, try_model
+from visionrig.build.untrained import check_untrained
+from visionrig.checks.data import check_task_fits
+from visionrig.checks.task import check_loss_is_used, check_metrics_are_scored, check_outputs_fit
+from visionrig.config.request import Request
+from visionrig.config.stored import read_config, write_config
+from visionrig.errors import indented
+from visionrig.lifecycle.teacher import build_teacher
+from visionrig.own_code.definitions import why_unwritable
+from visionrig.own_code.snapshot import Snapshot
+from visionrig.runs.folder import RunFolder
+from visionrig.runs.provenance import environment, git_state
+from visionrig.runs.records import Resumption, now
+from visionrig.runs.versions import changed_facts
+from visionrig.system.console import log
+from visionrig.tasks.distillation import Distillation
+from visionrig.tasks.task import Task
+
+
+def with_earlier_choices(request: Request, folder: RunFolder) -> Request:
+    """What `auto` chose for the machine at the start of a run holds for the rest of it."""
+    if not folder.has_progress:
+        return request
+    earlier = read_config(folder)
+    trainer = request.config.trainer.deciding(
+        threads=earlier.trainer.threads, precision=earlier.trainer.precision
+    )
+    return replace(request, config=request.config.updated(trainer=trainer))
+
+
+def prepare_task(setup: Setup, *, fresh: bool) -> Task:
+    """Whatever the task cannot do with this config is refused here, before the run starts."""
+    config, feed = setup.config, setup.feed
+    task = build_task(config, feed.data.classes, feed.shape, setup.facts, fresh=fresh)
+    try_model(task, config, [feed.shape, feed.eval_shape, *feed.view_shapes])
+    check_resizing(task, config, feed)
+    if not config.trainer.trains:
+        check_untrained(config, feed.data.classes, setup.facts)
+    else:
+        if isinstance(task, Distillation):
+            task.learn_from(build_teacher(task, feed))
+        task.stream(feed.throughout(world=config.trainer.devices))
+    check_task_fits(task, config, feed, build_callbacks(config).values())
+    settle_monitor(config, task)
+    build_loggers(config)
+    if fresh:
+        check_loss_is_used(task, feed)
+        check_outputs_fit(task, feed)
+        check_metrics_are_scored(task, config, feed)
+    return task
+
+
+def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) -> None:
+    trainer, feed = setup.config.trainer, setup.feed
+    resuming = folder.has_progress
+    here = environment(
+        trainer.device,
+        int(trainer.threads),
+        trainer.devices,
+        setup.config.targets(),
+        request.code,
+        feed.fingerprint,
+    )
+    if resuming:
+        provenance = folder.provenance()
+        changed = changed_facts(provenance.environment.model_dump(), here.model_dump())
+        if changed:
+            log.warning(
+                f"The run began under other conditions, so its last bits may differ:{indented(changed)}"
+            )
+        resumed = [*provenance.resumed, Resumption(at=now(), differences=changed)]
+        folder.write_provenance(provenance.updated(resumed=resumed))
+    else:
+        sets = [own.data for own in (feed, *feed.sets.values())]
+        provenance = request.provenance().updated(
+            environment=here,
+            unsplit_data=feed.unsplit_fingerprint,
+            git=git_state(),
+            skipped_files={file: why for data in sets for file, why in data.skipped.items()},
+            excluded_files=feed.data.excluded,
+            resumed=[],
+        )
+        folder.write_provenance(provenance)
+        write_config(setup.config, folder)
+    inputs = {name: each.record() for name, each in setup.preprocessing.items()}
+    folder.update_result(
+        status="running",
+        error=None,
+        counts=feed.data.counts,
+        classes=list(feed.data.classes),
+        monitor={"metric": task.monitor, "higher_is_better": task.higher_is_better},
+        directions={name: each.higher_is_better for name, each in task.chosen_metrics.items()},
+        facts=setup.facts,
+        table=feed.data.table,
+        input=inputs.pop(MAIN_SET) | {"sets": inputs},
+    )
+    was_cut_short = any(folder.path.glob("code_until_step_*")) and not Snapshot.read(folder.code).files
+    if (not resuming or was_cut_short) and request.code.folder != folder.code:
+        request.code.write(folder.code)
+    for file, source in request.code.files.items():
+        if file.startswith("__main__/") and (reason := why_unwritable(source.text)):
+            log.warning(f"No other process will be able to resume or evaluate this run. {reason}")

@@ -1,0 +1,1 @@
+"""What any program needs of its machine: processes, signals, threads, files and the console."""

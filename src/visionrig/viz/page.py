@@ -1,0 +1,75 @@
+"""HTML pages that need no other file, and in which the user's text stays text."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from PIL import Image
+
+from visionrig.system.storage import write_text
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: int = 1  # how many of the leading columns hold words; the others hold figures
+    note: str = ""
+    shown: int = 30  # Any further rows are folded away.
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    picture: Image.Image
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Card:
+    pictures: Sequence[Image.Image]  # side by side
+    lines: Sequence[str]
+    names: Sequence[str]  # of the files, which are never shortened
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    cards: Sequence[Card]
+    note: str = ""
+
+
+Section = Table | Figure | Gallery
+
+
+_EXACT_PIXELS = 64 * 64  # An image this small is shown enlarged, where compression would be seen.
+
+
+def rendered(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def write_page(path: Path, title: str, lead: str, command: str, sections: Sequence[Section]) -> None:
+    write_text(path, rendered("sections.html", title=title, lead=lead, command=command, sections=sections))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True
+    )
+    environment.filters["embedded"] = _embedded
+    return environment
+
+
+def _embedded(picture: Image.Image, side: int) -> str:
+    """The address of a picture that lies in the page itself."""
+    (picture := picture.convert("RGB")).thumbnail((side, side))
+    exact = picture.width * picture.height <= _EXACT_PIXELS
+    picture.save(file := io.BytesIO(), "WEBP", lossless=exact, quality=80, method=0)
+    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
