@@ -17,7 +17,7 @@ import samples
 
 from visionrig.build.setup import resolve
 from visionrig.config.request import compose
-from visionrig.data.stores import checking, decoded
+from visionrig.data.stores import cache
 from visionrig.system.console import console_log
 
 SHARD = 1000  # images
@@ -45,18 +45,18 @@ WRITERS = {
 def timed_start(dataset: str, root: Path) -> tuple[float, float]:
     """The seconds until the batches could be made: apart from decoding images, and for that."""
     request, decoding = compose([f"dataset={dataset}", f"dataset.root={root}"])[0], [0.0]
-    in_threads = checking.in_threads
+    in_threads = cache.in_threads
 
     def timing(*arguments):
         began = time.perf_counter()
         yield from in_threads(*arguments)
         decoding[0] += time.perf_counter() - began
 
-    checking.in_threads = decoded.in_threads = timing
+    cache.in_threads = timing
     began = time.perf_counter()
     with console_log(muted=True):
         resolve(request)
-    checking.in_threads = decoded.in_threads = in_threads
+    cache.in_threads = in_threads
     return time.perf_counter() - began - decoding[0], decoding[0]
 
 

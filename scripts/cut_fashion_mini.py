@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from visionrig.data.readers.idx import PACKAGED, read_idx
+from visionrig.data.readers.published.small_images import PACKAGED, read_idx
 
 
 def write_idx(path: Path, array: np.ndarray) -> None:

@@ -8,8 +8,7 @@ from PIL import Image, ImageOps
 from reading import Page, table
 from running import cli, refusal, setup_of, snapshot
 
-from visionrig.audit.findings import Audit, _joined
-from visionrig.audit.labels import doubts
+from visionrig.audit.findings import Audit, _join_groups, judge_labels
 from visionrig.audit.writing import summary
 
 MODEL = [
@@ -31,7 +30,7 @@ def test_the_wrong_labels_come_first_and_about_as_many_are_flagged(wrong):
     features, truth = clusters(500)
     labels = truth.copy()
     labels[:wrong] = (truth[:wrong] + np.random.default_rng(1).integers(1, 5, wrong)) % 5
-    found = doubts(features, labels, 5, np.arange(500))
+    found = judge_labels(features, labels, 5, np.arange(500))
     assert (np.argsort(-found.scores)[:wrong] < wrong).sum() >= 0.95 * wrong
     assert found.flagged[:wrong].sum() >= 0.8 * wrong and found.flagged[wrong:].sum() <= 3
     assert (found.suggested == truth).mean() > 0.95
@@ -44,19 +43,19 @@ def test_the_wrong_labels_come_first_and_about_as_many_are_flagged(wrong):
 def test_copies_do_not_vouch_for_each_other_and_a_lone_image_is_not_blamed():
     features, labels = clusters(100)
     features[:10], labels[:10], labels[99] = features[0], 3, 5
-    found = doubts(features, labels, 6, np.arange(100).clip(min=9))
+    found = judge_labels(features, labels, 6, np.arange(100).clip(min=9))
     assert (found.scores[:10] > 0.8).all() and not found.flagged[99]
 
 
 def test_a_class_that_the_first_round_doubts_is_still_learnt_in_the_second():
     features, labels = clusters(100)
     features[:2], labels[:2] = torch.stack([features[5] + 3, features[5] + 0.9]), 5
-    assert doubts(features, labels, 6, np.arange(100)).suggested[0] == 5
+    assert judge_labels(features, labels, 6, np.arange(100)).suggested[0] == 5
 
 
 def test_a_copy_in_another_group_joins_the_two_groups():
-    joined = _joined(originals=np.array([0, 1, 0, 3, 4]), groups=np.array([7, 7, 8, 8, 9]))
-    assert joined.tolist() == [0, 0, 0, 0, 1]
+    joined = _join_groups(originals=np.array([0, 1, 0, 3, 4]), groups=np.array([7, 7, 8, 8, 9]))
+    assert joined.tolist() == [0, 0, 0, 0, 4]
 
 
 def scene(file, seed):

@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
-from visionrig.augment import Cutout, color, erase, geometry, policies, resize, warp
+from visionrig.augment import Cutout, color, geometry, mix, policies, resize
 from visionrig.augment.operations import batched_form
 from visionrig.randomness import Draws
 
@@ -145,7 +145,7 @@ def test_rotation_and_affine_match(mode):
     )
 
     step = v2.RandomAffine(30, (0.1, 0.2), (0.7, 1.3), (-10, 20, -5, 15), mode, fill)
-    drawn = warp.draw_affine(step, H, W, DRAWS)
+    drawn = resize.draw_affine(step, H, W, DRAWS)
 
     def affine(image, n):
         translate, shear = ([float(each[n]) for each in drawn[key]] for key in ("translate", "shear"))
@@ -158,7 +158,7 @@ def test_rotation_and_affine_match(mode):
 
 def test_affine_draws_torchvisions_parameters():
     step = v2.RandomAffine(30, (0.1, 0.2), (0.7, 1.3), (-10, 20, -5, 15))
-    drawn, params = warp.draw_affine(step, H, W, MANY), their_params(step)
+    drawn, params = resize.draw_affine(step, H, W, MANY), their_params(step)
     for key, values in drawn.items():
         expected = np.array([each[key] for each in params]).T
         assert all(map(same_distribution, np.atleast_2d(values), np.atleast_2d(expected)))
@@ -278,13 +278,13 @@ def test_a_policy_applies_its_rounds_in_order_to_the_right_images():
 
 def test_erasing_matches_in_pixels_and_in_distribution():
     step, images = v2.RandomErasing(p=1, value=[1, 2, 3]), batch().float()
-    boxes = erase.draw_erased(step, H, W, DRAWS).tolist()
+    boxes = mix.draw_erased(step, H, W, DRAWS).tolist()
     value = torch.tensor([1.0, 2, 3])[:, None, None]
     assert torch.equal(ours(step, images), theirs(images, lambda image, n: F.erase(image, *boxes[n], value)))
     params = their_params(step)
-    for column, key in zip(erase.draw_erased(step, H, W, MANY).T, "ijhw", strict=True):
+    for column, key in zip(mix.draw_erased(step, H, W, MANY).T, "ijhw", strict=True):
         assert same_distribution(column, [each[key] for each in params])
-    assert (erase.draw_erased(v2.RandomErasing(p=0.3), H, W, MANY)[:, 2] > 0).mean() == pytest.approx(
+    assert (mix.draw_erased(v2.RandomErasing(p=0.3), H, W, MANY)[:, 2] > 0).mean() == pytest.approx(
         0.3, abs=0.03
     )
 

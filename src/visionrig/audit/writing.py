@@ -21,11 +21,15 @@ def write_table(audit: Audit, path: Path) -> None:
 
 
 def _lines(audit: Audit) -> Iterator[Sequence[object]]:
-    data, doubts, outliers = audit.data, audit.doubts, set(audit.outliers.tolist())
+    data, doubts = audit.data, audit.doubts
+    outliers = set(audit.outliers.tolist())
     training = audit.training
     for number in np.argsort(-doubts.scores, kind="stable") if doubts else range(len(training)):
-        row, original = audit.rows[place := training[number]], audit.originals[place]
-        is_wrong, is_copy = bool(doubts and doubts.flagged[number]), original != place
+        place = training[number]
+        row = audit.rows[place]
+        original = audit.originals[place]
+        is_wrong = bool(doubts and doubts.flagged[number])
+        is_copy = original != place
         problems = {"label": is_wrong, "duplicate": is_copy, "outlier": place in outliers}
         yield (
             data.name(row),
@@ -41,11 +45,9 @@ def _lines(audit: Audit) -> Iterator[Sequence[object]]:
 def summary(audit: Audit) -> str:
     copies = _copies(audit)
     across = np.count_nonzero(audit.parts[copies] != audit.parts[audit.originals[copies]])
-    labels = (
-        f"{audit.doubts.flagged.sum():,} of {len(audit.training):,} training labels look wrong. "
-        if audit.doubts
-        else ""
-    )
+    labels = ""
+    if audit.doubts:
+        labels = f"{audit.doubts.flagged.sum():,} of {len(audit.training):,} training labels look wrong. "
     if audit.doubts and audit.doubts.agreement < _GOOD_AGREEMENT:
         labels += (
             f"The model that judges them agrees with only {audit.doubts.agreement:.0%}. Unless the rest "
@@ -58,7 +60,8 @@ def summary(audit: Audit) -> str:
 
 
 def write_pictures(audit: Audit, path: Path, command: str) -> None:
-    data, galleries = audit.data, []
+    data = audit.data
+    galleries = []
 
     def card(places: Sequence[int], *more: str) -> Card:
         rows = audit.rows[list(places)].tolist()
@@ -71,27 +74,20 @@ def write_pictures(audit: Audit, path: Path, command: str) -> None:
 
     if doubts := audit.doubts:
         order = np.argsort(-doubts.scores, kind="stable")
-        wrong, training = order[doubts.flagged[order]], audit.training
-        cards = [
-            card(
-                [training[each]],
-                f"suggested: {data.classes[doubts.suggested[each]]}",
-                f"doubt: {doubts.scores[each]:.2f}",
-            )
-            for each in wrong[:_MOST_CARDS]
-        ]
+        wrong = order[doubts.flagged[order]]
+        training = audit.training
+        cards = []
+        for number in wrong[:_MOST_CARDS]:
+            suggestion = f"suggested: {data.classes[doubts.suggested[number]]}"
+            cards.append(card([training[number]], suggestion, f"doubt: {doubts.scores[number]:.2f}"))
         add("Doubtful labels", cards, len(wrong), "The table marks them to be left out of training.")
     copies = _copies(audit)
-    cards = [card([each, audit.originals[each]]) for each in copies[: _MOST_CARDS // 2]]
+    cards = [card([place, audit.originals[place]]) for place in copies[: _MOST_CARDS // 2]]
     note = "Pairs across parts come first, as they flatter the scores. The table marks their training image."
     add("Near-duplicates", cards, len(copies), note)
-    cards = [card([each]) for each in audit.outliers[: _MOST_CARDS // 2]]
-    add(
-        "Outliers",
-        cards,
-        len(audit.outliers),
-        "They are unlike all other images. The table does not mark them.",
-    )
+    cards = [card([place]) for place in audit.outliers[: _MOST_CARDS // 2]]
+    note = "They are unlike all other images. The table does not mark them."
+    add("Outliers", cards, len(audit.outliers), note)
     write_page(path, "Audit", summary(audit), command, galleries)
 
 

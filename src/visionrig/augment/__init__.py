@@ -4,10 +4,8 @@ Batched operations take and return [N, H, W, C] tensors, which is channels-last 
 They may change their input. No image's result depends on the others in its batch.
 """
 
-from visionrig.augment.band import Band
-from visionrig.augment.erase import Cutout
-from visionrig.augment.framing import Letterbox, PadToMultiple
-from visionrig.augment.mix import RandomPatch
+from visionrig.augment.framing import Band, Letterbox, PadToMultiple
+from visionrig.augment.mix import Cutout, RandomPatch
 from visionrig.augment.normalize import Normalize
 
 __all__ = ["Band", "Cutout", "Letterbox", "Normalize", "PadToMultiple", "RandomPatch"]

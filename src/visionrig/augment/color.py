@@ -11,13 +11,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
-from visionrig.augment.tensors import (
-    from_planes,
-    per_image,
-    take,
-    to_planes,
-    where,
-)
+from visionrig.augment.tensors import from_planes, per_image, take, to_planes, where
 from visionrig.randomness import Draws
 
 Adjustment = Callable[[Tensor, Tensor], Tensor]
@@ -93,7 +87,7 @@ def draw_jitter(step: v2.ColorJitter, draws: Draws) -> tuple[np.ndarray, list[np
 def color_jitter(step: v2.ColorJitter, images: Tensor, draws: Draws) -> Tensor:
     """Images that drew the same order go through together: few enough to stay in a CPU's cache."""
     orders, factors = draw_jitter(step, draws)
-    active = {number: per_image(each, images) for number, each in enumerate(factors) if each is not None}
+    active = {number: per_image(own, images) for number, own in enumerate(factors) if own is not None}
     orders = orders[np.isin(orders, list(active))].reshape(len(images), len(active))
     kinds = orders @ 4 ** np.arange(len(active))
 
@@ -108,13 +102,13 @@ def color_jitter(step: v2.ColorJitter, images: Tensor, draws: Draws) -> Tensor:
     return images
 
 
-def _greyed(images: Tensor, channels: int) -> Tensor:
+def _to_grey(images: Tensor, channels: int) -> Tensor:
     return from_planes(grey(to_planes(images)).expand(-1, channels, -1, -1))
 
 
 def grayscale(step: v2.Grayscale, images: Tensor, draws: Draws) -> Tensor:
-    return _greyed(images, step.num_output_channels)
+    return _to_grey(images, step.num_output_channels)
 
 
 def random_grayscale(step: v2.RandomGrayscale, images: Tensor, draws: Draws) -> Tensor:
-    return where(draws.chance("grey", step.p), images, lambda some, _: _greyed(some, some.shape[-1]))
+    return where(draws.chance("grey", step.p), images, lambda some, _: _to_grey(some, some.shape[-1]))

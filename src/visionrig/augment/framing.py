@@ -1,12 +1,15 @@
-"""Steps that fit an image of any size into a frame, without cutting or distorting it."""
+"""Steps that fit an image of any size into a frame without distorting it, or keep a band of it."""
 
 from typing import Any, Literal
 
 import numpy as np
+from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.ranges import Byte, Interpolation, Sides
+from visionrig.errors import UserError
+from visionrig.randomness import Draws
+from visionrig.ranges import Byte, Fraction, Interpolation, Sides
 
 
 class PadToMultiple(v2.Transform):
@@ -16,7 +19,9 @@ class PadToMultiple(v2.Transform):
         self, multiple: Sides, padding_mode: Literal["constant", "edge"] = "constant", centred: bool = False
     ) -> None:
         super().__init__()
-        self.multiple, self.padding_mode, self.centred = multiple, padding_mode, centred
+        self.multiple = multiple
+        self.padding_mode = padding_mode
+        self.centred = centred
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         return {"padding": _padding(-np.array(v2.query_size(flat_inputs)) % self.multiple, self.centred)}
@@ -31,7 +36,9 @@ class Letterbox(v2.Transform):
 
     def __init__(self, size: Sides, fill: Byte = 128, interpolation: Interpolation = "bilinear") -> None:
         super().__init__()
-        self.size, self.fill, self.interpolation = np.resize(size, 2).tolist(), fill, interpolation
+        self.size = np.resize(size, 2).tolist()
+        self.fill = fill
+        self.interpolation = interpolation
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         sides = np.array(v2.query_size(flat_inputs))
@@ -53,3 +60,29 @@ def _padding(missing: np.ndarray, centred: bool) -> list[int]:
     """From the missing (height, width), to left, top, right and bottom."""
     before = missing // 2 * centred
     return [*before[::-1].tolist(), *(missing - before)[::-1].tolist()]
+
+
+class Band(v2.Transform):
+    """Keep the rows from `top` to `bottom`, both fractions of the height: a person's trunk, say."""
+
+    def __init__(self, top: Fraction, bottom: Fraction) -> None:
+        super().__init__()
+        if top >= bottom:
+            raise UserError(f"A band's top, {top}, must be less than its bottom, {bottom}.")
+        self.top, self.bottom = top, bottom
+
+    def span(self, height: int) -> tuple[int, int]:
+        first = int(self.top * height)
+        return first, max(first + 1, round(self.bottom * height))
+
+    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
+        height, width = v2.query_size(flat_inputs)
+        first, end = self.span(height)
+        return {"top": first, "left": 0, "height": end - first, "width": width}
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        return v2.functional.crop(inpt, **params)
+
+
+def band(step: Band, images: Tensor, draws: Draws) -> Tensor:
+    return images[:, slice(*step.span(images.shape[1]))].contiguous()

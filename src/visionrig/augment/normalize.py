@@ -1,6 +1,6 @@
 """From bytes to the floats that a model takes, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -28,7 +28,8 @@ class Normalize:
         bgr: bool = False,
     ) -> None:
         self.mean, self.std = tuple(np.atleast_1d(mean).tolist()), tuple(np.atleast_1d(std).tolist())
-        self.scale, self.bgr = scale, bgr
+        self.scale = scale
+        self.bgr = bgr
 
     def check(self, channels: int) -> None:
         for name, values in (("mean", self.mean), ("std", self.std)):
@@ -44,13 +45,14 @@ class Normalize:
         if self.bgr:
             images = images.flip(-1)
         # Values that fill a whole image vectorise, where broadcasting over three channels would not.
-        shape, result = images.shape[1:], torch.empty(images.shape, dtype=torch.float32, device=images.device)
+        shape = images.shape[1:]
+        result = torch.empty(images.shape, dtype=torch.float32, device=images.device)
         mean, std = _filling(self.mean, shape, images.device), _filling(self.std, shape, images.device)
         at_once = max(1, _CACHED_VALUES // shape.numel()) if images.is_cpu else len(images)
-        whole = len(images) <= at_once
-        for source, target in (
-            [(images, result)] if whole else zip(images.split(at_once), result.split(at_once), strict=True)
-        ):
+        pieces: Iterable[tuple[Tensor, Tensor]] = [(images, result)]
+        if len(images) > at_once:
+            pieces = zip(images.split(at_once), result.split(at_once), strict=True)
+        for source, target in pieces:
             target.copy_(source).mul_(self.scale / 255).sub_(mean).div_(std)
         return result
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.augment import band, color, erase, framing, geometry, mix, policies, resize, warp
+from visionrig.augment import color, framing, geometry, mix, policies, resize
 from visionrig.randomness import Draws
 
 Operation = Callable[[Any, Tensor, Draws], Tensor]
@@ -15,24 +15,24 @@ Operation = Callable[[Any, Tensor, Draws], Tensor]
 # These work on normalised floats as they do on bytes.
 _ANY_VALUES: dict[type, Operation] = {
     v2.CenterCrop: geometry.center_crop,
-    v2.RandomErasing: erase.random_erasing,
+    v2.RandomErasing: mix.random_erasing,
     v2.RandomHorizontalFlip: geometry.horizontal_flip,
     v2.RandomVerticalFlip: geometry.vertical_flip,
-    erase.Cutout: erase.cutout,
+    mix.Cutout: mix.cutout,
     mix.RandomPatch: mix.random_patch,
 }
 _BYTES: dict[type, Operation] = {
-    band.Band: band.band,
+    framing.Band: framing.band,
     v2.AutoAugment: policies.apply_policy,
     v2.ColorJitter: color.color_jitter,
     v2.Grayscale: color.grayscale,
     v2.Pad: geometry.fixed_pad,
     v2.RandAugment: policies.apply_policy,
-    v2.RandomAffine: warp.random_affine,
+    v2.RandomAffine: resize.random_affine,
     v2.RandomCrop: geometry.random_crop,
     v2.RandomGrayscale: color.random_grayscale,
     v2.RandomResizedCrop: resize.random_resized_crop,
-    v2.RandomRotation: warp.random_rotation,
+    v2.RandomRotation: resize.random_rotation,
     v2.Resize: resize.fixed_resize,
     v2.TrivialAugmentWide: policies.apply_policy,
 }
@@ -68,7 +68,7 @@ def takes_any_size(step: object) -> bool:
 
 
 def moves_pixels(step: object) -> bool:
-    families = v2.Resize.__module__, v2.RandAugment.__module__, band.__name__, framing.__name__
+    families = v2.Resize.__module__, v2.RandAugment.__module__, framing.__name__
     return type(step).__module__ in families or any(map(moves_pixels, getattr(step, "transforms", ())))
 
 
@@ -86,10 +86,5 @@ def is_fixed(step: object) -> bool:
 
 def is_quick(step: object) -> bool:
     """Whether the step only copies pixels, and leaves its input as it is."""
-    return type(step) in (
-        v2.CenterCrop,
-        v2.Pad,
-        v2.RandomCrop,
-        v2.RandomHorizontalFlip,
-        v2.RandomVerticalFlip,
-    )
+    flips = v2.RandomHorizontalFlip, v2.RandomVerticalFlip
+    return type(step) in (v2.CenterCrop, v2.Pad, v2.RandomCrop, *flips)

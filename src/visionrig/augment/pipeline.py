@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import v2
 
-from visionrig.augment import fused, shrink
+from visionrig.augment import geometry, resize
 from visionrig.augment.mix import (
     LABEL_MIXERS,
     RandomPatch,
@@ -55,7 +55,7 @@ class Pipeline:
 
     @property
     def _shrinks_first(self) -> bool:
-        return not self.reference and shrink.can_shrink(next(iter(self.per_image.values()), None))
+        return not self.reference and resize.can_shrink(next(iter(self.per_image.values()), None))
 
     @property
     def is_threaded(self) -> bool:
@@ -77,15 +77,16 @@ class Pipeline:
         head = ", ".join(names(self.per_image)) or "reading"
         return f"per-image path ({head}), because {self.reason}; then batched ({tail})"
 
-    def prepare(self, openers: Sequence[shrink.Opener], sizes: np.ndarray, draws: Draws) -> list[Tensor]:
+    def prepare(self, openers: Sequence[resize.Opener], sizes: np.ndarray, draws: Draws) -> list[Tensor]:
         """Run the per-image steps. The result is one uint8 batch, or batches of one if sizes differ."""
         steps = list(self.per_image.items())
-        images: Iterable[shrink.Pixels] = (opener() for opener in openers)
+        images: Iterable[resize.Pixels] = (opener() for opener in openers)
         if self._shrinks_first:
             key, first = steps.pop(0)
             with _blaming(key, first):
-                boxes = shrink.source_boxes(first, sizes, draws.at(key)).tolist()
-                open_resized, threads = partial(shrink.open_resized, first), torch.get_num_threads()
+                boxes = resize.source_boxes(first, sizes, draws.at(key)).tolist()
+                open_resized = partial(resize.open_resized, first)
+                threads = torch.get_num_threads()
                 images = map_in_threads(open_resized, openers, sizes.tolist(), boxes, threads=threads)
         seeds = [draws.at(key).keys for key, _ in steps]
         arrays = []
@@ -94,7 +95,7 @@ class Pipeline:
                 for (key, step), seed in zip(steps, seeds, strict=True):
                     seed_globals(seed[row])
                     with _blaming(key, step):
-                        image = _as_picture(step(shrink.to_picture(image)), key)
+                        image = _as_picture(step(resize.to_picture(image)), key)
                 arrays.append(np.atleast_3d(np.asarray(image)))
         alike = len({array.shape for array in arrays}) == 1
         return [torch.from_numpy(np.stack(group)) for group in ([arrays] if alike else zip(arrays))]
@@ -107,7 +108,7 @@ class Pipeline:
 
     def run_random(self, samples: Sequence[Annotated], draws: Draws) -> list[Annotated]:
         """The steps that follow `run_fixed`. The samples are left as they are, so that they can be kept."""
-        samples = [each if self.rest_is_quick else copy.deepcopy(each) for each in samples]
+        samples = [sample if self.rest_is_quick else copy.deepcopy(sample) for sample in samples]
         with forked_rng():
             for key, step in list(self.per_image.items())[self.fixed :]:
                 # Seeding numpy and `random` takes as long as a crop, which draws from torch alone.
@@ -120,8 +121,10 @@ class Pipeline:
     def fetch(self, source: Tensor, rows: np.ndarray, draws: Draws) -> tuple[Tensor, "Pipeline"]:
         """Some images of a set that is one array, and the pipeline that they have yet to pass."""
         keys, steps = list(self.batched), list(self.batched.values())
-        if source.is_cpu and (count := fused.fusable(steps, source.shape[1:3])):
-            images = fused.fetch(source, rows, steps[:count], [draws.at(key) for key in keys[:count]])
+        if source.is_cpu and (count := geometry.count_fusable(steps, source.shape[1:3])):
+            images = geometry.fetch_fused(
+                source, rows, steps[:count], [draws.at(key) for key in keys[:count]]
+            )
             return images, replace(self, batched={key: self.batched[key] for key in keys[count:]})
         return take(source, rows), self
 
@@ -129,7 +132,8 @@ class Pipeline:
         """Run the batched steps on what `prepare` gave, or on one batch straight from an array."""
         if len(groups) > 1:
             singles = [self.augment([image], draws[row : row + 1]) for row, image in enumerate(groups)]
-            if len(shapes := {" × ".join(map(str, image.shape[1:])) for image in singles}) > 1:
+            shapes = {" × ".join(map(str, image.shape[1:])) for image in singles}
+            if len(shapes) > 1:
                 raise UserError(
                     f"The aug steps give images of different shapes ({' and '.join(sorted(shapes)[:2])}), "
                     "which cannot form a batch. End them with a crop, or resize to [height, width]."
@@ -184,7 +188,8 @@ def plan(
 ) -> Pipeline:
     """Batch the longest tail of steps that have a batched form, once images are of one size."""
     keys = list(steps)
-    cut, reason = 0, ""
+    cut = 0
+    reason = ""
     if not in_memory:
         cut = next((n + 1 for n, key in enumerate(keys) if fixes_size(steps[key])), 0)
         reason = "photos are read one by one"
@@ -194,12 +199,13 @@ def plan(
         if not callable(step):
             raise UserError(f"{key} builds a {type(step).__name__}, which cannot be called on an image.")
         if batched_form(step) is None and position >= cut:
-            cut, reason = position + 1, f"{key} ({type(step).__name__}) has no batched form as it is set"
-    if reference:
-        cut, reason = len(keys), "of loader=reference"
+            cut = position + 1
+            reason = f"{key} ({type(step).__name__}) has no batched form as it is set"
     if spatial:
         _check_for_targets(steps, after_norm or {})
-        cut, reason = len(keys), "targets move with each image"
+    if spatial or reference:
+        cut = len(keys)
+        reason = "targets move with each image" if spatial else "of loader=reference"
     head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
     pipeline = Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial)
     if spatial and not reference:
@@ -245,7 +251,7 @@ def _as_picture(image: Any, key: str) -> Image.Image:
     if isinstance(image, Tensor) and image.dtype == torch.uint8 and image.ndim == 3:
         image = image.permute(1, 2, 0).numpy()
     if isinstance(image, np.ndarray) and image.dtype == np.uint8:
-        image = shrink.to_picture(image)
+        image = resize.to_picture(image)
     if isinstance(image, Image.Image) and image.mode in ("L", "RGB"):
         return image
     kind = getattr(image, "dtype", None) or getattr(image, "mode", None) or type(image).__name__

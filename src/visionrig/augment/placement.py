@@ -21,7 +21,8 @@ class Placement:
     corners: np.ndarray  # left, top, right, bottom
 
     def boxes_back(self, boxes: np.ndarray) -> np.ndarray:
-        start, extent = np.tile(self.corners[:2], 2), np.tile(self.corners[2:] - self.corners[:2], 2)
+        start = np.tile(self.corners[:2], 2)
+        extent = np.tile(self.corners[2:] - self.corners[:2], 2)
         sides = np.tile(self.size[::-1], 2)
         return ((boxes - start) / extent * sides).clip(0, sides).astype(np.float32)
 

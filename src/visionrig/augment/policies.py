@@ -10,8 +10,8 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment import color
+from visionrig.augment.resize import inverse_affine, warp
 from visionrig.augment.tensors import Fill, from_planes, on_device, per_image, to_planes, where
-from visionrig.augment.warp import inverse_affine, warp
 from visionrig.private_apis import augmentation_space, auto_augment_policies
 from visionrig.randomness import Draws
 
@@ -36,9 +36,8 @@ class Round:
 def apply_policy(step: Policy, images: Tensor, draws: Draws) -> Tensor:
     for drawn in draw_rounds(step, images.shape[1], images.shape[2], draws):
         for name in sorted(set(drawn.names.tolist()) - {"Identity"}):
-            images = where(
-                drawn.names == name, images, partial(_operate_on_rows, step, name, drawn.magnitudes)
-            )
+            change = partial(_operate_on_rows, step, name, drawn.magnitudes)
+            images = where(drawn.names == name, images, change)
     return images
 
 
@@ -50,7 +49,8 @@ def _operate_on_rows(
 
 def draw_rounds(step: Policy, height: int, width: int, draws: Draws) -> list[Round]:
     space = augmentation_space(step)
-    names, signed = np.array(list(space)), np.array([signed for _, signed in space.values()])
+    names = np.array(list(space))
+    signed = np.array([signed for _, signed in space.values()])
     bins = getattr(step, "num_magnitude_bins", 10)
     scales = (scale(bins, height, width) for scale, _ in space.values())
     table = np.array([np.zeros(bins) if scale is None else scale.numpy() for scale in scales])
@@ -67,9 +67,10 @@ def draw_rounds(step: Policy, height: int, width: int, draws: Draws) -> list[Rou
         return [drawn(turn, turn.integers("operation", len(names)), step.magnitude) for turn in turns]
     if isinstance(step, v2.TrivialAugmentWide):
         return [drawn(draws, draws.integers("operation", len(names)), draws.integers("level", bins))]
+    index = list(space).index
     policies = np.array(
         [
-            [(list(space).index(name), level or 0, p) for name, p, level in policy]
+            [(index(name), level or 0, p) for name, p, level in policy]
             for policy in auto_augment_policies(step)
         ]
     )
@@ -90,11 +91,8 @@ def operate(images: Tensor, name: str, magnitude: np.ndarray, mode: Interpolatio
             kept = (256 - 2 ** (8 - magnitude.astype(int))).astype(np.uint8)
             return images.bitwise_and_(on_device(kept, images).view(-1, 1, 1, 1))
         case "Solarize":
-            bright = (
-                images.float()
-                .sub_(per_image(np.ceil((255 * magnitude).astype(np.float32)) - 1, images))
-                .clamp_(0, 1)
-            )
+            thresholds = np.ceil((255 * magnitude).astype(np.float32)) - 1
+            bright = images.float().sub_(per_image(thresholds, images)).clamp_(0, 1)
             return images.bitwise_xor_(bright.mul_(255).to(torch.uint8))
         case "AutoContrast":
             return from_planes(_autocontrast(to_planes(images)))
@@ -104,7 +102,8 @@ def operate(images: Tensor, name: str, magnitude: np.ndarray, mode: Interpolatio
 
 
 def _matrices(name: str, magnitude: np.ndarray, height: int, width: int) -> np.ndarray:
-    slant, corner = np.degrees(np.arctan(magnitude)), (-width / 2, -height / 2)
+    slant = np.degrees(np.arctan(magnitude))
+    corner = -width / 2, -height / 2
     arguments: dict[str, dict] = {
         "ShearX": {"shear": (slant, 0), "center": corner},
         "ShearY": {"shear": (0, slant), "center": corner},

@@ -1,15 +1,34 @@
-"""Resizing, of whole images and of a random box in each."""
+"""Operations that resample: resizes and affine warps of a batch, and a photo's resize as it is decoded."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from PIL import Image
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
+from torchvision.transforms.functional import pil_modes_mapping
 
-from visionrig.augment.tensors import channels_first, channels_last, from_planes, on_device, to_planes
+from visionrig.augment.geometry import pad
+from visionrig.augment.tensors import (
+    Fill,
+    channels_first,
+    channels_last,
+    fill_color,
+    from_planes,
+    on_device,
+    to_planes,
+)
+from visionrig.private_apis import resized_size
 from visionrig.randomness import Draws
 
+Pair = tuple[ArrayLike, ArrayLike]
+Pixels = Image.Image | np.ndarray  # an array is uint8 [H, W, C]
+
+_MARGINS = {v2.Resize: 2, v2.RandomResizedCrop: 1.25}  # wider for what evaluation uses
+_IN_TORCH = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
 ATTEMPTS = 10  # as in torchvision, before it gives up on finding a box that fits
 
 
@@ -32,8 +51,9 @@ def draw_boxes(step: v2.RandomResizedCrop, sizes: np.ndarray, draws: Draws) -> n
     ratio = np.exp(tries.uniform("ratio", *np.log(step.ratio)))
     heights, widths = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
     fits = (heights > 0) & (heights <= height[:, None]) & (widths > 0) & (widths <= width[:, None])
-    found, first = fits.any(1), (np.arange(len(sizes)), fits.argmax(1))
-    # Where nothing fitted: the largest central box of an allowed shape.
+    found = fits.any(1)
+    first = np.arange(len(sizes)), fits.argmax(1)
+    # Where nothing fitted, the box is the largest central one of an allowed shape.
     h = np.where(found, heights[first], np.minimum(height, np.rint(width / min(step.ratio))))
     w = np.where(found, widths[first], np.minimum(width, np.rint(height * max(step.ratio))))
     top = np.where(found, draws.integers("top", height - h + 1), (height - h) // 2)
@@ -64,3 +84,122 @@ def _resampling(start: Tensor, length: Tensor, source: int, target: int, mode: I
     weights *= (pixels > 0) & (pixels < length)
     # On a grid of 2^-14, sums of weights times bytes are exact in float32, in whatever order they are made.
     return (weights / weights.sum(-1, keepdim=True)).mul_(2**14).round_().div_(2**14)
+
+
+class Opener(Protocol):
+    def __call__(self, shrink: float = 1, rows: int = 0) -> Pixels:
+        """Decode an image at most `shrink` times smaller, or else at least its first `rows` rows."""
+
+
+def to_picture(pixels: Pixels) -> Image.Image:
+    if isinstance(pixels, Image.Image):
+        return pixels
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def can_shrink(step: object) -> bool:
+    resizes = type(step) in _MARGINS
+    return resizes and isinstance(getattr(step, "interpolation", None), InterpolationMode | str)
+
+
+def source_boxes(step: v2.Resize | v2.RandomResizedCrop, sizes: np.ndarray, draws: Draws) -> np.ndarray:
+    """The (top, left, height, width) of each photo that the step keeps."""
+    if isinstance(step, v2.RandomResizedCrop):
+        return draw_boxes(step, sizes, draws)
+    return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
+
+
+def open_resized(
+    step: v2.Resize | v2.RandomResizedCrop, opener: Opener, size: list[int], box: list[int]
+) -> Pixels:
+    """A photo's first resize, done together with its decoding. It draws nothing, so threads can share it.
+
+    A JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work. That is used
+    only while more pixels remain than the resize keeps, so that its own filter still shapes the result.
+    """
+    top, left, height, width = box
+    rows, columns = resized_size((height, width), step.size, getattr(step, "max_size", None))
+    shrink = min(height / rows, width / columns) / _MARGINS[type(step)]
+    image = opener(shrink) if shrink >= 2 else opener(rows=top + height)
+    mode = InterpolationMode(step.interpolation)
+    if isinstance(image, Image.Image) and image.height != size[0]:
+        down, across = image.height / size[0], image.width / size[1]
+        right, bottom = min((left + width) * across, image.width), min((top + height) * down, image.height)
+        region = left * across, top * down, right, bottom
+        return image.resize((columns, rows), pil_modes_mapping[mode], region)
+    if isinstance(image, np.ndarray):
+        image = image[top : top + height, left : left + width]
+    elif [height, width] != size:
+        image = image.crop((left, top, left + width, top + height))
+    # torch's kernel for bytes is the faster. Evaluation keeps Pillow's, whose very bytes weights expect.
+    if isinstance(step, v2.RandomResizedCrop) and mode in _IN_TORCH:
+        planes = torch.from_numpy(np.atleast_3d(np.array(image)))[None].permute(0, 3, 1, 2)
+        resized = torch.nn.functional.interpolate(planes, (rows, columns), mode=mode.value, antialias=True)
+        return resized[0].permute(1, 2, 0).numpy()
+    return to_picture(image).resize((columns, rows), pil_modes_mapping[mode])
+
+
+def inverse_affine(
+    angle: ArrayLike = 0.0,
+    translate: Pair = (0, 0),
+    scale: ArrayLike = 1.0,
+    shear: Pair = (0, 0),
+    center: tuple[float, float] = (0, 0),
+) -> np.ndarray:
+    """[N, 2, 3] maps from output to input (x, y), both measured from the middle of the image.
+
+    The arguments mean what they do in torchvision's `affine`; any of them may hold a value for each image.
+    """
+    values = np.atleast_1d(angle, *shear, scale, *translate)
+    turn, shear_x, shear_y, zoom, *shift = np.broadcast_arrays(*values)
+    turn, shear_x, shear_y = np.radians([turn, shear_x, shear_y])
+    x_axis = np.array([np.cos(turn - shear_y), np.sin(turn - shear_y)]) / np.cos(shear_y)
+    y_axis = np.array([-np.sin(turn), np.cos(turn)]) - x_axis * np.tan(shear_x)
+    linear = np.linalg.inv(np.array([x_axis, y_axis]).T * zoom[:, None, None])
+    pivot = np.array(center)[:, None]
+    return np.concatenate([linear, pivot - linear @ (pivot + np.array(shift).T[..., None])], axis=2)
+
+
+def warp(images: Tensor, matrices: np.ndarray, mode: InterpolationMode, fill: Fill) -> Tensor:
+    count, height, width, channels = images.shape
+    matrix = on_device(matrices.astype(np.float32), images)[..., None, None]
+    x = torch.arange(width, device=images.device) - (width - 1) / 2
+    y = torch.arange(height, device=images.device)[:, None] - (height - 1) / 2
+    across = matrix[:, 0, 0] * x + (matrix[:, 0, 1] * y + matrix[:, 0, 2] + (width - 1) / 2)
+    down = matrix[:, 1, 0] * x + (matrix[:, 1, 1] * y + matrix[:, 1, 2] + (height - 1) / 2)
+    if mode is InterpolationMode.NEAREST:
+        # Whatever falls outside the image lands on a border of the fill colour.
+        first = torch.arange(count, device=images.device)[:, None, None] * (height + 2) * (width + 2)
+        index = down.round_().clamp_(-1, height).add_(1).mul_(width + 2)
+        index = index.add_(across.round_().clamp_(-1, width).add_(1)).long().add_(first)
+        return _pixels(pad(images, 1, fill=fill).view(-1, channels), index)
+    color = fill_color(fill, images)[:, None, None]
+    grid = torch.stack([(across * 2 + 1) / width - 1, (down * 2 + 1) / height - 1], dim=-1)
+    planes = to_planes(images).sub_(color)
+    sampled = torch.nn.functional.grid_sample(planes, grid, align_corners=False)
+    return from_planes(sampled.add_(color).round_())
+
+
+def _pixels(table: Tensor, index: Tensor) -> Tensor:
+    return torch.from_numpy(table.numpy().take(index.numpy(), axis=0)) if table.is_cpu else table[index]
+
+
+def random_rotation(step: v2.RandomRotation, images: Tensor, draws: Draws) -> Tensor:
+    matrices = inverse_affine(-draws.uniform("angle", *step.degrees))
+    return warp(images, matrices, InterpolationMode(step.interpolation), step.fill)
+
+
+def draw_affine(step: v2.RandomAffine, height: int, width: int, draws: Draws) -> dict:
+    across, down = np.multiply(step.translate or (0, 0), (width, height))
+    shear = [*(step.shear or ()), 0, 0, 0, 0]
+    return {
+        "angle": draws.uniform("angle", *step.degrees),
+        "translate": (np.rint(draws.uniform("x", -across, across)), np.rint(draws.uniform("y", -down, down))),
+        "scale": draws.uniform("scale", *(step.scale or (1, 1))),
+        "shear": (draws.uniform("shear x", *shear[:2]), draws.uniform("shear y", *shear[2:4])),
+    }
+
+
+def random_affine(step: v2.RandomAffine, images: Tensor, draws: Draws) -> Tensor:
+    matrices = inverse_affine(**draw_affine(step, images.shape[1], images.shape[2], draws))
+    return warp(images, matrices, InterpolationMode(step.interpolation), step.fill)

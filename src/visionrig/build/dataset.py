@@ -5,11 +5,11 @@ from dataclasses import replace
 from visionrig.build.task import task_class
 from visionrig.build.untrained import as_test_part, asks_for_no_split, with_classes_of_head
 from visionrig.config.schema import Config
-from visionrig.data.exclusion import without_excluded
-from visionrig.data.groups import check_groups
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.config import Loading
-from visionrig.data.readers.datasets import from_datasets
+from visionrig.data.naming import without_excluded
+from visionrig.data.readers.labelled.datasets import from_datasets
+from visionrig.data.splits import check_groups
 from visionrig.data.stores.shrunk import with_short_side
 from visionrig.data.subset import subset
 from visionrig.errors import UserError
@@ -18,7 +18,8 @@ from visionrig.system.console import log
 
 def read_whole(config: Config) -> ImageSet:
     """A reader whose files can give several kinds of target is told the one that the task learns from."""
-    dataset, reader = config.dataset, config.dataset.reader
+    dataset = config.dataset
+    reader = dataset.reader
     if dataset.value_range and not reader.takes("value_range"):
         raise UserError(f"dataset.value_range has no effect: {reader.target} does not take it.")
     common = {"classes": dataset.classes, "download": dataset.download, "value_range": dataset.value_range}
@@ -32,7 +33,8 @@ def read_whole(config: Config) -> ImageSet:
 def read_split(config: Config) -> ImageSet:
     data = whole = read_whole(config)
     if whole.counts["train"]:
-        check_groups(whole, data := config.split.build(data=whole))
+        data = config.split.build(data=whole)
+        check_groups(whole, data)
     elif config.trainer.trains:
         raise UserError(
             "The dataset has no training images. To score a model as it is, set trainer.epochs=0."

@@ -19,9 +19,8 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_overrides(parser, "data=photos")
     add_config_dir(parser)
     args = parser.parse_intermixed_args(argv)
-    config = compose(with_data_read(args.overrides, args.config_dir, "visionrig stats"), args.config_dir)[
-        0
-    ].config
+    overrides = with_data_read(args.overrides, args.config_dir, "visionrig stats")
+    config = compose(overrides, args.config_dir)[0].config
 
     from visionrig.build.dataset import read_split
     from visionrig.checks.settings import validate
@@ -53,17 +52,15 @@ def _print_counts(data: "ImageSet") -> None:
     from visionrig.data.targets.boxes import BOXES
 
     shown = {part: data.kind.classes_in(data, data.rows(part)) for part in data.counts}
-    counts = {part: np.bincount(each, minlength=len(data.classes)) for part, each in shown.items()}
+    counts = {part: np.bincount(labels, minlength=len(data.classes)) for part, labels in shown.items()}
     rows = [
-        ("class", *counts),
+        ("images with" if data.kind == BOXES else "class", *counts),
         *zip(data.classes, *counts.values(), strict=True),
         ("total", *data.counts.values()),
     ]
     if data.kind == BOXES:
-        rows.append(
-            ("objects", *(sum(len(data.targets[row].boxes) for row in data.rows(part)) for part in counts))
-        )
-        rows[0] = ("images with", *counts)
+        objects = [sum(len(data.targets[row].boxes) for row in data.rows(part)) for part in counts]
+        rows.append(("objects", *objects))
     width = max(len(row[0]) for row in rows)
     for name, *cells in rows:
         print(f"{name:<{width}}" + "".join(f"{cell:>9}" for cell in cells))
@@ -78,7 +75,8 @@ def _print_numbers(data: "ImageSet") -> None:
 
 
 def _print_sizes(data: "ImageSet") -> None:
-    sizes = data.images.sizes[rows := np.concatenate(list(data.parts.values()))]
+    rows = np.concatenate(list(data.parts.values()))
+    sizes = data.images.sizes[rows]
     commonest = Counter(map(tuple, sizes.tolist())).most_common()
     print(f"sizes (height × width): {some((f'{h} × {w} ({count:,})' for (h, w), count in commonest), 3)}")
     if len(commonest) > 1:

@@ -1,5 +1,6 @@
 """Telling samples by their content, and finding those that are in two parts or under two labels."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -48,9 +49,8 @@ def copies(data: ImageSet, hashes: np.ndarray) -> dict[str, np.ndarray]:
     if data.kind == LABELS:
         rows = np.concatenate([data.rows(part) for part in PARTS])
         pairs = _twins(rows, rows, hashes)
-        found["images are also in another class"] = pairs[
-            data.labels[pairs[:, 0]] != data.labels[pairs[:, 1]]
-        ]
+        differ = data.labels[pairs[:, 0]] != data.labels[pairs[:, 1]]
+        found["images are also in another class"] = pairs[differ]
     return found
 
 
@@ -64,16 +64,15 @@ def pixel_hashes(data: ImageSet) -> np.ndarray:
     """Of each row's whole image, so that a copy in another file format is found too."""
     images = data.images.images if isinstance(data.images, SharedImages) else data.images
 
-    def of_row(row: int) -> int:
+    def hash_row(row: int) -> int:
         image = with_channels(images.open(row), images.channels)
         return short_hash(repr(image.size).encode() + image.tobytes())
 
     def build(folder: Path) -> None:
-        hashes = (
-            (short_hash(each.tobytes()) for each in images.array)
-            if isinstance(images, ArrayImages)
-            else in_threads("Comparing images", of_row, len(images.sizes))
-        )
+        if isinstance(images, ArrayImages):
+            hashes: Iterable[int] = (short_hash(image.tobytes()) for image in images.array)
+        else:
+            hashes = in_threads("Comparing images", hash_row, len(images.sizes))
         np.save(folder / "hashes.npy", np.fromiter(hashes, np.int64))
 
     hashes = cache.load(cache.cached(("hashes", data.digest), "", build) / "hashes.npy")

@@ -1,7 +1,7 @@
 """A labelled set of images, as every reader returns it."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from visionrig.errors import UserError
 
 PARTS = ("train", "val", "test")
 UNLABELLED_PART = "unlabelled"
+ALL_PARTS = (*PARTS, UNLABELLED_PART)
 PHOTO_SIZE = 224
 
 
@@ -71,36 +72,30 @@ class ImageSet:
     def natural_size(self) -> tuple[int, int]:
         """The size to train at when nothing else says: the images' own, unless they are photos."""
         size = self.size
-        return (
-            size
-            if size and (self.in_memory or self.kind.spatial or max(size) <= PHOTO_SIZE)
-            else (PHOTO_SIZE, PHOTO_SIZE)
-        )
+        if size and (self.in_memory or self.kind.spatial or max(size) <= PHOTO_SIZE):
+            return size
+        return PHOTO_SIZE, PHOTO_SIZE
 
     @property
     def fingerprint(self) -> str:
         """Changes with any image, target or class name, and with the rows of train, val or test."""
         parts = [self.rows(part).astype("<i8") for part in PARTS]
-        return digest_of(
-            repr((self.digest, list(self.classes), self.counts)), self.labels.astype("<i8"), *parts
-        )
+        facts = repr((self.digest, list(self.classes), self.counts))
+        return digest_of(facts, self.labels.astype("<i8"), *parts)
 
 
 def digest_of(*items: str | np.ndarray) -> str:
     digest = hashlib.sha256()
     for item in items:
-        digest.update(
-            item.encode(errors="replace") if isinstance(item, str) else np.ascontiguousarray(item).data
-        )
+        content = item.encode(errors="replace") if isinstance(item, str) else np.ascontiguousarray(item).data
+        digest.update(content)
     return digest.hexdigest()
 
 
-def consecutive(counts: Mapping[str, int]) -> dict[str, np.ndarray]:
+def consecutive(parts: Mapping[str, Sized]) -> dict[str, np.ndarray]:
     """The rows of parts that follow one another."""
-    ends = np.cumsum(list(counts.values()))
-    return {
-        part: np.arange(end - count, end) for (part, count), end in zip(counts.items(), ends, strict=True)
-    }
+    ends = np.cumsum(list(map(len, parts.values())))
+    return {part: np.arange(end - len(parts[part]), end) for part, end in zip(parts, ends, strict=True)}
 
 
 def from_arrays(
@@ -112,15 +107,16 @@ def from_arrays(
             raise UserError(
                 f"{source}: the {part} part has {len(images):,} images and {len(labels):,} labels."
             )
-        if part != "unlabelled" and not 0 <= labels.min() <= labels.max() < len(classes):
+        if part != UNLABELLED_PART and not 0 <= labels.min() <= labels.max() < len(classes):
             raise UserError(
                 f"{source}: the {part} labels run from {labels.min()} to {labels.max()}, "
                 f"but there are {len(classes)} classes."
             )
-    if len(shapes := {images.shape[1:] for images, _ in parts.values()}) > 1:
+    shapes = {images.shape[1:] for images, _ in parts.values()}
+    if len(shapes) > 1:
         raise UserError(f"{source}: its parts hold images of different shapes, {sorted(shapes)}.")
     labels = np.concatenate([labels for _, labels in parts.values()]).astype(np.int64)
     array = np.empty((len(labels), *shapes.pop()), np.uint8)
     np.concatenate([images for images, _ in parts.values()], out=array)
-    rows = consecutive({part: len(images) for part, (images, _) in parts.items()})
+    rows = consecutive({part: images for part, (images, _) in parts.items()})
     return ImageSet(ArrayImages(array), labels, list(classes), rows, digest_of(str(array.shape), array))

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from visionrig.augment.shrink import to_picture
+from visionrig.augment.resize import to_picture
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.stores.cache import cached_value
 from visionrig.data.stores.decode import with_channels
@@ -22,7 +22,8 @@ def measure(data: ImageSet, channels: int, *, sample: bool = False) -> tuple[lis
         rows = np.sort(rows[Draws.of("statistics").permutation(len(rows))[:PHOTO_SAMPLE]])
     identity = ("histogram", data.digest, digest_of(rows), channels)
     counts = np.array(cached_value(identity, lambda: _histogram(data.images, rows, channels).tolist()))
-    shares, values = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    values = np.arange(256) / 255
     mean = shares @ values
     std = np.sqrt((shares * (values - mean[:, None]) ** 2).sum(axis=1))
     return mean.round(6).tolist(), std.round(6).tolist()

@@ -17,10 +17,11 @@ def subset(
     max_images: int | None = None,
 ) -> ImageSet:
     if classes is not None:
-        data = relabel(data, [class_name(each, data.classes, "dataset.classes") for each in classes])
+        data = relabel(data, [class_name(name, data.classes, "dataset.classes") for name in classes])
     if max_per_class is None and max_images is None:
         return data
-    rows, draws = data.rows("train"), Draws.of("subset")
+    rows = data.rows("train")
+    draws = Draws.of("subset")
     if max_per_class and not data.kind.single_label:
         raise UserError(
             f"dataset.max_per_class cannot cap a set of {data.kind.name}. Use dataset.max_images."
@@ -32,7 +33,7 @@ def subset(
         if max_images < present and data.kind.single_label:
             raise UserError(f"dataset.max_images={max_images} is too few for {present} classes.")
         rank, size = ranks_in_class(data.labels[rows], draws)
-        share = np.where(rank == 0, 0, (rank + 0.5) / size)  # one of each class, then in proportion
+        share = np.where(rank == 0, 0, (rank + 0.5) / size)  # One of each class comes first.
         rows = np.sort(rows[np.argsort(share, kind="stable")[:max_images]])
     return replace(data, parts={**data.parts, "train": rows})
 

@@ -9,13 +9,11 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from visionrig.data.readers.archives import through_archives
-from visionrig.data.readers.finding import Finder
-from visionrig.data.readers.lists import image_paths, read_list
-from visionrig.data.readers.tree import existing_folder, has_files, image_files
+from visionrig.data.files import Finder, existing_folder, has_files, image_files
+from visionrig.data.readers.labelled.lists import image_paths, read_list
+from visionrig.data.stores.archives import through_archives
 from visionrig.data.stores.decode import decode
-from visionrig.data.stores.encoded import Files
-from visionrig.data.stores.images import FileImages, Images, OneImage, as_picture
+from visionrig.data.stores.images import FileImages, Files, Images, OneImage, as_picture
 from visionrig.data.tables.formats import TABLES
 from visionrig.errors import UserError
 from visionrig.ranges import ValueRange
@@ -38,10 +36,8 @@ class Sheet:
         near = path.parent if has_files(path.parent) else path.parent.parent
         finder = Finder(existing_folder(root) if root else near)
         listed = read_list(path, "test", finder, column)
-        name = str(listed.path_column)
-        return cls(
-            "path" if name.isdigit() else name, listed.table.columns[name], image_paths(listed, finder)
-        )
+        heading = str(listed.path_column)
+        return cls("path" if heading.isdigit() else heading, listed.names, image_paths(listed, finder))
 
 
 def open_image(image: Any, value_range: ValueRange | None) -> Images:
@@ -58,15 +54,12 @@ def open_image(image: Any, value_range: ValueRange | None) -> Images:
 def each_image(inputs: Any) -> Iterator[Any]:
     if isinstance(inputs, str | os.PathLike):
         path = Path(inputs).expanduser()
-        if is_table(path):
-            yield from Sheet.read(path).paths
-        else:
-            yield from _files_at(path)
+        yield from Sheet.read(path).paths if is_table(path) else _files_at(path)
     elif _is_one_array(inputs) or not isinstance(inputs, Iterable):
         yield inputs
     else:
-        for each in inputs:
-            yield from each_image(each)
+        for item in inputs:
+            yield from each_image(item)
 
 
 def _is_one_array(inputs: Any) -> bool:
@@ -84,7 +77,5 @@ def _files_at(path: Path) -> list[str]:
         return [str(path)]
     if place == path.absolute():
         return list(image_files(path)) if path.is_dir() else [str(path)]
-    return [
-        str(path / Path(file).relative_to(place))
-        for file in (image_files(place) if place.is_dir() else [place])
-    ]
+    files = image_files(place) if place.is_dir() else [str(place)]
+    return [str(path / Path(file).relative_to(place)) for file in files]

@@ -1,4 +1,4 @@
-"""The loader's workers as macOS and Windows start them."""
+"""The loader's workers, above all as macOS and Windows start them."""
 
 import multiprocessing
 import os
@@ -12,12 +12,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from running import TINY, finish, outcome, result, setup_of, start_interpreter
+from running import TINY, finish, outcome, result, run_script, setup_of, start
 
 import visionrig
-from visionrig.data.loading import handover
-
-pytestmark = pytest.mark.usefixtures("spawned_workers")
+from visionrig.data.loading import workers
 
 PER_IMAGE = [*TINY, "loader=reference", "+aug.train.noise._target_=plugins.Noise", "loader.eval_batch_size=4"]
 SCRIPT = """
@@ -37,14 +35,13 @@ print("brightest", round(float(next(unfinished)[0].max()) * 255) < 128)
 """
 
 
-@pytest.mark.slow
-def test_workers_start_once_change_no_bit_and_end_with_the_run(monkeypatch):
-    started, start_process = [], multiprocessing.context.SpawnProcess.start
-    monkeypatch.setattr(
-        multiprocessing.context.SpawnProcess,
-        "start",
-        lambda self: (start_process(self), started.append(self)),
-    )
+def test_workers_start_once_change_no_bit_and_end_with_the_run(spawned_workers, monkeypatch):
+    """On Linux they are forked, which is quicker, but are still kept and handed their work in a file."""
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    monkeypatch.setattr(workers, "process_context", lambda method: context)
+    started = []
+    start_process = context.Process.start
+    monkeypatch.setattr(context.Process, "start", lambda self: (start_process(self), started.append(self)))
     run = visionrig.run([*PER_IMAGE, "loader.workers=1", "trainer.epochs=3"])
     assert len(started) == 2  # One trains, and the other serves every validation and the test.
     assert not any(process.is_alive() for process in started)
@@ -64,9 +61,9 @@ def test_ranks_have_workers_of_their_own_also_with_a_space_in_the_temporary_fold
 def test_mapped_pixels_are_shared_and_not_copied(tmp_path):
     loader = setup_of("dataset=cifar100").feed.training()
     pixels = loader.data.images.array
-    handover.write((loader, pixels[3:5], pixels[::2, 0, 0]), tmp_path / "work")
+    workers.write_work((loader, pixels[3:5], pixels[::2, 0, 0]), tmp_path / "work")
     assert (tmp_path / "work").stat().st_size < pixels.nbytes / 20
-    again, some, strided = handover.read(tmp_path / "work")
+    again, some, strided = workers.read_work(tmp_path / "work")
     assert isinstance(again.data.images.array.base, np.memmap)
     for found, expected in (
         (again.data.images.array, pixels),
@@ -78,24 +75,31 @@ def test_mapped_pixels_are_shared_and_not_copied(tmp_path):
 
 def test_what_cannot_be_sent_to_a_worker_is_refused_with_the_way_out(tmp_path):
     with pytest.raises(visionrig.UserError, match=r"cannot pickle.*loader\.workers=0"):
-        handover.write(threading.Lock(), tmp_path / "work")
+        workers.write_work(threading.Lock(), tmp_path / "work")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["spawn", ""])
-def test_a_script_needs_no_main_guard_and_ends_with_a_pass_unfinished(method, monkeypatch):
-    monkeypatch.setenv("VISIONRIG_START_METHOD", method)
+def test_a_script_needs_no_main_guard_and_ends_with_a_pass_unfinished(spawned_workers):
     Path("script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=200)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("the script runs") == 1
-    assert "brightest True" in done.stdout
+    assert done.stdout.endswith("brightest True\n")
 
 
 @pytest.mark.slow
 @pytest.mark.posix
-def test_ctrl_c_while_workers_start_saves_the_run():
-    process = start_interpreter("train", *PER_IMAGE, "loader.workers=1", "name=cut")
+def test_a_script_with_the_systems_own_kind_of_workers_ends_too():
+    Path("script.py").write_text(SCRIPT)
+    process = start("script.py", main=run_script)
+    assert finish(process).endswith("brightest True\n")
+    assert process.returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_ctrl_c_while_workers_start_saves_the_run(spawned_workers):
+    process = start("train", *PER_IMAGE, "loader.workers=1", "name=cut")
     parent = psutil.Process(process.pid)
     while not any("spawn_main" in " ".join(_command(child)) for child in parent.children()):
         assert process.poll() is None, finish(process)

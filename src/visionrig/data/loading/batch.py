@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from visionrig.augment import Normalize
 from visionrig.augment.placement import Placement
-from visionrig.augment.shrink import to_picture
+from visionrig.augment.resize import to_picture
 
 
 @dataclass(frozen=True)
@@ -44,31 +45,31 @@ class Batch:
         """Its images in groups of one shape, so that no image's result depends on the others' sizes."""
         if not self.placements:
             yield self
-        for height, width in dict.fromkeys(each.shape for each in self.placements):
-            own = [n for n, each in enumerate(self.placements) if each.shape == (height, width)]
+        for height, width in dict.fromkeys(placement.shape for placement in self.placements):
+            own = [n for n, placement in enumerate(self.placements) if placement.shape == (height, width)]
             images = self.images[own, :, :height, :width].contiguous(memory_format=torch.channels_last)
-            targets, placements = ([each[n] for n in own] for each in (self.targets, self.placements))
+            targets = [self.targets[n] for n in own]
+            placements = [self.placements[n] for n in own]
             yield replace(self, images=images, targets=targets, rows=self.rows[own], placements=placements)
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
     """One batch from several whose images have one shape."""
 
-    def stacked(tensors: list[Tensor]) -> Tensor:
+    def concatenate(tensors: list[Tensor]) -> Tensor:
         return torch.cat(tensors).contiguous(memory_format=torch.channels_last)
 
     first = batches[0]
+    targets = [batch.targets for batch in batches]
     return replace(
         first,
-        images=stacked([batch.images for batch in batches]),
-        targets=[each for batch in batches for each in batch.targets]
-        if first.placements
-        else torch.cat([batch.targets for batch in batches]),
-        placements=[each for batch in batches for each in batch.placements],
+        images=concatenate([batch.images for batch in batches]),
+        targets=list(chain.from_iterable(targets)) if first.placements else torch.cat(targets),
+        placements=[placement for batch in batches for placement in batch.placements],
         rows=np.concatenate([batch.rows for batch in batches]),
         total=sum(batch.total for batch in batches),
         extras={name: np.concatenate([batch.extras[name] for batch in batches]) for name in first.extras},
-        views={name: stacked([batch.views[name] for batch in batches]) for name in first.views},
+        views={name: concatenate([batch.views[name] for batch in batches]) for name in first.views},
     )
 
 

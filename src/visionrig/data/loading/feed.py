@@ -11,7 +11,7 @@ from visionrig.augment.pipeline import Pipeline
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.config import Loading
 from visionrig.data.loading.loader import Loader
-from visionrig.data.loading.order import Order, balanced, batch_spans, fixed, repeated_to, shuffled
+from visionrig.data.loading.order import Order, balanced, batch_spans, repeated_to, shuffled
 from visionrig.data.loading.spatial import loader_class
 from visionrig.data.loading.workers import WorkerPool
 from visionrig.data.stores.images import ArrayImages
@@ -80,15 +80,8 @@ class Feed:
     def evaluation(self, rows: np.ndarray) -> Loader:
         """In order, each sample once, through the eval steps."""
         spans = batch_spans(len(rows), self.settings.eval_batch_size)
-        return self._loader(
-            rows,
-            spans,
-            self.eval_pipeline,
-            Draws.of("evaluation"),
-            order=fixed,
-            views=self.eval_views,
-            scoring=True,
-        )
+        draws = Draws.of("evaluation")
+        return self._loader(rows, spans, self.eval_pipeline, draws, views=self.eval_views, scoring=True)
 
     def without_labels(self) -> "Feed":
         """The same images, whose labels can reach neither a batch nor the order."""
@@ -97,31 +90,29 @@ class Feed:
 
     def without_images(self) -> "Feed":
         """One black pixel for each, for a model that does not look: nothing is decoded."""
-        data = replace(
-            self.data, images=ArrayImages(np.zeros((len(self.data.labels), 1, 1, self.shape[0]), np.uint8))
-        )
+        black = np.zeros((len(self.data.labels), 1, 1, self.shape[0]), np.uint8)
+        data = replace(self.data, images=ArrayImages(black))
         plain = Pipeline({}, {}, self.eval_pipeline.normalize)
         return replace(self, data=data, train_pipeline=plain, eval_pipeline=plain, channels=self.shape[0])
 
     def throughout(self, **changes: Any) -> "Feed":
         """With these fields changed here and in each of the further sets."""
-        return replace(
-            self, **changes, sets={name: replace(each, **changes) for name, each in self.sets.items()}
-        )
+        sets = {name: replace(feed, **changes) for name, feed in self.sets.items()}
+        return replace(self, **changes, sets=sets)
 
     @property
     def pipelines(self) -> list[Pipeline]:
         own = [self.train_pipeline, self.eval_pipeline, *self.train_views.values(), *self.eval_views.values()]
-        return own + [pipeline for each in self.sets.values() for pipeline in each.pipelines]
+        return own + [pipeline for feed in self.sets.values() for pipeline in feed.pipelines]
 
     @property
     def fingerprint(self) -> str:
         """Each set's own, with spaces between."""
-        return " ".join(each.data.fingerprint for each in (self, *self.sets.values()))
+        return " ".join(feed.data.fingerprint for feed in (self, *self.sets.values()))
 
     @property
     def unsplit_fingerprint(self) -> str:
-        return " ".join(each.data.unsplit for each in (self, *self.sets.values()))
+        return " ".join(feed.data.unsplit for feed in (self, *self.sets.values()))
 
     def _loader(
         self, rows: np.ndarray, spans: list[tuple[int, int]], pipeline: Pipeline, draws: Draws, **more: Any

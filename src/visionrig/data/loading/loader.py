@@ -80,7 +80,7 @@ class Loader:
         return replace(self, pipeline=pipeline, view=f"view {name}", views={})
 
     def _with_views(self, start: int, stop: int) -> Generator[Batch, None, None]:
-        others = (self.as_view(name, each) for name, each in self.views.items())
+        others = (self.as_view(name, pipeline) for name, pipeline in self.views.items())
         with closing(Together([replace(self, views={}), *others]).batches(start, stop)) as together:
             for batches in together:
                 batch, *views = batches.parts
@@ -91,9 +91,11 @@ class Loader:
             targets = to_device(self.data.kind.collate(self.data, chunk.rows), self.device)
             end = 0
             for number, (size, total) in enumerate(zip(chunk.sizes, chunk.totals, strict=True), chunk.first):
-                own = slice(end, end := end + size)
+                own = slice(end, end + size)
+                end += size
                 if start <= number < stop:
-                    pair, rows = (images[own], targets[own]), chunk.rows[own]
+                    pair = images[own], targets[own]
+                    rows = chunk.rows[own]
                     if size:
                         pair = self._finish(*pair, chunk.draws[own])
                     extras = {name: column[rows] for name, column in self.data.extras.items()}
@@ -118,10 +120,12 @@ class Loader:
             rows = self.rows[self.order(self.data.labels[self.rows], self.draws.at("order", epoch))]
             draws = self.draws.at(self.view, epoch, rows, repeats(rows))
             for offset in range(0, len(self), step):
-                first, spans = epoch * len(self) + offset, self.spans[offset : offset + step]
+                first = epoch * len(self) + offset
+                spans = self.spans[offset : offset + step]
                 if first < stop and first + len(spans) > start:
                     shares = [np.arange(begin + self.rank, end, self.world) for begin, end in spans]
-                    own, totals = np.concatenate(shares), [end - begin for begin, end in spans]
+                    own = np.concatenate(shares)
+                    totals = [end - begin for begin, end in spans]
                     yield Chunk(first, rows[own], draws[own], [len(share) for share in shares], totals)
 
     def _from_array(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Tensor]]:

@@ -49,10 +49,10 @@ def identity_batches(classes: int, members: int, labels: np.ndarray, draws: Draw
     A batch lists every class's first image, then every second one: ranks that take turns get whole classes.
     """
     listed, starts, sizes = _by_class(labels, draws)
-    each_lap = len(sizes) // classes
+    per_lap = len(sizes) // classes
     batches = max(1, len(labels) // (classes * members))
-    laps = [draws.at("classes", lap).permutation(len(sizes)) for lap in range(-(-batches // each_lap))]
-    seats = np.concatenate([lap[: each_lap * classes] for lap in laps])[: batches * classes]
+    laps = [draws.at("classes", lap).permutation(len(sizes)) for lap in range(-(-batches // per_lap))]
+    seats = np.concatenate([lap[: per_lap * classes] for lap in laps])[: batches * classes]
     turns = repeats(seats)[:, None] * members + np.arange(members)
     chosen = listed[starts[seats, None] + turns % sizes[seats, None]]
     return chosen.reshape(batches, classes, members).swapaxes(1, 2).ravel()

@@ -38,7 +38,7 @@ class _Kept:
     def add(self, row: int, opened: _Opened) -> None:
         image, moved = opened.annotated
         arrays = *vars(opened.target).values(), *moved.values()
-        self.room -= 4 * image.width * image.height + sum(getattr(each, "nbytes", 0) for each in arrays)
+        self.room -= 4 * image.width * image.height + sum(getattr(array, "nbytes", 0) for array in arrays)
         if self.room >= 0:
             self.rows[row] = opened
 
@@ -52,19 +52,20 @@ class SpatialLoader(Loader):
     """Images of different sizes are padded to the batch's largest, to the right and below."""
 
     def _batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
-        chunks = self._chunks(start, stop)  # of one batch each, as on any per-image path
-        for chunk, samples in self.pool.map(self._samples, chunks, self.workers, self.pin_memory):
-            images = self._finished([pixels for pixels, *_ in samples], chunk.draws)
-            targets, placements = [target for _, target, _ in samples], [each for *_, each in samples]
+        chunks = self._chunks(start, stop)  # Each has one batch, as on any per-image path.
+        for chunk, samples in self.pool.map(self._load_samples, chunks, self.workers, self.pin_memory):
+            images = self._finish_padded([pixels for pixels, _, _ in samples], chunk.draws)
+            targets = [target for _, target, _ in samples]
+            placements = [placement for _, _, placement in samples]
             yield Batch(
                 images, targets, chunk.rows, chunk.totals[0], self.pipeline.normalize, placements=placements
             )
 
-    def _finished(self, pixels: list[torch.Tensor], draws: Draws) -> torch.Tensor:
+    def _finish_padded(self, pixels: list[torch.Tensor], draws: Draws) -> torch.Tensor:
         def finish(images: torch.Tensor, draws: Draws) -> torch.Tensor:
             return self.pipeline.finish(to_device(images, self.device), torch.empty(0), 1, draws)[0]
 
-        shapes = [tuple(each.shape) for each in pixels]
+        shapes = [tuple(image.shape) for image in pixels]
         if len(set(shapes)) == 1:
             return finish(torch.stack(pixels), draws)
         largest = np.max(shapes or [(0, 0, self.channels)], axis=0)
@@ -73,22 +74,23 @@ class SpatialLoader(Loader):
             images[number, :, :height, :width] = finish(pixels[number][None], draws[number : number + 1])[0]
         return images
 
-    def _samples(self, chunk: Chunk) -> list[_Sample]:
+    def _load_samples(self, chunk: Chunk) -> list[_Sample]:
         threads = torch.get_num_threads() if self.pipeline.is_threaded else 1
-        opened = map_in_threads(self._opened, chunk.rows.tolist(), threads=threads)
-        augmented = self.pipeline.run_random([each.annotated for each in opened], chunk.draws)
+        opened = map_in_threads(self._open, chunk.rows.tolist(), threads=threads)
+        augmented = self.pipeline.run_random([sample.annotated for sample in opened], chunk.draws)
         samples = []
         for (size, target, _), (image, moved) in zip(opened, augmented, strict=True):
             shape = image.height, image.width
             if self.scoring:
                 frame = moved["corners"].numpy().ravel()
             else:
-                frame, target = np.array([0, 0, *image.size]), target.from_tv_tensors(moved, shape)
+                frame = np.array([0, 0, *image.size])
+                target = target.from_tv_tensors(moved, shape)
             pixels = torch.from_numpy(np.atleast_3d(np.array(image)))
             samples.append((pixels, target, Placement(size, shape, frame)))
         return samples
 
-    def _opened(self, row: int) -> _Opened:
+    def _open(self, row: int) -> _Opened:
         """Training keeps what it has opened for its later epochs, as far as there is room."""
         if row in self._kept.rows:
             return self._kept.rows[row]

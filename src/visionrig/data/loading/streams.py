@@ -46,8 +46,8 @@ class Together:
 
     def batches(self, start: int, stop: int) -> Generator[Batches, None, None]:
         with ExitStack() as stack:
-            each = [stack.enter_context(closing(loader.batches(start, stop))) for loader in self.loaders]
-            yield from map(Batches, zip(*each, strict=True))
+            streams = [stack.enter_context(closing(loader.batches(start, stop))) for loader in self.loaders]
+            yield from map(Batches, zip(*streams, strict=True))
 
 
 class NoBatches:

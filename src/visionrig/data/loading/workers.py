@@ -5,6 +5,7 @@ seconds, so there they are kept from one pass to the next, and are handed each p
 """
 
 import atexit
+import pickle
 import signal
 import tempfile
 import weakref
@@ -15,10 +16,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cloudpickle
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from visionrig.data.loading import handover
 from visionrig.errors import UserError
 from visionrig.system.processes import (
     die_with_parent,
@@ -50,7 +52,8 @@ class WorkerPool:
             return
         idle = self._idle.setdefault((workers, pin_memory), [])
         with tempfile.TemporaryDirectory(prefix="visionrig-", ignore_cleanup_errors=True) as scratch:
-            handover.write(work, file := Path(scratch, "work"))
+            file = Path(scratch, "work")
+            write_work(work, file)
             team = idle.pop() if idle else _Team(workers, pin_memory)
             try:
                 yield from team.results(file, jobs)
@@ -64,7 +67,8 @@ class _Team:
     """One `DataLoader`'s workers. They do the `work` that they start with, or else what a file holds."""
 
     def __init__(self, workers: int, pin_memory: bool, work: Callable[[Any], Any] | None = None) -> None:
-        self._orders, self._pass = _Orders(), iter(())
+        self._orders = _Orders()
+        self._pass = iter(())
         self._loader = DataLoader(
             _Work(work),
             sampler=self._orders,
@@ -75,7 +79,7 @@ class _Team:
             worker_init_fn=_start_worker,
             multiprocessing_context=process_context(start_method()) if workers else None,
             persistent_workers=work is None,
-            generator=torch.Generator(),  # or it would draw from the global one
+            generator=torch.Generator(),  # Without one, it would draw from the global generator.
         )
         self._must_start = workers > 0
         _teams.add(self)
@@ -86,7 +90,8 @@ class _Team:
     def results(self, file: Path | None, jobs: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         self._orders.pending = orders = ((file, job) for job in jobs)
         with _starting() if self._must_start else nullcontext():
-            self._pass, self._must_start = iter(self._loader), False
+            self._pass = iter(self._loader)
+        self._must_start = False
         with closing(orders):  # The jobs refer to the pool, which an idle team must not keep alive.
             while done := next(self._pass, None):
                 job, result = done
@@ -125,12 +130,9 @@ class _Work(Dataset):
     def __getitem__(self, order: tuple[Path | None, Any]) -> tuple[Any, Any]:
         file, job = order
         try:
-            return job, (self.inherited or _handed_over(file))(job)
+            return job, (self.inherited or read_work(file))(job)
         except UserError as error:
             return job, error  # If it were raised, DataLoader would add a traceback to its message.
-
-
-_handed_over = lru_cache(maxsize=1)(handover.read)
 
 
 def _as_it_is(item: Any) -> Any:
@@ -149,3 +151,43 @@ def _start_worker(number: int) -> None:
     for name in ("SIGINT", "SIGTERM", "SIGUSR2"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
+
+
+def write_work(work: object, path: Path) -> None:
+    """Mapped arrays go by their file's name, so that all processes share one copy.
+
+    What a script or a notebook defines goes by value, because a spawned process could not import it.
+    """
+    try:
+        with path.open("wb") as file:
+            _Pickler(file).dump(work)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UserError(
+            f"The dataset or an aug step cannot be sent to the loader's workers: {error}. "
+            "Let it open files and connections on first use, or set loader.workers=0."
+        ) from None
+
+
+@lru_cache(maxsize=1)
+def read_work(path: Path) -> Any:
+    return pickle.loads(path.read_bytes())
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        mapped = _mapping_of(value) if isinstance(value, np.ndarray) and value.size else None
+        if mapped is None or not value.flags.c_contiguous:
+            return super().reducer_override(value)
+        offset = mapped.offset + value.ctypes.data - mapped.ctypes.data
+        return _map_again, (mapped.filename, value.dtype, offset, value.shape)
+
+
+def _mapping_of(array: np.ndarray) -> np.memmap | None:
+    """The read-only mapping of a file, if the array is a view of one."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array if isinstance(array, np.memmap) and array.filename and array.mode == "r" else None
+
+
+def _map_again(file: str, dtype: np.dtype, offset: int, shape: tuple[int, ...]) -> np.ndarray:
+    return np.asarray(np.memmap(file, dtype, "r", offset, shape))

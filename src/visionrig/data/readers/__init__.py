@@ -1,49 +1,28 @@
-"""One function for each layout that data comes in. Each returns an `ImageSet`."""
+"""One function for each layout that data comes in. Each returns an `ImageSet`.
 
-from visionrig.data.readers.arrays import arrays
-from visionrig.data.readers.cifar import cifar10, cifar100
-from visionrig.data.readers.clevr import clevr
-from visionrig.data.readers.coco import coco, coco_masks
-from visionrig.data.readers.datasets import dataset
-from visionrig.data.readers.domains import imageclef, office
-from visionrig.data.readers.folder import folder, unlabelled
-from visionrig.data.readers.huggingface import huggingface
-from visionrig.data.readers.idx import fashion_mini, fashion_mnist, mnist
-from visionrig.data.readers.instances import instance_masks
-from visionrig.data.readers.lists import lists
-from visionrig.data.readers.market import market1501
-from visionrig.data.readers.masks import masks
-from visionrig.data.readers.points import points
-from visionrig.data.readers.published import stl10, svhn, usps
-from visionrig.data.readers.voc import voc
-from visionrig.data.readers.webdataset import webdataset
-from visionrig.data.readers.yolo import yolo
+These names are the `_target_`s of `conf/dataset`, and each function's arguments are its settings.
+"""
 
-__all__ = [
-    "arrays",
-    "cifar10",
-    "cifar100",
-    "clevr",
-    "coco",
-    "coco_masks",
-    "dataset",
-    "fashion_mini",
-    "fashion_mnist",
-    "folder",
-    "huggingface",
-    "imageclef",
-    "instance_masks",
-    "lists",
-    "market1501",
-    "masks",
-    "mnist",
-    "office",
-    "points",
-    "stl10",
-    "svhn",
-    "unlabelled",
-    "usps",
-    "voc",
-    "webdataset",
-    "yolo",
-]
+# ruff: noqa: F401
+from visionrig.data.readers.annotated.coco import coco, coco_masks
+from visionrig.data.readers.annotated.masks import instance_masks, masks
+from visionrig.data.readers.annotated.points import points
+from visionrig.data.readers.annotated.voc import voc
+from visionrig.data.readers.annotated.yolo import yolo
+from visionrig.data.readers.labelled.arrays import arrays
+from visionrig.data.readers.labelled.datasets import dataset
+from visionrig.data.readers.labelled.folder import folder, unlabelled
+from visionrig.data.readers.labelled.lists import lists
+from visionrig.data.readers.labelled.shards import huggingface, webdataset
+from visionrig.data.readers.published.clevr import clevr
+from visionrig.data.readers.published.photos import imageclef, market1501, office
+from visionrig.data.readers.published.small_images import (
+    cifar10,
+    cifar100,
+    fashion_mini,
+    fashion_mnist,
+    mnist,
+    stl10,
+    svhn,
+    usps,
+)

@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import ArrayLike
 from platformdirs import user_cache_path
 
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.stores.images import ArrayImages
 from visionrig.errors import UserError
 from visionrig.system.storage import rename
+from visionrig.system.threads import in_threads
 
 _VERSION = 1  # Raise this whenever something that is cached would come out differently.
+_LENGTH_BYTES = 4
 
 
 def cache_root() -> Path:
@@ -88,6 +91,37 @@ def load(path: Path) -> Any:
         return json.loads(path.read_bytes()) if path.suffix == ".json" else np.asarray(np.load(path, "r"))
     except (OSError, ValueError, EOFError) as error:
         raise UserError(f"The cache is damaged ({error}). Delete {path.parent} to have it rebuilt.") from None
+
+
+def append_records(
+    path: Path, bounds: ArrayLike, title: str, make: Callable[[int], bytes], count: int
+) -> None:
+    """Go on writing `count` records end to end. Those that the file has whole lie between `bounds`."""
+    with path.open("ab") as file:
+        whole = np.extract(np.less_equal(bounds, file.tell()), bounds)
+        file.truncate(whole[-1])
+        file.writelines(in_threads(title, make, count, len(whole) - 1))
+
+
+def append_sized_records(path: Path, title: str, make: Callable[[int], bytes], count: int) -> np.ndarray:
+    """As `append_records`, with each record after its length. It returns their [N, 2] starts and lengths."""
+
+    def with_length(row: int) -> bytes:
+        record = make(row)
+        return len(record).to_bytes(_LENGTH_BYTES) + record
+
+    path.touch()
+    append_records(path, _read_bounds(path), title, with_length, count)
+    bounds = np.array(_read_bounds(path))
+    return np.column_stack([bounds[:-1] + _LENGTH_BYTES, np.diff(bounds) - _LENGTH_BYTES])
+
+
+def _read_bounds(path: Path) -> list[int]:
+    bounds = [0]
+    with path.open("rb") as file:
+        while length := int.from_bytes(file.read(_LENGTH_BYTES)):
+            bounds.append(file.seek(bounds[-1] + _LENGTH_BYTES + length))
+    return bounds
 
 
 def cached_value(identity: object, compute: Callable[[], Any], state: str = "") -> Any:

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,33 +12,37 @@ from PIL import Image
 
 from visionrig.data.imageset import digest_of
 from visionrig.data.stores import cache
-from visionrig.data.stores.decode import UnreadableImage, decode, known_formats, opened
-from visionrig.data.stores.depth import deep_values, is_deep, range_advice
-from visionrig.data.stores.encoded import Files
+from visionrig.data.stores.decode import (
+    UnreadableImage,
+    decode,
+    deep_values,
+    is_deep,
+    known_formats,
+    opened,
+    range_advice,
+)
+from visionrig.data.stores.images import Files
 from visionrig.errors import some
 from visionrig.ranges import ValueRange
 from visionrig.system.console import log
-from visionrig.system.threads import in_threads
 
 FEW_LEVELS = 64  # of the 256 that a byte has
 _LEAST_SIDE = 16  # of a thumbnail that tells one image from all others
 
 
-@dataclass(frozen=True)
-class Checked:
-    facts: np.ndarray  # [N, 4] of height, width, channels and a hash of the file; all 0 if it is unreadable
-    hashes: np.ndarray  # [N] of the pixels, so that a copy with other metadata is still a copy
-    faults: dict[str, str]  # by path
+def check_images(
+    files: Files, identity: str, value_range: ValueRange | None
+) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
+    """The files' facts, the hashes of their pixels, and the faults of the unreadable ones by path.
 
-
-def check(files: Files, identity: str, value_range: ValueRange | None) -> Checked:
+    The facts are [N, 4] of height, width, channels and a hash of the file, and all 0 if it is unreadable.
+    """
     state = digest_of(cache.stamp(files.on_disk), "\n".join(files.paths), repr(known_formats()))
-    folder = cache.cached(
-        ("checked", identity), state, lambda folder: _check(files, value_range, folder), resumes=True
-    )
-    facts, notes = cache.load(folder / "facts.npy"), cache.load(folder / "notes.json")
+    folder = cache.cached(("checked", identity), state, partial(_check, files, value_range), resumes=True)
+    facts = cache.load(folder / "facts.npy")
+    notes = cache.load(folder / "notes.json")
     _warn_of_losses(notes, value_range)
-    return Checked(facts[:, :4], facts[:, 4], notes["faults"])
+    return facts[:, :4], facts[:, 4], notes["faults"]
 
 
 def _check(files: Files, value_range: ValueRange | None, folder: Path) -> None:
@@ -52,42 +55,33 @@ def _check(files: Files, value_range: ValueRange | None, folder: Path) -> None:
         except (UnreadableImage, OSError, ValueError) as error:
             return (0, 0, 0, 0, 0), {"faults": getattr(error, "strerror", None) or str(error)}
         pixels = repr(size).encode() + image.tobytes() if min(image.size) >= _LEAST_SIDE else data
-        losses = {} if image.format == "JPEG" else _losses(data, image)
+        losses = {} if image.format == "JPEG" else _find_losses(data, image)
         return (*size, len(image.mode), short_hash(data), short_hash(pixels)), losses
 
-    facts = np.zeros((len(files.paths), 5), np.int64)
+    journal = folder / "progress"
+    count = len(files.paths)
+    places = cache.append_sized_records(
+        journal, "Checking images", lambda row: json.dumps(inspect(row)).encode(), count
+    )
+    records = journal.read_bytes()
+    facts = np.zeros((count, 5), np.int64)
     notes: dict[str, dict[str, Any]] = {name: {} for name in ("faults", "deep", "levels", "frames", "alpha")}
-    for row, (found, own) in enumerate(_journaled(folder / "progress.jsonl", inspect, len(facts))):
-        facts[row] = found
-        for name, note in own.items():
+    for row, (start, length) in enumerate(places):
+        facts[row], own_notes = json.loads(records[start : start + length])
+        for name, note in own_notes.items():
             notes[name][files.paths[row]] = note
     np.save(folder / "facts.npy", facts)
     (folder / "notes.json").write_text(json.dumps(notes | {"deep": len(notes["deep"])}, sort_keys=True))
-    (folder / "progress.jsonl").unlink()
-
-
-def _journaled(path: Path, inspect: Callable[[int], Any], count: int) -> Iterator[Any]:
-    """Each image's result, from the journal of an interrupted check as far as that goes."""
-    path.touch()
-    with path.open("rb+") as journal:
-        done = end = 0
-        with suppress(ValueError):
-            while (line := journal.readline()).endswith(b"\n"):
-                yield json.loads(line)
-                done, end = done + 1, end + len(line)
-        journal.seek(end)
-        journal.truncate()
-        for result in in_threads("Checking images", inspect, count, done):
-            journal.write(json.dumps(result).encode() + b"\n")
-            yield result
+    journal.unlink()
 
 
 def short_hash(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:7])
 
 
-def _losses(data: bytes, shown: Image.Image) -> dict[str, Any]:
-    stored, found = opened(data), dict[str, Any]()
+def _find_losses(data: bytes, shown: Image.Image) -> dict[str, Any]:
+    stored = opened(data)
+    found: dict[str, Any] = {}
     if is_deep(stored):
         found["deep"] = True
         if (levels := np.count_nonzero(shown.convert("L").histogram())) <= FEW_LEVELS:

@@ -1,15 +1,19 @@
 """Image files, read as an image viewer shows them."""
 
 import io
+import re
+import sys
 import warnings
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageCms
 
-from visionrig.data.stores.depth import as_bytes, deep_values, is_deep_colour, range_advice
 from visionrig.errors import install_command
 from visionrig.ranges import ValueRange
 
@@ -31,6 +35,15 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 SIDEWAYS = [turn for orientation, turn in _UPRIGHT.items() if orientation > 4]
+
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+
+# The markers of a JPEG, and where two facts stand in its frame's header.
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_BASELINE_FRAME, _SCAN, _APPLICATION_1 = b"\xff\xc0", b"\xff\xda", b"\xff\xe1"
+_HEIGHT, _COMPONENTS = 5, 9
+_CHROMA_REACH = 4  # Colour is stored for every second or fourth row, and is blended with the next one's.
 
 # Pillow warns of large images, which MAX_PIXELS deals with, and of damaged metadata, which is not used.
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)")
@@ -57,7 +70,7 @@ def decode(
         is_scaled_here = value_range is not None and is_deep_colour(image)
         image.load()
         turn = upright_turn(image)
-        if image.format == "TIFF":  # which Pillow turns upright as it loads
+        if image.format == "TIFF":  # Pillow turns it upright as it loads.
             width, height = image.size
         if value_range and is_scaled_here:
             image = Image.fromarray(as_bytes(deep_values(data), value_range))
@@ -94,10 +107,10 @@ def known_formats() -> list[str]:
 
 def upright_turn(image: Image.Image) -> Image.Transpose | None:
     """What its EXIF orientation asks for. Pillow turns a TIFF by itself."""
+    if image.format == "TIFF":
+        return None
     try:
-        return (
-            None if image.format == "TIFF" else _UPRIGHT.get(int(image.getexif()[ExifTags.Base.Orientation]))
-        )
+        return _UPRIGHT.get(int(image.getexif()[ExifTags.Base.Orientation]))
     except Exception:  # A viewer shows a photo without metadata, or with damaged metadata, as it is stored.
         return None
 
@@ -105,26 +118,20 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
 def viewable(image: Image.Image, value_range: ValueRange | None = None) -> Image.Image:
     """Any of Pillow's modes as 8-bit grey or RGB, with transparent parts on white."""
     if image.mode.startswith(("I", "F")):
-        return (
-            Image.fromarray(as_bytes(np.asarray(image), value_range))
-            if value_range
-            else _from_deep_grey(image)
+        return Image.fromarray(
+            as_bytes(np.asarray(image), value_range) if value_range else _scale_grey(image)
         )
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        try:
-            converted = ImageCms.profileToProfile(
-                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-            )
-        except ImageCms.PyCMSError:
-            converted = None
-        image = converted or image
+        with suppress(ImageCms.PyCMSError):
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
 
 
-def _from_deep_grey(image: Image.Image) -> Image.Image:
+def _scale_grey(image: Image.Image) -> np.ndarray:
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 65535
     if hasattr(image, "tag_v2") and image.tag_v2.get(ExifTags.Base.BitsPerSample) == (12,):
@@ -137,9 +144,82 @@ def _from_deep_grey(image: Image.Image) -> Image.Image:
     grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
+    return grey
 
 
 def with_channels(image: Image.Image, channels: int) -> Image.Image:
     mode = "L" if channels == 1 else "RGB"
     return image if image.mode == mode else image.convert(mode)
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Of an image that has been opened and not yet loaded."""
+    return image.mode.startswith(("I", "F")) or is_deep_colour(image)
+
+
+def is_deep_colour(image: Image.Image) -> bool:
+    return any(_DEEP_COLOUR.search(str(tile.args)) for tile in getattr(image, "tile", [])[:1])
+
+
+def deep_values(data: bytes) -> np.ndarray:
+    """Pillow keeps only the high byte of a 16-bit colour. Told the other byte order, it gives the low one."""
+    image: Any = Image.open(io.BytesIO(data))
+    if not is_deep_colour(image):
+        return np.asarray(image)
+    low: Any = Image.open(io.BytesIO(data))
+    low.tile = [tile._replace(args=_in_other_order(tile.args)) for tile in low.tile]
+    return (np.asarray(image, np.uint16) << 8 | np.asarray(low))[..., :3]
+
+
+def _in_other_order(arguments: Any) -> Any:
+    if isinstance(arguments, str):
+        return _DEEP_COLOUR.sub(lambda mode: mode[1] + _OTHER_ORDER[mode[2]], arguments)
+    return _in_other_order(arguments[0]), *arguments[1:]
+
+
+def as_bytes(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
+    """A value beyond the range becomes black or white, and a missing one black."""
+    black, white = value_range
+    scaled = (values.astype(np.float32) - np.float32(black)) * np.float32(255 / (white - black))
+    return np.rint(np.nan_to_num(scaled).clip(0, 255)).astype(np.uint8)
+
+
+def range_advice(low: float, high: float) -> str:
+    """Whole numbers usually come from a sensor with fewer than 16 bits."""
+    if low >= 0 and float(high).is_integer() and 2 * low < high:
+        low, high = 0, (1 << int(high).bit_length()) - 1
+    return f"Say which values are black and white, as in dataset.value_range=[{low:g},{high:g}]"
+
+
+def top_rows(data: bytes, rows: int) -> np.ndarray | None:
+    """At least the first `rows` rows, as [H, W, 3]. None for any file that is better left to Pillow.
+
+    This is the quick way for an upright colour JPEG. simplejpeg and Pillow both use libjpeg-turbo, so the
+    pixels are the same, but simplejpeg decodes straight into an array and frees the interpreter's lock.
+    """
+    if not (data.startswith(_START) and data.endswith(_END)):
+        return None
+    segments = _segments(data)
+    if (frame := segments.get(_BASELINE_FRAME)) is None or data[frame + _COMPONENTS] != 3:
+        return None
+    with suppress(ValueError, OSError):
+        if _APPLICATION_1 in segments and upright_turn(opened(data)) is not None:
+            return None
+        # Told that the image is shorter, the decoder stops early, and skips the rest of the scan.
+        shortened = bytearray(data)
+        height = slice(frame + _HEIGHT, frame + _HEIGHT + 2)
+        shortened[height] = min(int.from_bytes(data[height]), rows + _CHROMA_REACH).to_bytes(2)
+        return simplejpeg.decode_jpeg(shortened, strict=False)
+    return None
+
+
+def _segments(data: bytes) -> dict[bytes, int]:
+    """By marker, where each segment of the header starts. Empty if they do not follow one another."""
+    found = {}
+    place = len(_START)
+    while (marker := data[place : place + 2]) != _SCAN:
+        if not marker.startswith(b"\xff"):
+            return {}
+        found[marker] = place
+        place += 2 + int.from_bytes(data[place + 2 : place + 4])
+    return found

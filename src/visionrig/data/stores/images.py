@@ -1,27 +1,112 @@
-"""Where a set's pixels lie: in one array, in files, or packed one after another in a cache."""
+"""Where a set's pixels lie: in one array, in files, inside shards, or packed one after another in a cache."""
 
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from visionrig.augment.shrink import Pixels, to_picture
+from visionrig.augment.resize import Pixels, to_picture
 from visionrig.augment.tensors import to_device
-from visionrig.data.stores.decode import UnreadableImage, decode, viewable, with_channels
-from visionrig.data.stores.depth import as_bytes
-from visionrig.data.stores.encoded import Files
-from visionrig.data.stores.jpeg import top_rows
+from visionrig.data.stores.decode import UnreadableImage, as_bytes, decode, top_rows, viewable, with_channels
 from visionrig.errors import UserError
 from visionrig.ranges import ValueRange
 
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory
+_reading_group = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Files:
+    paths: Sequence[str]
+
+    @property
+    def on_disk(self) -> Sequence[str]:
+        """The files whose change would change an image."""
+        return self.paths
+
+    @property
+    def identity(self) -> str:
+        """What tells these images from others that lie in the same place."""
+        return self.paths[0]
+
+    def read(self, row: int) -> bytes:
+        with open(self.paths[row], "rb") as file:  # noqa: PTH123 (a Path for each of a million photos is slow)
+            return file.read()
+
+    def only(self, rows: np.ndarray) -> Self:
+        return replace(self, paths=[self.paths[row] for row in rows.tolist()])
+
+
+@dataclass(frozen=True)
+class InMemory(Files):
+    contents: Sequence[bytes]
+
+    def read(self, row: int) -> bytes:
+        return self.contents[row]
+
+
+@dataclass(frozen=True)
+class Members(Files):
+    """Images that are read from their shards in place. Their `paths` only name them."""
+
+    shards: Sequence[str]
+    places: np.ndarray  # [N, 3] of the shard's number, the first byte and the length
+
+    @property
+    def on_disk(self) -> Sequence[str]:
+        return self.shards
+
+    def read(self, row: int) -> bytes:
+        shard, start, length = self.places[row].tolist()
+        with Path(self.shards[shard]).open("rb") as file:
+            file.seek(start)
+            return file.read(length)
+
+    def only(self, rows: np.ndarray) -> Self:
+        return replace(super().only(rows), places=self.places[rows])
+
+
+@dataclass(frozen=True)
+class ParquetMembers(Members):
+    """An image that its shard has compressed has the place (shard, −1 − its row group, its row in that)."""
+
+    column: str
+
+    @property
+    def identity(self) -> str:
+        return f"{self.paths[0]} {self.column}"
+
+    def read(self, row: int) -> bytes:
+        shard, start, within = self.places[row].tolist()
+        if start >= 0:
+            return super().read(row)
+        file = self.shards[shard]
+        with _reading_group:
+            images = _row_group(file, Path(file).stat().st_mtime_ns, self.column, -1 - start)
+        return images[within].as_py()
+
+
+def embedded_images(shard: Any, column: str, group: int) -> Any:
+    """The bytes of one row group's images, as an Arrow array."""
+    images = shard.read_row_group(group, [column], use_threads=False).column(0)
+    return images.flatten()[images.type.get_field_index("bytes")] if images.type.num_fields else images
+
+
+@lru_cache(maxsize=2)
+def _row_group(file: str, modified: int, column: str, group: int) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    with ParquetFile(file, pre_buffer=False) as shard:
+        return embedded_images(shard, column, group)
 
 
 class Images(Protocol):
@@ -84,7 +169,8 @@ class FileImages:
     def open_top(self, row: int, rows: int) -> Pixels:
         """At least the first `rows` rows of an image, in colour."""
         with self._reading(row):
-            pixels = top_rows(data := self.files.read(row), rows)
+            data = self.files.read(row)
+            pixels = top_rows(data, rows)
             return with_channels(decode(data, 1, self.value_range)[0], 3) if pixels is None else pixels
 
     @contextmanager
@@ -137,7 +223,9 @@ class PackedImages:
     """Decoded images of different sizes, end to end in one array of bytes."""
 
     def __init__(self, pixels: np.ndarray, sizes: np.ndarray, channels: int) -> None:
-        self.pixels, self.sizes, self.channels = pixels, sizes, channels
+        self.pixels = pixels
+        self.sizes = sizes
+        self.channels = channels
         self.starts = np.concatenate([[0], np.cumsum(sizes.prod(axis=1) * channels)])
 
     def view(self, row: int) -> np.ndarray:

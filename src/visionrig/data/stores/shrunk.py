@@ -1,29 +1,25 @@
-"""`loader.cache`: photos that are shrunk once, and then kept either decoded or as small JPEGs."""
+"""Images that are decoded once, shrunk if `loader.cache` asks, and kept as pixels or as small JPEGs."""
 
 import io
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.stores import cache
-from visionrig.data.stores.decoded import decoded_pixels, open_at
-from visionrig.data.stores.encoded import InMemory, Members
-from visionrig.data.stores.images import FileImages, Images, OneImage, PackedImages
+from visionrig.data.stores.decode import with_channels
+from visionrig.data.stores.images import FileImages, Images, InMemory, Members, OneImage, PackedImages
 from visionrig.ranges import CacheFormat
-from visionrig.system.threads import in_threads
 
 _QUALITY = 90
-_LENGTH_BYTES = 4  # Each JPEG follows its length, by which an interrupted build finds its place again.
 
 
 def with_short_side(data: ImageSet, side: int, cache_format: CacheFormat = "raw") -> ImageSet:
     """The same photos, from the cache. Those with a longer short side are shrunk to `side`."""
-    sizes, digest = _cached_sizes(data.images.sizes, side), digest_of(data.digest, str(side))
+    sizes = _cached_sizes(data.images.sizes, side)
+    digest = digest_of(data.digest, str(side))
     identity = state = data.digest
     if isinstance(data.images, FileImages):
         identity, state = data.images.identity, data.images.digest
@@ -49,23 +45,20 @@ def _cached_sizes(sizes: np.ndarray, side: int) -> np.ndarray:
 
 def _as_jpeg(image: Image.Image) -> bytes:
     image.info = {}  # Pillow would carry the original's comment over.
-    image.save(encoded := io.BytesIO(), "JPEG", quality=_QUALITY)
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=_QUALITY)
     return encoded.getvalue()
 
 
 def _jpeg_images(identity: object, state: str, images: Images, sizes: np.ndarray) -> FileImages:
     """All images at the given sizes, end to end in one file."""
 
-    def record(row: int) -> bytes:
-        encoded = _as_jpeg(open_at(images, row, sizes[row]))
-        return len(encoded).to_bytes(_LENGTH_BYTES) + encoded
+    def encode(row: int) -> bytes:
+        return _as_jpeg(open_at(images, row, sizes[row]))
 
     def build(folder: Path) -> None:
-        (path := folder / "photos").touch()
-        with path.open("rb+") as file:
-            done = len(list(_places(file)))
-            file.writelines(in_threads("Shrinking images", record, len(sizes), done))
-            np.save(folder / "places.npy", list(_places(file)))
+        places = cache.append_sized_records(folder / "photos", "Shrinking images", encode, len(sizes))
+        np.save(folder / "places.npy", np.insert(places, 0, 0, axis=1))  # All lie in shard 0.
 
     folder = cache.cached(identity, state, build, resumes=True)
     names = [f"The cache in {folder}"] * len(sizes)
@@ -73,10 +66,27 @@ def _jpeg_images(identity: object, state: str, images: Images, sizes: np.ndarray
     return FileImages(files, sizes, images.channels)
 
 
-def _places(file: BinaryIO) -> Iterator[tuple[int, int, int]]:
-    """Those of the whole JPEGs, as `Members` takes them. The file is left at the end of the last one."""
-    size, end = file.seek(0, io.SEEK_END), file.seek(0)
-    while (start := end + _LENGTH_BYTES) + (length := int.from_bytes(file.read(_LENGTH_BYTES))) <= size:
-        yield 0, start, length
-        end = file.seek(start + length)
-    file.seek(end)
+def open_at(images: Images, row: int, size: np.ndarray) -> Image.Image:
+    """An image as the cache keeps it."""
+    height, width = size.tolist()
+    image = with_channels(images.open(row, images.sizes[row, 0] / height / 2), images.channels)
+    return image.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def decoded_pixels(identity: object, state: str, images: Images, sizes: np.ndarray) -> np.ndarray:
+    """The bytes of all images at the given sizes, one after another."""
+
+    def pixels(row: int) -> bytes:
+        return open_at(images, row, sizes[row]).tobytes()
+
+    def build(folder: Path) -> None:
+        path = folder / "pixels.npy"
+        bounds = np.append(0, np.cumsum(sizes.prod(1) * images.channels))
+        path.touch()
+        with path.open("rb+") as file:
+            header = {"descr": "|u1", "fortran_order": False, "shape": (int(bounds[-1]),)}
+            np.lib.format.write_array_header_1_0(file, header)
+            bounds += file.tell()
+        cache.append_records(path, bounds, "Decoding images", pixels, len(sizes))
+
+    return cache.load(cache.cached(identity, state, build, resumes=True) / "pixels.npy")

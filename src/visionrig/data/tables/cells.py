@@ -4,18 +4,17 @@ import ast
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 from unicodedata import normalize
 
 import numpy as np
 
+from visionrig.data.files import part_in
 from visionrig.data.imageset import UNLABELLED_PART
-from visionrig.data.readers.labels import label_text
-from visionrig.data.readers.tree import part_in
-from visionrig.data.tables.headings import PART_FLAGS, SPREADSHEET_ERRORS
-from visionrig.data.tables.table import Table, folded
+from visionrig.data.tables.table import PART_FLAGS, SPREADSHEET_ERRORS, TextTable, folded
+from visionrig.data.targets.labels import label_text
 from visionrig.errors import UserError
 
 T = TypeVar("T")
@@ -25,9 +24,10 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 _OTHER_PARTS = {"trainval": "train", "unlabelled": UNLABELLED_PART, "unlabeled": UNLABELLED_PART}
 
 
-def parsed(table: Table, column: str, parse: Callable[[str], T | None], expected: str) -> list[T]:
+def parse_column(table: TextTable, column: str, parse: Callable[[str], T | None], expected: str) -> list[T]:
     """Each different cell is parsed once. `parse` gives None for one that is not what is `expected`."""
-    cells, values = table.columns[column], {}
+    cells = table.columns[column]
+    values = {}
     for cell in dict.fromkeys(cells):
         if cell in SPREADSHEET_ERRORS or (value := parse(cell)) is None:
             raise UserError(
@@ -38,8 +38,8 @@ def parsed(table: Table, column: str, parse: Callable[[str], T | None], expected
     return [values[cell] for cell in cells]
 
 
-def texts(table: Table, column: str, expected: str) -> list[str]:
-    return parsed(table, column, lambda cell: label_text(cell) or None, expected)
+def texts(table: TextTable, column: str, expected: str) -> list[str]:
+    return parse_column(table, column, lambda cell: label_text(cell) or None, expected)
 
 
 def flag(cell: str) -> bool | None:
@@ -51,10 +51,10 @@ def are_flags(cells: Iterable[str]) -> bool:
     return all(flag(cell) is not None for cell in set(cells) - {""})
 
 
-def flags(table: Table, column: str) -> list[bool]:
+def flags(table: TextTable, column: str) -> list[bool]:
     """A blank means no, unless the column also says no outright. It might then mean unknown."""
     blank = None if any(flag(cell) is False for cell in set(table.columns[column])) else False
-    return parsed(table, column, lambda cell: flag(cell) if cell else blank, "0 or 1")
+    return parse_column(table, column, lambda cell: flag(cell) if cell else blank, "0 or 1")
 
 
 def number(cell: str, decimal: str = ".") -> float | None:
@@ -76,7 +76,7 @@ def decimal_mark(cells: Collection[str]) -> str | None:
     return "." if not commas or any("." in cell for cell in cells) else None
 
 
-def numbers(table: Table, column: str) -> np.ndarray:
+def numbers(table: TextTable, column: str) -> np.ndarray:
     cells = table.columns[column]
     if (mark := decimal_mark(set(cells))) is None:
         row = next(row for row, cell in enumerate(cells) if "," in cell)
@@ -84,7 +84,7 @@ def numbers(table: Table, column: str) -> np.ndarray:
             f"{table.place(row)}: the comma in '{cells[row]}' may mark decimals or thousands. Write the "
             f"column '{column}' with a decimal point, and without commas."
         )
-    return np.array(parsed(table, column, lambda cell: number(cell, mark), "a number"))
+    return np.array(parse_column(table, column, lambda cell: number(cell, mark), "a number"))
 
 
 def as_numbers(cells: Collection[str]) -> list[float] | None:
@@ -106,18 +106,18 @@ def tags_in(cell: str, separator: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(label_text, pieces))))
 
 
-def tags(table: Table, column: str, separator: str) -> list[tuple[str, ...]]:
-    return parsed(table, column, lambda cell: tags_in(cell, separator), "tags")
+def tags(table: TextTable, column: str, separator: str) -> list[tuple[str, ...]]:
+    return parse_column(table, column, lambda cell: tags_in(cell, separator), "tags")
 
 
-def _listed(cell: str) -> list[object] | None:
+def _listed(cell: str) -> Sequence[object] | None:
     """A list as JSON or Python writes it, or Label Studio's {"choices": […]}."""
     for parse in (json.loads, ast.literal_eval) if cell.startswith(("[", "{")) else ():
         with suppress(ValueError, SyntaxError, KeyError, TypeError, RecursionError):
             # numpy prints its arrays without commas.
             value = parse(cell if "," in cell else re.sub(r"(?<=['\"])\s+(?=['\"])", ", ", cell))
             return list(value["choices"] if isinstance(value, dict) else value)
-    return cell[1:-1].replace(",", " ").split() if re.fullmatch(r"\[[\w ,.-]*\]", cell) else None  # type: ignore[return-value]
+    return cell[1:-1].replace(",", " ").split() if re.fullmatch(r"\[[\w ,.-]*\]", cell) else None
 
 
 def look_like_tags(cells: Collection[str]) -> bool:
@@ -126,12 +126,13 @@ def look_like_tags(cells: Collection[str]) -> bool:
     if as_numbers(cells) or not any(len(tags_in(cell, separator)) > 1 for cell in cells):
         return False
     written = {tags_in(cell, separator) for cell in cells if cell}
-    sets, alone = set(map(frozenset, written)), {each[0] for each in written if len(each) == 1}
+    sets = set(map(frozenset, written))
+    alone = {tags[0] for tags in written if len(tags) == 1}
     return (
         separator == "|"
         or len(sets) < len(written)
         or len(sets) > len(frozenset().union(*sets))
-        or any(len(each) > 1 and each <= alone for each in sets)
+        or any(len(tags) > 1 and tags <= alone for tags in sets)
     )
 
 
@@ -141,6 +142,6 @@ def part_of(cell: str, column: str) -> str | None:
     return _OTHER_PARTS.get(folded(cell)) or part_in(cell)
 
 
-def parts(table: Table, column: str) -> list[str]:
+def parts(table: TextTable, column: str) -> list[str]:
     expected = "train, val or test (or true and false, under a heading such as is_valid)"
-    return parsed(table, column, lambda cell: part_of(cell, column), expected)
+    return parse_column(table, column, lambda cell: part_of(cell, column), expected)

@@ -1,13 +1,28 @@
-"""Reading a table from any kind of file."""
+"""Reading a table from a workbook, Parquet, JSON lines, delimited text, or lines of `path label`."""
 
+import csv
+import io
 import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from visionrig.data.tables.delimited import read_delimited
-from visionrig.data.tables.headings import tabled
-from visionrig.data.tables.table import Table, cell_text
-from visionrig.data.text import read_text
+from visionrig.data.files import read_text
+from visionrig.data.stores.decode import SUFFIXES
+from visionrig.data.tables.table import (
+    SAMPLE,
+    Row,
+    TextTable,
+    are_usual,
+    cell_text,
+    is_comment,
+    table_of_rows,
+)
 from visionrig.errors import UserError, require_extra, some
 from visionrig.system.console import log
 
@@ -15,16 +30,26 @@ TEXT = (".txt", ".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLES = (*TEXT, *_WORKBOOKS, ".parquet", ".jsonl")
 
+_DELIMITERS = "\t;,|"  # Of two that fit equally, the later is more likely to stand inside the cells.
+_IMAGE = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
+_PATH_THEN_LABEL = re.compile(rf'"?(.+?{_IMAGE})"?(?:\s+"?(.*?)"?)?', re.IGNORECASE)
+_PATH_THEN_DELIMITER = re.compile(rf'{_IMAGE}"? *([{_DELIMITERS}])', re.IGNORECASE)
 
-def read_table(file: Path) -> Table:
+
+def read_table(file: Path) -> TextTable:
     suffix = file.suffix.lower()
-    readers = {".parquet": _parquet, ".jsonl": _json_lines, **dict.fromkeys(_WORKBOOKS, _workbook)}
-    if not len(table := readers.get(suffix, read_delimited)(file)):
+    readers = {
+        ".parquet": _read_parquet,
+        ".jsonl": _read_json_lines,
+        **dict.fromkeys(_WORKBOOKS, _read_workbook),
+    }
+    table = readers.get(suffix, _read_delimited)(file)
+    if not len(table):
         raise UserError(f"{file} lists no images.")
     return table
 
 
-def _workbook(file: Path) -> Table:
+def _read_workbook(file: Path) -> TextTable:
     require_extra("python_calamine", "excel", "Reading a workbook")
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -39,9 +64,8 @@ def _workbook(file: Path) -> Table:
     longest = max(sheets, key=lambda name: len(sheets[name]))
     if others := [name for name, rows in sheets.items() if rows and name != longest]:
         log.warning(f"{file}: reading its longest sheet, '{longest}', and not {some(others)}")
-    return tabled(
-        file, [(line, list(map(cell_text, row))) for line, row in enumerate(sheets[longest], start=1)]
-    )
+    rows = [(line, list(map(cell_text, row))) for line, row in enumerate(sheets[longest], start=1)]
+    return table_of_rows(file, rows)
 
 
 def open_parquet(file: Path) -> Any:
@@ -59,21 +83,123 @@ def open_parquet(file: Path) -> Any:
 
 def plain_columns(parquet: Any) -> dict[str, list[str]]:
     """Those that hold no bytes."""
-    names = [each.name for each in parquet.schema_arrow if "binary" not in str(each.type)]
+    names = [field.name for field in parquet.schema_arrow if "binary" not in str(field.type)]
     columns = parquet.read(names, use_threads=False).to_pydict()
     return {name: list(map(cell_text, cells)) for name, cells in columns.items()}
 
 
-def _parquet(file: Path) -> Table:
+def _read_parquet(file: Path) -> TextTable:
     with open_parquet(file) as parquet:
-        return Table(file, plain_columns(parquet), range(1, parquet.metadata.num_rows + 1))
+        return TextTable(file, plain_columns(parquet), range(1, parquet.metadata.num_rows + 1))
 
 
-def _json_lines(file: Path) -> Table:
+def _read_json_lines(file: Path) -> TextTable:
     records = []
     for number, line in enumerate(read_text(file).split("\n"), start=1):
         try:
             records += [dict(json.loads(line))] if line.strip() else []
         except (ValueError, TypeError):
             raise UserError(f"{file}, line {number}: expected a JSON object.") from None
-    return Table.of_records(file, records)
+    return TextTable.of_records(file, records)
+
+
+def _read_delimited(file: Path) -> TextTable:
+    lines = _read_lines(file)
+    delimiter = _choose_delimiter(list(islice(filter(str.strip, lines), SAMPLE)))
+    rows = list(_split_rows(lines, delimiter, file)) if delimiter else _split_at_suffix(lines, file)
+    return table_of_rows(file, rows)
+
+
+def read_rows(file: Path) -> Iterator[Row]:
+    """Of a small text file that names no images, such as one image's points."""
+    lines = _read_lines(file)
+    sample = list(islice(filter(str.strip, lines), 10))
+    return _split_rows(lines, _commonest_delimiter(sample) or " ", file)
+
+
+def _read_lines(file: Path) -> list[str]:
+    lines = io.StringIO(read_text(file), newline=None).readlines()
+    if lines and re.fullmatch(r'"?sep=."?\s*', lines[0]):  # This is how Excel is told the separator.
+        lines[0] = "\n"
+    return lines
+
+
+def _choose_delimiter(lines: list[str]) -> str | None:
+    """None for lines of a path with its suffix, then spaces, and then any label."""
+    for delimiter in _DELIMITERS:
+        if any(map(are_usual, _sample(lines, delimiter))):
+            return delimiter
+    if after_paths := Counter(_PATH_THEN_DELIMITER.findall("".join(lines))):
+        return after_paths.most_common(1)[0][0]
+    spaced = list(filter(None, (_PATH_THEN_LABEL.fullmatch(line.strip()) for line in lines)))
+    if any(match[2] for match in spaced):
+        return None
+    if commonest := _commonest_delimiter(lines):
+        return commonest
+    return None if spaced else " " if _even_share(lines, " ") == 1 else ","
+
+
+def _commonest_delimiter(lines: list[str]) -> str | None:
+    best = max(_DELIMITERS, key=partial(_even_share, lines))
+    return best if _even_share(lines, best) >= 0.5 else None
+
+
+def _even_share(lines: list[str], delimiter: str) -> float:
+    """The share of the rows that have the commonest number of cells, if that is more than one."""
+    rows = _sample(lines, delimiter)
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+    return max(widths.values(), default=0) / max(1, len(rows))
+
+
+def _sample(lines: list[str], delimiter: str) -> list[list[str]]:
+    rows = []
+    with suppress(csv.Error):
+        for cells in csv.reader(map(str.strip, lines), delimiter=delimiter, skipinitialspace=True):
+            rows += [cells] if cells and not is_comment(cells) else []
+    return rows
+
+
+def _split_rows(lines: list[str], delimiter: str, file: Path) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    first = 1
+    try:
+        for cells in reader:
+            last = reader.line_num
+            if last > first and _has_swallowed_rows(lines[first - 1 : last], cells, delimiter):
+                raise csv.Error
+            yield first, [cell.strip() for cell in cells]
+            first = last + 1
+    except csv.Error:
+        raise UserError(
+            f'{file}, line {first}: a cell opens a quote (") and does not close it, so the rows below would '
+            "be lost. Remove the quote, or close it."
+        ) from None
+
+
+def _has_swallowed_rows(lines: list[str], cells: list[str], delimiter: str) -> bool:
+    """A quoted cell may span lines. But its quote must end the cell, and the lines must not be rows."""
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True
+    inner = [line for cell in cells for line in cell.split("\n")[1:]]
+    like_rows = len(inner) > 1 and all(line.count(delimiter) >= max(1, len(cells) - 1) for line in inner)
+    return like_rows or any(map(_PATH_THEN_DELIMITER.search, inner))
+
+
+def _split_at_suffix(lines: list[str], file: Path) -> list[Row]:
+    rows: list[Row] = [(0, ["path", "label"])]
+    for number, line in enumerate(map(str.strip, lines), start=1):
+        if match := _PATH_THEN_LABEL.fullmatch(line):
+            if not line.startswith("# "):
+                rows.append((number, [match[1], match[2] or ""]))
+        elif _is_stray(line) and (len(rows) > 1 or line.startswith("#")):  # Titles stand above the first row.
+            raise UserError(
+                f"{file}, line {number}: expected an image's path and its label, but found {line!r}."
+            )
+    return rows
+
+
+def _is_stray(line: str) -> bool:
+    is_heading = are_usual(re.split(r"[\s,;|]+", line))
+    return bool(line.strip(",;")) and not is_comment(line.split()[:1]) and not is_heading

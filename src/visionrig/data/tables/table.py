@@ -1,17 +1,37 @@
-"""A table as columns of text, whichever kind of file it came from."""
+"""A table as columns of text, whichever kind of file it came from, and how its headings are found."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from visionrig.errors import UserError, suggest
+from visionrig.data.stores.decode import SUFFIXES
+from visionrig.errors import UserError, some, suggest
+from visionrig.system.console import log
+
+# In each tuple, an earlier heading is preferred to a later one.
+PATH_HEADINGS = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
+ID_HEADINGS = ("imageid", "imagename", "imgid", "imgname", "id", "name")
+LABEL_HEADINGS = ("label", "class", "classname", "category", "target")
+OTHER_LABEL_HEADINGS = ("labels", "tags", "classes", "categories", "choice", "choices", "cls", "targets")
+PART_HEADINGS = ("split", "part", "set", "subset", "partition", "usage", "phase", "dataset")
+PART_FLAGS = {  # the part for a true cell, and that for a false one
+    **dict.fromkeys(("isvalid", "isval", "isvalidation", "valid", "val", "validation"), ("val", "train")),
+    **dict.fromkeys(("istest", "test"), ("test", "train")),
+    **dict.fromkeys(("istrain", "istraining", "istrainingimage", "istrainingimg"), ("train", "test")),
+}
+SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#NV", "#SPILL!")
+
+Row = tuple[int, list[str]]  # a line's number, and its cells
+
+SAMPLE = 200  # rows that show how a file is laid out
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     source: Path
     columns: Mapping[str, list[str]]  # A column without a heading is called by its number, from 1.
     lines: Sequence[int]  # where each row stands in the file
@@ -19,8 +39,8 @@ class Table:
 
     @classmethod
     def of_records(cls, source: Path, records: Sequence[Mapping[str, Any]]) -> Self:
-        names = dict.fromkeys(name for each in records for name in each)
-        columns = {name: [cell_text(each.get(name)) for each in records] for name in names}
+        names = dict.fromkeys(name for record in records for name in record)
+        columns = {name: [cell_text(record.get(name)) for record in records] for name in names}
         return cls(source, columns, range(1, len(records) + 1))
 
     def __len__(self) -> int:
@@ -32,7 +52,7 @@ class Table:
 
     def find(self, names: Iterable[object]) -> str | None:
         """The heading of the first of these that it has. Case, spaces and punctuation need not match."""
-        loose = {folded(each): each for each in reversed(list(self.columns))}
+        loose = {folded(heading): heading for heading in reversed(list(self.columns))}
         found = (name if name in self.columns else loose.get(folded(name)) for name in map(str, names))
         return next(filter(None, found), None)
 
@@ -67,3 +87,70 @@ def cell_text(value: Any) -> str:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def are_usual(cells: Sequence[str]) -> bool:
+    names = set(map(folded, cells))
+    return bool(names & {*PATH_HEADINGS}) and bool(names & {*LABEL_HEADINGS})
+
+
+def names_image(cells: Sequence[str]) -> bool:
+    return any(cell.lower().endswith(SUFFIXES) for cell in cells)
+
+
+def is_comment(cells: Sequence[str]) -> bool:
+    """A first cell may also start with # as a spreadsheet's error, a colour or a heading."""
+    first = cells[0]
+    if not first.startswith("#") or first in SPREADSHEET_ERRORS or (first == "#" and _width(cells) > 2):
+        return False
+    return not names_image(cells[:1] if first.startswith("# ") else cells)
+
+
+def table_of_rows(source: Path, rows: Sequence[Row]) -> TextTable:
+    """Without titles above the headings, comments, blank rows, and headings that are repeated."""
+    comments = [row for row in rows if row[1] and row[1][0][:1] == "#" and is_comment(row[1])]
+    skipped = {line for line, _ in comments}
+    rows = [row for row in rows if any(row[1]) and row[0] not in skipped]
+    start, heading, width = _heading(rows[:SAMPLE]) if rows else (0, None, 0)
+    body = [row for row in rows[start:] if row[1] != heading]
+    if not body:
+        raise UserError(f"{source} lists no images.")
+    if lost := [line for line, cells in comments if line > rows[0][0] and _width(cells) == width > 1]:
+        log.warning(f"{source}: skipping {len(lost):,} rows that start with #, in the lines {some(lost, 5)}")
+    for line, cells in body:
+        if len(cells) != width:
+            if any(cells[width:]):
+                raise UserError(
+                    f"{source}, line {line}: cannot tell the columns among {cells}, as the table has "
+                    f"{width}. Give each column a heading, and quote any cell that holds the separator."
+                )
+            cells += [""] * (width - len(cells))
+    columns: dict[str, list[str]] = {}
+    for number, name in enumerate(heading[:width] if heading else [""] * width):
+        cells = [row[number] for _, row in body]
+        if name or any(cells):
+            columns[f"{name} ({number + 1})" if name in columns else name or str(number + 1)] = cells
+    guessed = rows[start - 1][0] if heading and not are_usual(heading) else None
+    return TextTable(source, columns, [line for line, _ in body], guessed)
+
+
+def _heading(sample: Sequence[Row]) -> tuple[int, list[str] | None, int]:
+    """The place of the first row of data, the headings if there are any, and the number of columns."""
+    rows = [cells for _, cells in sample]
+    for number, cells in enumerate(rows):
+        if are_usual(cells):
+            return number + 1, cells, _width(cells)
+    first_image = next((number for number, cells in enumerate(rows) if names_image(cells)), None)
+    width = Counter(map(_width, rows[first_image:][::-1])).most_common(1)[0][0]
+    end = len(rows) if first_image is None else first_image
+    wide = [number for number, cells in enumerate(rows) if _width(cells) >= width]
+    above = [number for number in wide if number < end and rows[number][0] not in SPREADSHEET_ERRORS]
+    if not above or (first_image is None and above[0] != wide[0]):
+        return min(wide[0], end), None, width
+    known = {*PATH_HEADINGS, *ID_HEADINGS}
+    number = next((row for row in above[:5] if known & set(map(folded, rows[row]))), above[0])
+    return number + 1, rows[number], _width(rows[number])
+
+
+def _width(cells: Sequence[str]) -> int:
+    return max((number for number, cell in enumerate(cells, start=1) if cell), default=0)

@@ -2,11 +2,10 @@
 
 from visionrig.data.targets.boxes import BOXES
 from visionrig.data.targets.label_sets import LABEL_SETS
-from visionrig.data.targets.labels import LABELS, NO_LABELS
+from visionrig.data.targets.labels import LABELS, NO_LABELS, QUESTIONS
 from visionrig.data.targets.masks import MASKS
 from visionrig.data.targets.numbers import NUMBERS
 from visionrig.data.targets.points import POINTS
-from visionrig.data.targets.questions import QUESTIONS
 
 # By the name that a task gives in `Needs(targets=…)`.
 KINDS = {

@@ -1,7 +1,7 @@
 """A box and a class for each object."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,15 +18,15 @@ BOXES = SpatialKind("boxes")
 
 @dataclass(frozen=True)
 class Boxes(Annotation):
-    boxes: np.ndarray = field()  # float32 [K, 4] of left, top, right and bottom
-    labels: np.ndarray = field()  # [K]
+    boxes: np.ndarray  # float32 [K, 4] of left, top, right and bottom
+    labels: np.ndarray  # [K]
     scores: np.ndarray | None = None  # [K], for predicted boxes
     crowds: np.ndarray | None = None  # [K]; as in COCO, such a box is not learnt, and counts neither way
     difficult: np.ndarray | None = None  # [K]; the same, but a guess must match it, as in Pascal VOC
 
     @property
     def ignored(self) -> np.ndarray:
-        flags = [each for each in (self.crowds, self.difficult) if each is not None]
+        flags = [flag for flag in (self.crowds, self.difficult) if flag is not None]
         return np.logical_or.reduce([np.zeros(len(self.boxes), bool), *flags])
 
     def to_tv_tensors(self, size: Size) -> TvTensors:
@@ -57,4 +57,4 @@ class Boxes(Annotation):
         return replace(self, labels=table[self.labels]).only(table[self.labels] >= 0)
 
     def only(self, kept: np.ndarray) -> Self:
-        return replace(self, **{name: each[kept] for name, each in vars(self).items() if each is not None})
+        return replace(self, **{name: array[kept] for name, array in vars(self).items() if array is not None})

@@ -1,6 +1,7 @@
 """What the rest of visionrig asks of a kind of target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -54,3 +55,14 @@ class TargetKind(ABC):
     def picture(self, data: "ImageSet", row: int, side: int) -> Image.Image:
         """The original image for a contact sheet, with its target drawn on it if it can be."""
         return data.thumbnail(row)
+
+
+@dataclass(frozen=True)
+class LazyColumn:
+    """A column of a set whose entries are too large to keep, and so are made when they are asked for."""
+
+    make: Callable[[Any], Any]
+    sources: Any  # what `make` takes, indexed by row
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.make(self.sources[row])

@@ -20,9 +20,8 @@ class LabelSets(TargetKind):
         return torch.from_numpy(data.targets[rows]).float()
 
     def caption(self, data: "ImageSet", row: int) -> str:
-        return (
-            ", ".join(data.classes[label] for label in np.flatnonzero(data.targets[row]).tolist()) or "(none)"
-        )
+        labels = np.flatnonzero(data.targets[row]).tolist()
+        return ", ".join(data.classes[label] for label in labels) or "(none)"
 
     def essence(self, data: "ImageSet", row: int) -> str:
         return repr(sorted(data.classes[label] for label in np.flatnonzero(data.targets[row]).tolist()))

@@ -1,8 +1,8 @@
 """A class for each pixel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -20,7 +20,7 @@ _OPACITY = 140  # of 255
 
 @dataclass(frozen=True)
 class Mask(Annotation):
-    mask: np.ndarray = field()  # uint8 [H, W] of class numbers
+    mask: np.ndarray  # uint8 [H, W] of class numbers
 
     def to_tv_tensors(self, size: Size) -> TvTensors:
         """Labels are shifted by 1, so that the padding's 0 can be told from class 0. IGNORED wraps to 0."""
@@ -51,9 +51,9 @@ class Mask(Annotation):
         return picture
 
 
-def stacked_masks(annotations: Sequence[Annotation], size: Sequence[int]) -> np.ndarray:
+def stacked_masks(annotations: Sequence[Any], size: Sequence[int]) -> np.ndarray:
     """The [N, H, W] masks of a training batch of this size, with IGNORED wherever an image is padded."""
     masks = np.full((len(annotations), *size), IGNORED, np.uint8)
-    for canvas, each in zip(masks, annotations, strict=True):
-        canvas[: each.mask.shape[0], : each.mask.shape[1]] = each.mask
+    for canvas, target in zip(masks, annotations, strict=True):
+        canvas[: target.mask.shape[0], : target.mask.shape[1]] = target.mask
     return masks

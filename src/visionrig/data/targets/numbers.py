@@ -35,7 +35,9 @@ class Numbers(TargetKind):
             raise UserError(
                 f"The set has only {found} of the run's {count} columns. See dataset.label_column."
             )
-        return replace(data, targets=data.targets[:, [table.tolist().index(each) for each in range(count)]])
+        return replace(
+            data, targets=data.targets[:, [table.tolist().index(column) for column in range(count)]]
+        )
 
 
 NUMBERS = Numbers("numbers")

@@ -1,7 +1,7 @@
 """A point on each thing that is to be counted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ POINTS = SpatialKind("points")
 
 @dataclass(frozen=True)
 class Points(Annotation):
-    points: np.ndarray = field()  # float32 [K, 2]
+    points: np.ndarray  # float32 [K, 2]
     mask: np.ndarray | None = None  # after the aug steps: 0 on the image's own pixels, and IGNORED on padding
 
     def to_tv_tensors(self, size: Size) -> TvTensors:
@@ -33,7 +33,8 @@ class Points(Annotation):
         return cls(points[inside], Mask.from_tv_tensors(moved, size).mask)
 
     def draw(self, picture: Image.Image, scale: float, classes: Sequence[str]) -> None:
-        pen, radius = ImageDraw.Draw(picture), 2 * line_width(picture)
+        pen = ImageDraw.Draw(picture)
+        radius = 2 * line_width(picture)
         for x, y in (self.points * scale).tolist():
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), "red", "white")
 

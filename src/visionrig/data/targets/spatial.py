@@ -3,14 +3,15 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from operator import methodcaller
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from PIL import Image
 
 from visionrig.augment.placement import Size, TvTensors
-from visionrig.data.targets.kind import TargetKind
+from visionrig.data.targets.kind import LazyColumn, TargetKind
 
 if TYPE_CHECKING:
     from visionrig.data.imageset import ImageSet
@@ -18,13 +19,6 @@ if TYPE_CHECKING:
 
 class Annotation(ABC):
     """What is known or predicted of one image. Coordinates are (x, y), in pixels from the top left."""
-
-    # Users' programs may read any of these four from any annotation, so those that a kind lacks are None.
-    # A dataclass would inherit that None as its default, so subclasses declare theirs with `= field()`.
-    mask: Any = None
-    boxes: Any = None
-    labels: Any = None
-    points: Any = None
 
     @abstractmethod
     def to_tv_tensors(self, size: Size) -> TvTensors:
@@ -63,7 +57,9 @@ def line_width(picture: Image.Image) -> int:
 class SpatialKind(TargetKind):
     """The set's `targets` give an `Annotation` for each row, and its `labels` are all 0."""
 
-    spatial, needs_room, cacheable = True, True, False
+    spatial = True
+    needs_room = True
+    cacheable = False
 
     def collate(self, data: "ImageSet", rows: np.ndarray) -> list[Annotation]:
         return [data.targets[row] for row in rows.tolist()]
@@ -72,30 +68,19 @@ class SpatialKind(TargetKind):
         return data.name(row).rpartition("/")[2]
 
     def essence(self, data: "ImageSet", row: int) -> str:
-        annotation, digest = data.targets[row], hashlib.sha256()
+        annotation = data.targets[row]
+        digest = hashlib.sha256()
         for values in vars(annotation).values():
             digest.update(values.tobytes() if isinstance(values, np.ndarray) else repr(values).encode())
-        return (
-            f"{digest.hexdigest()} {[data.classes[label] for label in annotation.classes_shown().tolist()]}"
-        )
+        classes = [data.classes[label] for label in annotation.classes_shown().tolist()]
+        return f"{digest.hexdigest()} {classes}"
 
     def classes_in(self, data: "ImageSet", rows: np.ndarray) -> np.ndarray:
         shown = (data.targets[row].classes_shown() for row in rows.tolist())
         return np.concatenate([np.zeros(0, np.int64), *shown])
 
     def renumbered(self, data: "ImageSet", table: np.ndarray, count: int) -> "ImageSet":
-        return replace(data, targets=_Renumbered(data.targets, table))
+        return replace(data, targets=LazyColumn(methodcaller("renumbered", table), data.targets))
 
     def picture(self, data: "ImageSet", row: int, side: int) -> Image.Image:
         return data.targets[row].drawn(data.images.open(row), data.classes, side)
-
-
-@dataclass(frozen=True)
-class _Renumbered:
-    """Renumbers each annotation when it is asked for, because masks are read from their files only then."""
-
-    annotations: Any
-    table: np.ndarray
-
-    def __getitem__(self, row: int) -> Annotation:
-        return self.annotations[row].renumbered(self.table)

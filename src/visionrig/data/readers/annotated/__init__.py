@@ -1,0 +1,1 @@
+"""A user's own images with masks, boxes or points."""

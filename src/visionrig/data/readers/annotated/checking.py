@@ -1,0 +1,151 @@
+"""Reading every image's annotation, reporting the bad ones, and fitting boxes into their images."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL.Image import Transpose
+
+from visionrig.augment.placement import Size
+from visionrig.data.imageset import UNLABELLED_PART, ImageSet, digest_of
+from visionrig.data.readers.annotated.pairing import Pairs
+from visionrig.data.readers.image_files import ReadOptions, from_files
+from visionrig.data.stores.decode import SIDEWAYS, opened, upright_turn
+from visionrig.data.targets.boxes import BOXES, Boxes
+from visionrig.data.targets.kind import LazyColumn, TargetKind
+from visionrig.data.targets.labels import NO_CLASS
+from visionrig.data.targets.masks import MASKS
+from visionrig.data.targets.spatial import Annotation
+from visionrig.errors import UserError, indented, some
+from visionrig.system.console import log
+from visionrig.system.threads import in_threads
+
+T = TypeVar("T")
+
+
+class BadAnnotation(Exception):
+    """Its message names the file that is at fault, and the fault."""
+
+
+def read_annotations(
+    pairs: Pairs, read: Callable[[str, Size], T], options: ReadOptions, listed_in: Iterable[Path] = ()
+) -> tuple[ImageSet, list[T | None]]:
+    """The images, and what `read` makes of each one's path and size. That of a skipped image is None."""
+    entries = {
+        part: [(image, NO_CLASS) for image in images] for part, images in pairs.parts.items() if images
+    }
+    if "train" not in entries:
+        raise UserError(f"{pairs.top} has no training images.")
+    data = from_files(entries, pairs.top, options, listed_in=listed_in)
+    paths = [image for images in pairs.parts.values() for image in images if image not in data.skipped]
+    faults = {}
+
+    def attempt(row: int) -> T | None:
+        try:
+            return read(paths[row], tuple(data.images.sizes[row].tolist()))
+        except (BadAnnotation, UserError) as error:
+            faults[row] = str(error)
+            return None
+
+    annotations = list(in_threads("Checking annotations", attempt, len(paths)))
+    listed = indented(faults[row] for row in sorted(faults))
+    are_all_bad = len(faults) == len(paths)
+    if faults and (are_all_bad or not options.skip_unreadable):
+        or_skip = "" if are_all_bad else ", or leave those images out with dataset.skip_unreadable=true"
+        raise UserError(f"{len(faults):,} images have bad annotations. Mend them{or_skip}.{listed}")
+    if faults:
+        log.warning(f"Skipping {len(faults):,} images with bad annotations:{listed}")
+    kept = {part: np.setdiff1d(rows, list(faults)) for part, rows in data.parts.items()}
+    skipped = {**data.skipped, **{paths[row]: fault for row, fault in sorted(faults.items())}}
+    return replace(data, parts=kept, skipped=skipped), annotations
+
+
+def with_targets(
+    data: ImageSet, kind: TargetKind, classes: Sequence[str], targets: Sequence[Annotation | None]
+) -> ImageSet:
+    """For annotations that are small enough to keep in memory."""
+    arrays = [array for target in targets if target for array in vars(target).values() if array is not None]
+    lengths = np.array(list(map(len, arrays)))
+    digest = digest_of(data.digest, lengths, *(array for array in arrays if array.size))
+    return replace(data, kind=kind, classes=list(classes), targets=targets, digest=digest)
+
+
+def with_masks(
+    data: ImageSet, classes: list[str], masks: LazyColumn, *contents: str | np.ndarray
+) -> ImageSet:
+    """A mask is made only when it is asked for, so the digest takes the `contents` that decide it."""
+    return replace(data, kind=MASKS, classes=classes, targets=masks, digest=digest_of(data.digest, *contents))
+
+
+@dataclass
+class BoxFitter:
+    """It keeps count of what it changes, for one warning at the end."""
+
+    _clipped: list[str] = field(default_factory=list)
+    _dropped: list[str] = field(default_factory=list)
+
+    def fit(self, target: Boxes, size: Size, source: object) -> Boxes:
+        boxes = target.boxes
+        is_invalid = ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < boxes[:, :2]).any(1)
+        _refuse(boxes[is_invalid], "has no valid size", source)
+        sides = np.tile(size[::-1], 2)
+        clipped = boxes.clip(0, sides)
+        excess = np.abs(boxes - clipped)
+        is_empty = (clipped[:, 2:] <= clipped[:, :2]).any(1)
+        overhangs = (excess > np.maximum(1, sides / 100)).any(1)
+        # Such a box is in other units, or was drawn on another image.
+        is_outside = overhangs & (is_empty | (excess > sides).any(1))
+        _refuse(boxes[is_outside], f"lies outside its image of {size[1]} × {size[0]}", source)
+        self._clipped += [str(source)] * int(overhangs.sum())
+        self._dropped += [str(source)] * int(is_empty.sum())
+        return replace(target, boxes=clipped.astype(np.float32)).only(np.flatnonzero(~is_empty))
+
+    def finish(self, data: ImageSet, classes: Sequence[str], targets: Sequence[Boxes | None]) -> ImageSet:
+        _warn_of(f"Clipping {len(self._clipped):,} boxes that overhang their image", self._clipped)
+        _warn_of(f"Dropping {len(self._dropped):,} boxes of no size", self._dropped)
+        data = without_empty_test(data, [bool(target and len(target.boxes)) for target in targets])
+        return with_targets(data, BOXES, classes, targets)
+
+
+def _refuse(boxes: np.ndarray, fault: str, source: object) -> None:
+    if len(boxes):
+        left, top, right, bottom = boxes[0]
+        raise BadAnnotation(f"{source}: the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) {fault}")
+
+
+def _warn_of(change: str, sources: list[str]) -> None:
+    if sources:
+        log.warning(f"{change}. To mend them, see: {some(sorted(set(sources)), 3, '; ')}")
+
+
+def without_empty_test(data: ImageSet, has_objects: Sequence[bool]) -> ImageSet:
+    """A test part in which no image has an object was published without its annotations."""
+    test = data.rows("test")
+    if not len(test) or any(has_objects[row] for row in test):
+        return data
+    log.info(f"data: the {len(test):,} test images have no objects, so they are not scored")
+    return replace(data, parts={**data.parts, "test": test[:0], UNLABELLED_PART: test})
+
+
+def turn_to_upright(image: str, stated: Sequence[object], size: Size, source: object) -> Transpose | None:
+    """An annotation that states the size before an EXIF turn was drawn on the pixels as they are stored."""
+    if None in stated or tuple(stated) == size:
+        return None
+    turn = upright_turn(opened(Path(image).read_bytes()))
+    if tuple(stated) == size[::-1] and turn in SIDEWAYS:
+        return turn
+    raise BadAnnotation("{}: it is listed as {} × {}, but is {} × {}".format(source, *stated, *size))
+
+
+def turn_boxes(boxes: np.ndarray, turn: Transpose | None, size: Size) -> np.ndarray:
+    """`size` is that of the upright image."""
+    if turn is None:
+        return boxes
+    top, left, bottom, right = boxes.T
+    if turn in (Transpose.ROTATE_270, Transpose.TRANSVERSE):
+        left, right = size[1] - right, size[1] - left
+    if turn in (Transpose.ROTATE_90, Transpose.TRANSVERSE):
+        top, bottom = size[0] - bottom, size[0] - top
+    return np.stack([left, top, right, bottom], 1)

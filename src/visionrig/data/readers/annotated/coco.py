@@ -1,0 +1,274 @@
+"""COCO's JSON: as boxes, or as masks drawn from its polygons and run lengths."""
+
+import mmap
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from visionrig.augment.placement import Size
+from visionrig.data.files import Finder, existing_folder, files_in, group_by_part, part_in, subfolders
+from visionrig.data.imageset import PARTS, ImageSet
+from visionrig.data.readers.annotated.checking import (
+    BadAnnotation,
+    BoxFitter,
+    read_annotations,
+    turn_boxes,
+    turn_to_upright,
+    with_masks,
+    without_empty_test,
+)
+from visionrig.data.readers.annotated.pairing import Pairs
+from visionrig.data.readers.image_files import ReadOptions
+from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.kind import LazyColumn
+from visionrig.data.targets.masks import IGNORED, Mask
+from visionrig.errors import UserError, require_extra, some
+from visionrig.ranges import ValueRange
+from visionrig.system.storage import read_json
+
+_USUAL = ("annotations/instances_{}*.json", "annotations/{}*.json", "{}*/*.coco.json", "{}*.json")
+_MOST_TRIED = 20  # A folder with more JSON files than this has one for each image.
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What a file says of one image."""
+
+    source: str  # the file, and the image's name in it
+    stated_size: tuple[Any, Any]
+    objects: list[dict[str, Any]]
+    categories: dict[Any, str]
+
+    @property
+    def names(self) -> list[str | None]:
+        """Each object's class, or None if its category is unknown."""
+        ids = (thing.get("category_id") for thing in self.objects)
+        return [self.categories.get(key) if isinstance(key, int | str) else None for key in ids]
+
+    @property
+    def crowds(self) -> np.ndarray:
+        """CVAT, which gives each object the attribute `occluded`, marks every painted mask as a crowd."""
+        is_marked = np.array([bool(thing.get("iscrowd")) for thing in self.objects], bool)
+        is_from_cvat = np.array(
+            ["occluded" in (thing.get("attributes") or ()) for thing in self.objects], bool
+        )
+        return is_marked & ~is_from_cvat
+
+    def labels(self, classes: list[str]) -> np.ndarray:
+        if None in self.names:
+            unknown = self.objects[self.names.index(None)].get("category_id")
+            raise BadAnnotation(f"{self.source}: the category_id {unknown} is not among the categories")
+        return np.array([classes.index(str(name)) for name in self.names], np.int64)
+
+
+def coco(
+    root: str,
+    train: str | None = None,
+    val: str | None = None,
+    test: str | None = None,
+    skip_unreadable: bool = False,
+    value_range: ValueRange | None = None,
+) -> ImageSet:
+    pairs, entries, classes = _read_files(root, train=train, val=val, test=test)
+    fitter = BoxFitter()
+
+    def read(image: str, size: Size) -> Boxes:
+        entry = entries[image]
+        turn = turn_to_upright(image, entry.stated_size, size, entry.source)
+        labels = entry.labels(classes)
+        try:
+            boxes = np.array([thing["bbox"] for thing in entry.objects], np.float64).reshape(len(labels), 4)
+        except (KeyError, TypeError, ValueError):
+            raise BadAnnotation(f"{entry.source}: each object needs a bbox of four numbers") from None
+        boxes[:, 2:] += boxes[:, :2]
+        return fitter.fit(
+            Boxes(turn_boxes(boxes, turn, size), labels, crowds=entry.crowds), size, entry.source
+        )
+
+    data, targets = read_annotations(
+        pairs, read, ReadOptions(skip_unreadable, value_range), pairs.distinct_files
+    )
+    return fitter.finish(data, classes, targets)
+
+
+def coco_masks(
+    root: str,
+    train: str | None = None,
+    val: str | None = None,
+    test: str | None = None,
+    skip_unreadable: bool = False,
+    value_range: ValueRange | None = None,
+) -> ImageSet:
+    """Class 0 is the background. Smaller objects lie over larger ones, and crowds are ignored."""
+    require_extra("pycocotools", "coco", "Reading COCO's masks")
+    pairs, entries, classes = _read_files(root, train=train, val=val, test=test)
+    if len(classes) >= IGNORED:
+        raise UserError(f"{root} has {len(classes)} categories, and a mask can hold {IGNORED - 1}.")
+
+    def read(image: str, size: Size) -> tuple[Any, ...]:
+        """The size that was drawn on, each object's label and run lengths, and any turn to upright."""
+        entry = entries[image]
+        turn = turn_to_upright(image, entry.stated_size, size, entry.source)
+        size = size if turn is None else size[::-1]
+        labels = np.where(entry.crowds, IGNORED, entry.labels(classes) + 1).tolist()
+        runs = [_to_run_lengths(thing.get("segmentation"), size, entry.source) for thing in entry.objects]
+        objects = list(zip(labels, runs, strict=True))
+        return (size, objects) if turn is None else (size, objects, turn)
+
+    data, regions = read_annotations(
+        pairs, read, ReadOptions(skip_unreadable, value_range), pairs.distinct_files
+    )
+    data = without_empty_test(data, [bool(region and region[1]) for region in regions])
+    return with_masks(data, ["background", *classes], LazyColumn(_draw_mask, regions), repr(regions))
+
+
+def files_by_part(root: Path) -> dict[str, list[Path]]:
+    """The COCO files in and just below a folder."""
+    files = []
+    for folder in (root, *filter(may_hold_annotations, subfolders(root))):
+        own = files_in(folder, ".json")
+        files += [file for file in own if (len(own) <= _MOST_TRIED or "coco" in file.name) and is_coco(file)]
+    files = [file for file in files if file.name.startswith("instances")] or files
+    parts = [
+        part_in(file.stem) or (None if file.parent == root else part_in(file.parent.name)) for file in files
+    ]
+    # Without a file for training, one of no part serves, or else the validation file.
+    stand_in = next((part for part in ("train", None, "val") if part in parts), "train")
+    return group_by_part(zip(("train" if part == stand_in else part for part in parts), files, strict=True))
+
+
+def may_hold_annotations(folder: Path) -> bool:
+    return folder.name.lower().startswith(("annot", "label")) or bool(part_in(folder.name))
+
+
+def is_coco(file: Path) -> bool:
+    """Without parsing it, as COCO's own takes a while."""
+    if not file.stat().st_size:
+        return False
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return all(content.find(key) >= 0 for key in (b'"images"', b'"file_name"', b'"category_id"'))
+
+
+def _read_files(root: str, **given: str | None) -> tuple[Pairs, dict[str, _Entry], list[str]]:
+    """The images, their entries, and the classes. A supercategory that no object has is no class."""
+    top = existing_folder(root)
+    finder = Finder(top)
+    files = {part: top / Path(name).expanduser() for part, name in given.items() if name}
+    if "train" not in files:
+        files = _usual_files(top, ["train"] if files else PARTS) | files
+    parts = {}
+    entries: dict[str, _Entry] = {}
+    classes: list[str] = []
+    parents: set[str] = set()
+    for part, file in files.items():
+        own, own_parents = _read_file(file, finder, part)
+        if twice := [image for image in own if image in entries]:
+            raise UserError(f"{file} lists images that another part has too: {some(twice, 3)}.")
+        parts[part] = list(own)
+        entries |= own
+        parents |= own_parents
+        classes += next(iter(own.values())).categories.values()
+    if parents:
+        parents.difference_update(*(entry.names for entry in entries.values()))
+    pairs = Pairs(top, parts, {image: files[part] for part in parts for image in parts[part]})
+    return pairs, entries, [name for name in dict.fromkeys(classes) if name not in parents]
+
+
+def _usual_files(top: Path, parts: Sequence[str]) -> dict[str, Path]:
+    found = {
+        part: next(filter(None, (sorted(top.glob(form.format(part))) for form in _USUAL)), [])
+        for part in parts
+    }
+    if not found["train"]:
+        found = {part: files for part, files in files_by_part(top).items() if part in parts}
+    if "train" not in found:
+        raise UserError(f"{top} has no annotations/instances_train*.json. Name the file with dataset.train=…")
+    for part, files in found.items():
+        if len(files) > 1:
+            raise UserError(f"{some(files)} could each be the {part} part. Choose with dataset.{part}=…")
+    return {part: files[0] for part, files in found.items() if files}
+
+
+def _read_file(file: Path, finder: Finder, part: str) -> tuple[dict[str, _Entry], set[str]]:
+    """The entries by image, and the names of the categories that are the supercategory of another."""
+    content = read_json(file)
+    objects = defaultdict(list)
+    try:
+        listed = sorted(content["categories"], key=lambda category: category["id"])
+        categories = {category["id"]: str(category["name"]) for category in listed}
+        parents = {
+            str(kind.get("supercategory")) for kind in listed if kind.get("supercategory") != kind["name"]
+        }
+        images = {image["id"]: image for image in content["images"]}
+        names = [image["file_name"].replace("\\", "/") for image in images.values()]
+        for thing in content.get("annotations", []) if part == "test" else content["annotations"]:
+            objects[thing["image_id"]].append(thing)
+    except (KeyError, TypeError, AttributeError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"{file} is not in COCO's format: {fault}.") from None
+    if not images or len(set(names)) < len(content["images"]):
+        raise UserError(f"{file} must list some images, each with an id and a file_name of its own.")
+    if lost := [key for key in objects if key not in images]:
+        raise UserError(f"{file} has annotations of image_ids that it does not list: {some(lost)}.")
+    split = file.stem.removeprefix("instances_")
+    bases = [finder.root / above / name for name in (split, part, "") for above in ("", "images")]
+    paths = finder.locate(names, [file.parent, *bases], file, [split, part])
+    entries = {
+        path: _Entry(f"{file}, {name}", (image.get("height"), image.get("width")), objects[key], categories)
+        for path, name, (key, image) in zip(paths, names, images.items(), strict=True)
+    }
+    return entries, parents & set(categories.values())
+
+
+def _draw_mask(region: tuple[Any, ...]) -> Mask:
+    from pycocotools import mask as runs
+
+    size, objects, *turns = region
+    mask = np.zeros(size, np.uint8)
+    for label, outline in sorted(objects, key=lambda pair: -int(runs.area(pair[1]))):
+        mask[runs.decode(outline).astype(bool)] = label
+    return Mask(np.array(Image.fromarray(mask).transpose(*turns)) if turns else mask)
+
+
+def _to_run_lengths(outline: Any, size: Size, source: str) -> Any:
+    """pycocotools trusts its input, so each segmentation is checked first."""
+    from pycocotools import mask as runs
+
+    with suppress(KeyError, TypeError, ValueError):
+        if isinstance(outline, list):
+            polygons = [np.array(points, np.float64).reshape(-1, 2) for points in outline]
+            if polygons and all((np.abs(points) <= 2 * max(size)).all() for points in polygons):
+                drawn = [points.ravel().tolist() for points in polygons if len(points) > 2] or [[0.0] * 6]
+                return runs.merge(runs.frPyObjects(drawn, *size))
+        elif tuple(outline["size"]) == size:
+            is_packed = isinstance(outline["counts"], str)
+            counts = _unpack_counts(outline["counts"]) if is_packed else outline["counts"]
+            if min(counts) >= 0 and sum(counts) == np.prod(size):
+                return outline if is_packed else runs.frPyObjects(outline, *size)
+    raise BadAnnotation(
+        f"{source}: a segmentation is neither polygons nor run lengths for an image of this size"
+    )
+
+
+def _unpack_counts(text: str) -> list[int]:
+    """A character holds five bits of a signed number, and a sixth that says whether more follow.
+
+    From the fourth run on, the number is the difference from the run before last.
+    """
+    counts: list[int] = []
+    value = bits = 0
+    for code in (byte - ord("0") for byte in text.encode("ascii")):
+        if not 0 <= code < 64:
+            raise ValueError(text)
+        value += code % 32 << bits
+        bits += 5
+        if code < 32:
+            counts.append(value - (code // 16 << bits) + (counts[-2] if len(counts) > 2 else 0))
+            value = bits = 0
+    return [] if bits else counts

@@ -1,0 +1,175 @@
+"""Images with a mask each, in which a pixel's value or colour is its class, or else its object."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from visionrig.augment.placement import Size
+from visionrig.data.imageset import ImageSet
+from visionrig.data.readers.annotated.checking import (
+    BadAnnotation,
+    BoxFitter,
+    read_annotations,
+    with_masks,
+    with_targets,
+)
+from visionrig.data.readers.annotated.mask_codings import ByColour, choose_coding, has_colours, table_fits
+from visionrig.data.readers.annotated.mask_files import (
+    Colours,
+    Stored,
+    Survey,
+    colour_table,
+    read_mask,
+    survey_masks,
+    usual_table,
+)
+from visionrig.data.readers.annotated.pairing import Pairing, Pairs
+from visionrig.data.readers.image_files import ReadOptions
+from visionrig.data.stores import cache
+from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.kind import LazyColumn
+from visionrig.data.targets.masks import IGNORED, MASKS, Mask
+from visionrig.data.targets.points import POINTS, Points
+from visionrig.errors import UserError
+from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
+from visionrig.system.threads import in_threads
+
+_FOLDERS = "masks mask labels annotations label annotation segmentationclass segmentations gt ground_truth"
+_SUFFIXES = ("png", "tif", "tiff", "bmp", "gif", "jpg", "jpeg")
+_ENDINGS = (("", "_mask"), ("-mask", ".mask", "_segmentation", "_seg", "_label", "_gt"))
+MASK_PAIRING = Pairing(
+    _FOLDERS.split(),
+    [f"{{}}{ending}.{suffix}" for endings in _ENDINGS for suffix in _SUFFIXES for ending in endings]
+    + ["{}_l.png"],  # CamVid's
+)
+_VOC_FOLDER = "segmentationobject"
+_VOC_OUTLINE = 255  # Pascal VOC outlines its objects with this value.
+INSTANCE_FOLDERS = ("instances", "instance_masks", _VOC_FOLDER, "pedmasks")
+INSTANCE_PAIRING = Pairing([*INSTANCE_FOLDERS, *MASK_PAIRING.folders], MASK_PAIRING.patterns)
+
+
+def masks(
+    root: str,
+    names: Names | None = None,
+    ignore_index: NonNegativeInt | None = IGNORED,
+    skip_unreadable: bool = False,
+    colors: Colours | None = None,
+    value_range: ValueRange | None = None,
+) -> ImageSet:
+    options = ReadOptions(skip_unreadable, value_range)
+    return read_masks(MASK_PAIRING.find(root), names, ignore_index, colors, options)
+
+
+def read_masks(
+    pairs: Pairs, names: Names | None, ignore_index: int | None, colors: Colours | None, options: ReadOptions
+) -> ImageSet:
+    surveys = survey_masks(pairs)
+    sound = [survey for survey in surveys.values() if not survey.fault]
+    if colors is None and not names and has_colours(sound):
+        colors = find_colour_table(pairs.top, min(surveys), sound)
+    coding = choose_coding(sound, names, ignore_index, colour_table(colors, pairs.top) if colors else None)
+    data, files = _check_masks(pairs, surveys, coding.find_fault, options)
+    kept = [surveys[file] for file in files if file]
+    palettes = repr([survey.colours for survey in kept]) if isinstance(coding, ByColour) else ""
+    targets = LazyColumn(partial(_load_mask, coding.numbers), files)
+    return with_masks(
+        data, coding.classes, targets, coding.table, *(survey.digest for survey in kept), palettes
+    )
+
+
+def find_colour_table(top: Path, mask: Path, surveys: Sequence[Survey]) -> str | None:
+    """The name of one that lies between the top folder and a mask, and is about these masks."""
+    file = usual_table([top, *(folder for folder in mask.parents if top in folder.parents)])
+    if file is None:
+        return None
+    name = file.relative_to(top).as_posix()
+    if table_fits(colour_table(name, top), surveys):
+        return name
+    log.warning(f"Not using {file}, as most of the masks' colours are not in it.")
+    return None
+
+
+def instance_masks(
+    root: str,
+    name: str | int = "object",
+    skip_unreadable: bool = False,
+    value_range: ValueRange | None = None,
+    target_kind: str | None = None,
+) -> ImageSet:
+    """Each object has a value or a colour of its own, and the background has 0.
+
+    An object becomes a box or, as the task asks, a point or a part of the foreground.
+    """
+    pairs = INSTANCE_PAIRING.find(root)
+    surveys = survey_masks(pairs)
+    void = _VOC_OUTLINE if any(file.parent.name.lower() == _VOC_FOLDER for file in surveys) else None
+    data, files = _check_masks(pairs, surveys, _find_fault_in_ids, ReadOptions(skip_unreadable, value_range))
+    if target_kind == MASKS.name:
+        targets = LazyColumn(partial(_load_mask, partial(_foreground, void)), files)
+        digests = (surveys[file].digest for file in files if file)
+        return with_masks(data, ["background", str(name)], targets, *digests)
+
+    sound = [file for file, survey in surveys.items() if not survey.fault]
+
+    def find_all_boxes() -> list[list[list[int]]]:
+        return list(in_threads("Finding objects", lambda row: _find_boxes(sound[row], void), len(sound)))
+
+    found = cache.cached_value(("instances", str(pairs.top), void), find_all_boxes, cache.stamp(sound))
+    by_file = dict(zip(sound, found, strict=True))
+    corners = [np.array(by_file[file] if file else [], np.float32).reshape(-1, 4) for file in files]
+    if target_kind == POINTS.name:
+        centres = [Points((boxes[:, :2] + boxes[:, 2:] - 1) / 2) for boxes in corners]
+        return with_targets(data, POINTS, [str(name)], centres)
+    objects = [Boxes(boxes, np.zeros(len(boxes), np.int64)) for boxes in corners]
+    return BoxFitter().finish(data, [str(name)], objects)
+
+
+def _find_fault_in_ids(survey: Survey) -> str | None:
+    return "it is a JPEG, which blurs the objects' ids" if survey.is_jpeg else None
+
+
+def _foreground(void: int | None, mask: Stored) -> np.ndarray:
+    return np.where(mask.values == void, IGNORED, mask.values > 0).astype(np.uint8)
+
+
+def _find_boxes(file: Path, void: int | None) -> list[list[int]]:
+    from scipy.ndimage import find_objects
+
+    values = read_mask(file).values
+    values = np.where(values == void, 0, values)
+    ids = np.searchsorted(np.union1d(values, [0]), values)
+    return [[across.start, down.start, across.stop, down.stop] for down, across in find_objects(ids)]
+
+
+def _check_masks(
+    pairs: Pairs,
+    surveys: Mapping[Path, Survey],
+    find_fault: Callable[[Survey], str | None],
+    options: ReadOptions,
+) -> tuple[ImageSet, list[Path | None]]:
+    def check(image: str, size: Size) -> Path:
+        file = pairs.files[image]
+        if file is None:
+            stem = Path(image).stem
+            raise BadAnnotation(f"{image}: it has no mask, such as {stem}.png or {stem}_mask.png")
+        survey = surveys[file]
+        if survey.fault:
+            raise BadAnnotation(survey.fault)
+        if tuple(survey.size) != size:
+            raise BadAnnotation("{}: it is {} × {}, and its image {} × {}".format(file, *survey.size, *size))
+        if fault := find_fault(survey):
+            raise BadAnnotation(f"{file}: {fault}")
+        return file
+
+    return read_annotations(pairs, check, options)
+
+
+def _load_mask(to_numbers: Callable[[Stored], np.ndarray], file: Path) -> Mask:
+    try:
+        return Mask(to_numbers(read_mask(file)))
+    except BadAnnotation as error:
+        raise UserError(f"A mask has become unreadable. {error}") from None

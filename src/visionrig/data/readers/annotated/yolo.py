@@ -1,0 +1,264 @@
+"""YOLO's text labels, and the YAML file in which Ultralytics names a set's classes and parts.
+
+An object is a line with its class, and its box or polygon from 0 to 1.
+"""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, product
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+from PIL import Image, ImageDraw
+from pydantic import NonNegativeInt
+
+from visionrig.augment.placement import Size
+from visionrig.data.files import (
+    Finder,
+    existing_folder,
+    files_in,
+    has_files,
+    image_files,
+    part_in,
+    part_named,
+    read_lines,
+    read_text,
+    through_wrappers,
+)
+from visionrig.data.imageset import PARTS, ImageSet
+from visionrig.data.readers.annotated.checking import BadAnnotation, BoxFitter, read_annotations, with_masks
+from visionrig.data.readers.annotated.pairing import Pairing, Pairs, annotation_lookup
+from visionrig.data.readers.image_files import ReadOptions
+from visionrig.data.stores.archives import through_archives
+from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.kind import LazyColumn
+from visionrig.data.targets.masks import IGNORED, MASKS, Mask
+from visionrig.errors import UserError, some
+from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
+from visionrig.system.storage import read_json
+
+YOLO_PAIRING = Pairing(("labels",), ("{}.txt",))
+_NAME_FILES = ("classes.txt", "*.names", "_darknet.labels")
+
+Shape = tuple[int, np.ndarray]  # an object's class number, and the [K, 2] corners of its box or polygon
+
+
+class _Objects(NamedTuple):
+    boxes: Boxes
+    size: Size
+    polygons: list[Shape]  # They are kept only if masks are to be drawn.
+
+
+def yolo(
+    root: str,
+    names: Names | dict[NonNegativeInt, str | int] | None = None,
+    skip_unreadable: bool = False,
+    value_range: ValueRange | None = None,
+    target_kind: str | None = None,
+) -> ImageSet:
+    """`root` is the set's folder or its YAML file. An image without a file of labels has no objects."""
+    pairs, description = find_pairs(root)
+    folders = sorted({file.parent for file in pairs.files.values() if file})
+    known = (
+        _by_number(names) if names else _find_names(description, [pairs.top, pairs.top / "labels", *folders])
+    )
+    _warn_of_orphans(folders, pairs.files)
+    fitter = BoxFitter()
+    as_masks = target_kind == MASKS.name
+
+    def read(image: str, size: Size) -> _Objects:
+        file = pairs.files[image]
+        shapes = read_shapes(file, "kpt_shape" in description) if file else []
+        labels = [label for label, _ in shapes]
+        if known and (beyond := [label for label in labels if label not in known]):
+            raise BadAnnotation(f"{file}: it has the label {beyond[0]}, beyond the {len(known)} classes")
+        if as_masks and any(len(corners) == 2 for _, corners in shapes):
+            raise BadAnnotation(f"{file}: it has a box, and a mask needs polygons")
+        extents = [[xy.min(0), xy.max(0)] if len(xy) > 2 else xy for _, xy in shapes]
+        boxes = Boxes(np.reshape(extents, (-1, 4)) * np.tile(size[::-1], 2), np.array(labels, np.int64))
+        return _Objects(fitter.fit(boxes, size, file), size, shapes if as_masks else [])
+
+    data, images = read_annotations(pairs, read, ReadOptions(skip_unreadable, value_range))
+    labels = [label for objects in images if objects for label in objects.boxes.labels.tolist()]
+    if not labels:
+        raise UserError(f"No image in {pairs.top} has an object. An image's labels lie in labels/NAME.txt.")
+    known = known or _by_number(range(max(labels) + 1))
+    table = np.full(max(known) + 1, -1)
+    table[list(known)] = range(len(known))
+    targets = [objects.boxes.renumbered(table) if objects else None for objects in images]
+    data = fitter.finish(data, list(known.values()), targets)
+    if not as_masks:
+        return data
+    if len(known) >= IGNORED:
+        raise UserError(f"{root} has {len(known)} classes, and a mask can hold {IGNORED - 1}.")
+    polygons = (corners for objects in images if objects for _, corners in objects.polygons)
+    masks = LazyColumn(partial(_draw_mask, table), images)
+    return with_masks(data, ["background", *data.classes], masks, *polygons)
+
+
+def _draw_mask(table: np.ndarray, objects: _Objects) -> Mask:
+    """Smaller objects lie over larger ones."""
+    mask = Image.new("L", objects.size[::-1])
+    for label, corners in sorted(objects.polygons, key=lambda shape: -np.ptp(shape[1], axis=0).prod()):
+        ImageDraw.Draw(mask).polygon((corners * mask.size).ravel().tolist(), int(table[label]) + 1)
+    return Mask(np.array(mask))
+
+
+def read_shapes(file: Path, has_keypoints: bool) -> list[Shape]:
+    shapes = []
+    for number, line in enumerate(read_text(file).splitlines(), start=1):
+        if words := line.split():
+            try:
+                label, *values = map(float, words[:5] if has_keypoints else words)
+            except ValueError:
+                label, values = math.nan, []
+            if not (label.is_integer() and 0 <= label < 1e5) or len(values) < 4 or len(values) % 2:
+                raise BadAnnotation(
+                    f"{file}: line {number} is not a class number and x, y, width and height, or a polygon"
+                )
+            corners = np.reshape(values, (-1, 2))
+            if len(corners) == 2:
+                corners = np.stack([corners[0] - corners[1] / 2, corners[0] + corners[1] / 2])
+            shapes.append((int(label), corners))
+    return shapes
+
+
+def find_pairs(root: str) -> tuple[Pairs, dict[str, Any]]:
+    """The images with their files of labels, and what the set's YAML file says."""
+    path = through_archives(root)
+    files = [path]
+    if not path.is_file():
+        files = next(filter(None, map(find_descriptions, through_wrappers(existing_folder(path)))), [])
+    if len(files) > 1:
+        raise UserError(f"{some(files)} could each describe the set. Set dataset.root to one of them.")
+    description = read_description(files[0]) if files else {}
+    if not lists_images(description):
+        return YOLO_PAIRING.find(str(files[0].parent if files else path)), description
+    parts = _list_parts(files[0], description)
+    look_up = annotation_lookup(YOLO_PAIRING.patterns)
+    images = chain.from_iterable(parts.values())
+    labels = {image: look_up(_among_labels(Path(image))) or look_up(Path(image)) for image in images}
+    return Pairs(files[0].parent, parts, labels), description
+
+
+def _among_labels(image: Path) -> Path:
+    """Ultralytics puts `labels` in place of the last folder that is called `images`."""
+    before, found, after = image.as_posix().rpartition("/images/")
+    return Path(f"{before}/labels/{after}") if found else image
+
+
+def _warn_of_orphans(folders: Sequence[Path], files: Mapping[str, Path | None]) -> None:
+    """An image that has no labels counts as empty, so labels under a wrong name would go unnoticed."""
+    used = set(files.values())
+    unused = [file for folder in folders for file in files_in(folder, ".txt") if file not in used]
+    orphans = [file for file in unused if file.stem != "classes" and not file.name.startswith("README")]
+    if orphans and (empty := [image for image, file in files.items() if file is None]):
+        log.warning(
+            f"{len(orphans):,} label files match no image: {some(orphans, 3)}. {len(empty):,} images "
+            "have no label file, and count as having no objects. Name each label file after its image."
+        )
+    elif orphans:
+        log.warning(
+            f"Not using {len(orphans):,} label files that match no image of the set: {some(orphans, 3)}"
+        )
+
+
+def read_description(file: Path) -> dict[str, Any]:
+    """Its content, or nothing if it is about something else. All of it is text, as a class may be "no"."""
+    text = read_text(file)
+    try:
+        content = yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        if "names:" in text:
+            raise UserError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+        return {}
+    if not isinstance(content, dict):
+        return {}
+    return content if isinstance(content.get("names"), list | dict) or {"nc", "train"} <= set(content) else {}
+
+
+def find_descriptions(folder: Path) -> list[Path]:
+    """Of several, the one with the usual name if there is one."""
+    files = list(filter(read_description, files_in(folder, ".yaml", ".yml")))
+    return [file for file in files if file.stem in ("data", "dataset")][:1] or files
+
+
+def lists_images(description: Mapping[str, Any]) -> bool:
+    return "train" in map(part_in, description)
+
+
+def _by_number(names: Any) -> dict[int, str]:
+    """From a list, or from a mapping whose numbers may have gaps."""
+    try:
+        pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
+        return dict(sorted((int(number), str(name)) for number, name in pairs))
+    except ValueError:
+        raise UserError(
+            f"The classes' names must be a list, or have whole numbers as keys, unlike {some(names, 3)}."
+        ) from None
+
+
+def _find_names(description: Mapping[str, Any], folders: list[Path]) -> dict[int, str]:
+    """`folders` are where a file of names may lie."""
+    if description.get("names"):
+        return _by_number(description["names"])
+    notes = folders[0] / "notes.json"  # Label Studio writes this, as its classes.txt has no numbers.
+    if notes.is_file():
+        with suppress(KeyError, TypeError):
+            return _by_number({kind["id"]: kind["name"] for kind in read_json(notes)["categories"]})
+    for folder, pattern in product(folders, _NAME_FILES):
+        if files := sorted(folder.glob(pattern)):
+            return _by_number(read_lines(files[0]))
+    return _by_number(range(int(description["nc"]))) if str(description.get("nc")).isdigit() else {}
+
+
+def _list_parts(file: Path, description: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Each part's images. An entry is a folder, a text file of paths, or a list of those."""
+    parts: dict[str, list[str]] = {}
+    entries = {part_named(key): value for key, value in description.items()}
+    finder = Finder(file.parent)
+    for part in PARTS:
+        entry = entries.get(part)
+        if entry in (None, "", "null", "~", []):
+            continue
+        names = entry if isinstance(entry, list) else [entry]
+        places = [_locate(name, file, description) for name in names]
+        if None in places:
+            lost = names[places.index(None)]
+            if part == "train":
+                raise UserError(f"{file} puts the training images in {lost}, which is not there.")
+            log.warning(
+                f"{file} puts the {part} images in {lost}, which is not there. That part is left out."
+            )
+            continue
+        images: list[str] = []
+        for place in filter(None, places):
+            if place.is_dir():
+                images += image_files(place)
+            else:
+                images += finder.locate(read_lines(place), [place.parent, finder.root], place, [part])
+        if same := [other for other in parts if set(parts[other]) == set(images)]:
+            log.warning(
+                f"{file} names the same images for {same[0]} and {part}, so they are used only for {same[0]}."
+            )
+        else:
+            parts[part] = list(dict.fromkeys(images))
+    return parts
+
+
+def _locate(entry: object, file: Path, description: Mapping[str, Any]) -> Path | None:
+    """As Ultralytics finds it, or else by ever fewer of its last folders, since the set may have moved."""
+    written = str(entry).replace("\\", "/")
+    root = Path(str(description.get("path") or "")).expanduser()
+    steps = PureWindowsPath(written).parts
+    tails = (file.parent.joinpath(*steps[start:]) for start in range(len(steps)) if ".." not in steps[start:])
+    for place in (file.parent / root / written, *tails, file.parent.parent / root.name / written):
+        if place.is_file() or (place.is_dir() and has_files(place)):
+            return Path(os.path.normpath(place))
+    return None

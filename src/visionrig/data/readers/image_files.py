@@ -1,0 +1,106 @@
+"""A set made of image files, each of which is checked once. Most readers end here."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from visionrig.data.imageset import UNLABELLED_PART, ImageSet, consecutive, digest_of
+from visionrig.data.stores.checking import check_images
+from visionrig.data.stores.images import ArrayImages, FileImages, Files
+from visionrig.data.stores.shrunk import decoded_pixels
+from visionrig.data.targets.labels import UNLABELLED, class_names, class_numbers, warn_of_misspellings
+from visionrig.errors import UserError, indented
+from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
+
+SMALL_SIDE = 128  # A set of one size up to this is kept decoded, as one array.
+
+Entry = tuple[str, str]  # a file's path, and its class
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The settings that say how images are read, whatever their layout."""
+
+    skip_unreadable: bool = False
+    value_range: ValueRange | None = None
+    classes: Names | None = None  # The files of other classes go unread.
+
+
+def from_files(
+    parts: Mapping[str, Sequence[Entry]],
+    root: Path,
+    options: ReadOptions,
+    *,
+    open_set: bool = False,
+    listed_in: Iterable[Path] = (),
+    files: Files | None = None,
+    **columns: Any,
+) -> ImageSet:
+    """In an `open_set`, the other parts may have classes that training lacks.
+
+    `listed_in` are the files that chose these images, if any did. They tell apart the sets of one folder,
+    each of which has its own place in the cache. `files` has the entries' bytes, if they lie in shards.
+    `columns` are further fields of the set, each an array with a value for each entry.
+    """
+    files = files or Files([path for entries in parts.values() for path, _ in entries])
+    texts = [label for entries in parts.values() for _, label in entries]
+    part_of_row = np.repeat(list(parts), [len(entries) for entries in parts.values()])
+    kept = np.arange(len(texts))
+    wanted = set(map(str, options.classes or ()))
+    if options.classes is not None and wanted <= {label for _, label in parts["train"]}:
+        kept = kept[np.array([text in wanted for text in texts]) | (part_of_row == UNLABELLED_PART)]
+        files = files.only(kept)
+    if not files.paths:
+        raise UserError(f"{root} has no training images.")
+
+    value_range = options.value_range
+    sources = list(map(str, listed_in))
+    identity = repr((str(root), sources, list(parts), files.identity, options.classes, value_range))
+    facts, hashes, faults = check_images(files, identity, value_range)
+    _report(faults, options)
+    readable = np.flatnonzero(facts[:, 0])
+    kept, files, facts = kept[readable], files.only(readable), facts[readable]
+
+    texts_by_part = {part: [texts[row] for row in kept[part_of_row[kept] == part].tolist()] for part in parts}
+    classes, labels = _number_labels(texts_by_part, root, open_set)
+    digest = digest_of(facts.astype("<i8"), repr(list(map(float, value_range))) if value_range else "")
+    images = FileImages(files, facts[:, :2], int(facts[:, 2].max()), identity, digest, value_range)
+    rows = consecutive(texts_by_part)
+    prefix = os.path.join(root, "")  # noqa: PTH118
+    names = [path.removeprefix(prefix).replace(os.sep, "/") for path in files.paths]
+    columns = {name: column[kept] for name, column in columns.items()}
+    data = ImageSet(images, labels, classes, rows, digest, names, faults, **columns)
+    if data.size and max(data.size) <= SMALL_SIDE:
+        pixels = decoded_pixels(("small", identity), digest, images, images.sizes)
+        return replace(data, images=ArrayImages(pixels.reshape(len(kept), *data.size, -1)))
+    return replace(data, hashes=hashes[readable])
+
+
+def _report(faults: Mapping[str, str], options: ReadOptions) -> None:
+    listed = indented(f"{path}: {reason}" for path, reason in faults.items())
+    if faults and not options.skip_unreadable:
+        raise UserError(
+            f"{len(faults):,} of the image files cannot be read. Mend or remove them, "
+            f"or set dataset.skip_unreadable=true.{listed}"
+        )
+    if faults:
+        log.warning(f"Skipping {len(faults):,} unreadable image files:{listed}")
+
+
+def _number_labels(
+    parts: Mapping[str, list[str]], root: Path, open_set: bool
+) -> tuple[list[str], np.ndarray]:
+    """The classes, and each image's number. An unlabelled part comes last."""
+    labelled = {part: texts for part, texts in parts.items() if part != UNLABELLED_PART}
+    texts = list(chain.from_iterable(labelled.values()))
+    classes = class_names({"train": texts} if open_set and parts["train"] else labelled, root)
+    warn_of_misspellings(Counter(texts))
+    unlabelled = np.full(len(parts.get(UNLABELLED_PART, ())), UNLABELLED)
+    return classes, np.append(class_numbers(texts, classes), unlabelled)

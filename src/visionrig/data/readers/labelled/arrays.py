@@ -1,0 +1,150 @@
+"""numpy arrays as Keras gives them: `x_train`, `y_train`, `x_test`, … in one .npz, or as .npy files."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from visionrig.data.files import existing_folder, parsing, part_named
+from visionrig.data.imageset import PARTS, ImageSet, from_arrays
+from visionrig.data.stores.archives import through_archives
+from visionrig.data.stores.cache import cached_set, cached_value, stamp
+from visionrig.data.stores.checking import FEW_LEVELS
+from visionrig.data.stores.decode import as_bytes, range_advice
+from visionrig.data.stores.images import ArrayImages
+from visionrig.data.targets.labels import class_names, class_numbers, label_text
+from visionrig.errors import UserError, some
+from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
+
+Layout = Literal["auto", "channels_first", "channels_last"]
+
+_KINDS = {
+    **dict.fromkeys(("x", "images", "image", "imgs", "data"), "images"),
+    **dict.fromkeys(("y", "labels", "label", "targets"), "labels"),
+}
+
+
+def arrays(
+    root: str, layout: Layout = "auto", classes: Names | None = None, value_range: ValueRange | None = None
+) -> ImageSet:
+    path = through_archives(root)
+    if path.suffix == ".npy":
+        path = path.parent
+    files = [path] if path.is_file() else sorted(existing_folder(path).glob("[!.]*.np[yz]"))
+    settings = layout, classes, value_range
+    data = cached_set(settings, files, partial(_read, path, files, *settings))
+    assert isinstance(data.images, ArrayImages)
+    is_flat = not value_range and np.ptp(data.images.array[:256]) < FEW_LEVELS
+    if is_flat and (ends := cached_value(("deep ends", str(path)), partial(_deep_ends, files), stamp(files))):
+        log.warning(f"Scaled to 8 bits, the images in {path} keep few grey levels. {range_advice(*ends)}.")
+    return data
+
+
+def _deep_ends(files: list[Path]) -> list[int] | None:
+    """The lowest and highest value of the training images, if those have 16 bits."""
+    images = find_arrays(files)["train", "images"]()
+    is_deep = images.dtype == np.uint16 and images.max() > 255
+    return [int(images.min()), int(images.max())] if is_deep else None
+
+
+def _read(
+    source: Path, files: list[Path], layout: Layout, wanted: Names | None, value_range: ValueRange | None
+) -> ImageSet:
+    loaders = find_arrays(files)
+    images, labels = {}, {}
+    for part in PARTS:
+        if part == "train" or (part, "images") in loaders or (part, "labels") in loaders:
+            for kind, letter in (("images", "x"), ("labels", "y")):
+                if (part, kind) not in loaders:
+                    raise UserError(f"{source} has no array of {part} {kind}. Name it {letter}_{part}.")
+            images[part] = _channels_last(loaders[part, "images"](), layout, f"{source}: the {part} images")
+            labels[part] = _label_texts(loaders[part, "labels"](), f"{source}: the {part} labels")
+    # A class that is about to be left out may be missing from the training part.
+    unwanted = set() if wanted is None else set().union(*labels.values()) - set(map(str, wanted))
+    classes = class_names({part: [*texts, *unwanted] for part, texts in labels.items()}, source)
+    pixels = _scale_to_bytes(images, source, value_range)
+    return from_arrays(
+        {part: (pixels[part], class_numbers(labels[part], classes)) for part in images}, classes, source
+    )
+
+
+def find_arrays(files: list[Path]) -> dict[tuple[str, str], Callable[[], np.ndarray]]:
+    """A loader for each (part, kind) that a file's name and an array's name spell out together."""
+    loaders: dict[tuple[str, str], Callable[[], np.ndarray]] = {}
+    seen = []
+    for file in files:
+        with parsing(file, "a numpy file"):
+            content = np.load(file, mmap_mode="r")
+        for key in [None] if isinstance(content, np.ndarray) else content.files:
+            seen.append(key or file.name)
+            own, outer = (re.split(r"[\W_]+", name.lower()) for name in (key or file.stem, file.stem))
+            kind = next((_KINDS[word] for word in reversed(own) if word in _KINDS), None)
+            part = next(filter(None, map(part_named, own + outer)), "train")
+            if (part, kind) in loaders:
+                raise UserError(
+                    f"{file.parent} has two arrays of {part} {kind}. Point dataset.root at one file."
+                )
+            if kind:
+                loaders[part, kind] = partial(_load, file, content, key)
+    if seen and not loaders:
+        raise UserError(f"Cannot tell images from labels among {some(seen)}. Name them x_train and y_train.")
+    return loaders
+
+
+def _load(file: Path, content: np.ndarray, key: str | None) -> np.ndarray:
+    with parsing(file, "a numpy file of numbers or strings"):
+        return content if key is None else content[key]
+
+
+def _channels_last(images: np.ndarray, layout: Layout, what: str) -> np.ndarray:
+    if images.ndim == 3:
+        return images[..., None]
+    if images.ndim == 4 and images.size:
+        first = images.shape[1] in (1, 3) and layout != "channels_last"
+        last = images.shape[3] in (1, 3) and layout != "channels_first"
+        if first and last:
+            raise UserError(f"{what} are {images.shape}. Set dataset.layout=channels_first or channels_last.")
+        if first or last:
+            return images if last else images.transpose(0, 2, 3, 1)
+    raise UserError(f"{what} are {images.shape}, not [N, H, W], [N, H, W, C] or [N, C, H, W] with C 1 or 3.")
+
+
+def _scale_to_bytes(
+    parts: dict[str, np.ndarray], source: Path, value_range: ValueRange | None
+) -> dict[str, np.ndarray]:
+    """One scale for all parts: floats from 0 to 1, 16-bit values, or anything from 0 to 255."""
+    sample = parts["train"]
+    if any(images.dtype.kind not in "buif" or images.dtype != sample.dtype for images in parts.values()):
+        kinds = some(f"{part} {images.dtype}" for part, images in parts.items())
+        raise UserError(f"{source}: the images must be numbers of one type, but they are {kinds}.")
+    if value_range:
+        return {part: as_bytes(images, value_range) for part, images in parts.items()}
+    if sample.dtype == np.uint8 or not all(images.size for images in parts.values()):
+        return parts
+    low = np.min([images.min() for images in parts.values()])
+    high = np.max([images.max() for images in parts.values()])
+    white = 1 if sample.dtype.kind in "bf" and high <= 1 else 255
+    if sample.dtype == np.uint16 and high > 255:
+        white = 65535
+    looks_normalised = sample.dtype.kind == "f" and 1 < high <= 16
+    if looks_normalised or not 0 <= low <= high <= white:
+        raise UserError(
+            f"{source}: the pixels run from {low} to {high}. Store them from 0 to 1 or from 0 to 255, "
+            f"without normalising them, or else scale them here. {range_advice(low, high)}."
+        )
+    scale = np.float32(255 / white)
+    return {part: np.rint(images * scale).astype(np.uint8) for part, images in parts.items()}
+
+
+def _label_texts(labels: np.ndarray, what: str) -> list[str]:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1 or (labels.dtype.kind == "f" and not (labels % 1 == 0).all()):
+        raise UserError(f"{what} must be one whole number, name or one-hot row for each image.")
+    return [label_text(label.decode() if isinstance(label, bytes) else label) for label in labels.tolist()]

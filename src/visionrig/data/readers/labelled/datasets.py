@@ -1,0 +1,167 @@
+"""Any map-style dataset of (image, label) pairs: one of torchvision's, or the user's own."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from visionrig.data.files import files_below
+from visionrig.data.imageset import PARTS, ImageSet, consecutive, digest_of
+from visionrig.data.readers.image_files import SMALL_SIDE
+from visionrig.data.stores import cache
+from visionrig.data.stores.decode import UnreadableImage, with_channels
+from visionrig.data.stores.images import ArrayImages, Images, as_picture
+from visionrig.data.targets.labels import class_names, class_numbers, label_text
+from visionrig.errors import UserError, some
+from visionrig.system.console import progress_bar
+
+Arguments = dict[str, Any] | None
+Item = tuple[Any, int]  # a dataset, and an index into it
+
+_SPOT_CHECKS = 16
+
+
+def dataset(
+    source: Callable[..., Any],
+    root: str,
+    download: bool = True,
+    train: Arguments = None,
+    val: Arguments = None,
+    test: Arguments = None,
+) -> ImageSet:
+    """Call `source` for each part, with that part's arguments: by default `train=` or `split=`."""
+    accepted = inspect.signature(source).parameters
+    shared = {key: value for key, value in {"root": root, "download": download}.items() if key in accepted}
+    if train is None and "train" in accepted:
+        train, test = {"train": True}, test or {"train": False}
+    elif train is None and "split" in accepted:
+        train, test = {"split": "train"}, test or {"split": "test"}
+    asked = {"train": train or {}, "val": val, "test": test}
+    parts = {}
+    for part, arguments in asked.items():
+        if arguments is not None:
+            try:
+                parts[part] = source(**{**shared, **arguments})
+            except (TypeError, ValueError, RuntimeError, OSError) as error:
+                raise UserError(
+                    f"dataset.source cannot make the {part} part from {arguments}: {error}\n"
+                    f"Check dataset.root, or give this part's arguments as dataset.{part}='{{key: value}}'."
+                ) from error
+    # Only a source that reads from the root can be cached, as there is no telling when any other has changed.
+    return from_datasets(parts, partial(_cached_scan, source, root, asked) if "root" in accepted else _scan)
+
+
+@dataclass(frozen=True)
+class _DatasetImages:
+    items: list[Item]
+    sizes: np.ndarray
+    channels: int
+
+    def open(self, row: int, shrink: float = 1) -> Image.Image:
+        source, index = self.items[row]
+        return as_picture(source[index][0])
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """What one pass over the items finds."""
+
+    shapes: np.ndarray  # [N, 3] of height, width and channels
+    labels: list[str]
+    digest: str
+    pixels: np.ndarray | None  # [N, H, W, C], if the images are small and of one size
+
+
+def _scan(items: Sequence[Item]) -> _Scan:
+    digest = hashlib.sha256()
+    shapes = []
+    labels: list[str] = []
+    small: list[Image.Image] = []
+    with progress_bar("Reading the dataset", len(items)) as advance:
+        for source, index in items:
+            image, label = _split_item(source[index])
+            all_small = len(small) == len(labels) and max(image.size) <= SMALL_SIDE
+            if all_small and (not small or image.size == small[0].size):
+                small.append(image)
+            shapes.append((image.height, image.width, len(image.mode)))
+            labels.append(label)
+            digest.update(image.tobytes())
+            advance(1)
+    pixels = None
+    if small and len(small) == len(items):
+        channels = max(depth for *_, depth in shapes)
+        pixels = np.stack([np.atleast_3d(np.asarray(with_channels(image, channels))) for image in small])
+    return _Scan(np.array(shapes), labels, digest.hexdigest(), pixels)
+
+
+def _cached_scan(source: Any, root: str, parts: Mapping[str, Arguments], items: Sequence[Item]) -> _Scan:
+    """The scan is kept until a file changes: one below the root, one that an argument names, or the source's.
+
+    A few items are decoded every time, in case the source also reads from somewhere else.
+    """
+    function = source
+    settings = list(parts.values())
+    while isinstance(function, partial):
+        settings.append(function.keywords)
+        function = function.func
+    values = [value for arguments in settings if arguments for value in arguments.values()]
+    places = [root, *(value for value in values if isinstance(value, str) and Path(value).is_absolute())]
+    files = [file for place in places for file in (place, *files_below(Path(place)))]
+    code = getattr(inspect.getmodule(function), "__file__", None) or ""
+    spots = _scan(items[:: max(1, len(items) // _SPOT_CHECKS)])
+    state = digest_of(
+        cache.stamp([code, *sorted(files)]), repr([settings, len(items), spots.labels, spots.digest])
+    )
+    name = repr(function).partition(" at 0x")[0]
+    identity = "dataset", name, root, json.dumps(settings, default=lambda value: type(value).__name__)
+
+    def build(folder: Path) -> None:
+        scan = _scan(items)
+        np.save(folder / "shapes.npy", scan.shapes)
+        if scan.pixels is not None:
+            np.save(folder / "pixels.npy", scan.pixels)
+        (folder / "scan.json").write_text(json.dumps([scan.labels, scan.digest]))
+
+    folder = cache.cached(identity, state, build)
+    labels, digest = cache.load(folder / "scan.json")
+    pixels = cache.load(folder / "pixels.npy") if (folder / "pixels.npy").exists() else None
+    return _Scan(cache.load(folder / "shapes.npy"), labels, digest, pixels)
+
+
+def from_datasets(parts: Any, scanner: Callable[[Sequence[Item]], _Scan] = _scan) -> ImageSet:
+    """A dataset, or a mapping of parts to datasets. Small images stay in memory."""
+    parts = dict(parts) if isinstance(parts, Mapping) else {"train": parts}
+    if "train" not in parts or not set(parts) <= set(PARTS):
+        raise UserError(f"A dataset's parts are train, and optionally val and test, not: {some(parts)}.")
+    if not all(hasattr(part, "__getitem__") and hasattr(part, "__len__") for part in parts.values()):
+        raise UserError(
+            "dataset._target_ must build a dataset with __len__ and __getitem__, or a dict of them."
+        )
+    items = [(source, index) for source in parts.values() for index in range(len(source))]
+    scan = scanner(items)
+    rows = consecutive(parts)
+    classes = class_names({part: [scan.labels[row] for row in rows[part]] for part in rows}, "The dataset")
+    labels = class_numbers(scan.labels, classes)
+    own = getattr(parts["train"], "classes", None)
+    if own is not None and all(name.isdigit() and int(name) < len(own) for name in classes):
+        classes = [str(own[int(name)]) for name in classes]
+    images: Images = _DatasetImages(items, scan.shapes[:, :2], int(scan.shapes[:, 2].max()))
+    if scan.pixels is not None:
+        images = ArrayImages(scan.pixels)
+    return ImageSet(images, labels, classes, rows, scan.digest)
+
+
+def _split_item(item: Any) -> tuple[Image.Image, str]:
+    if not isinstance(item, tuple | list) or len(item) != 2 or np.asarray(item[1]).size != 1:
+        raise UserError("The dataset must give pairs of an image and one label.")
+    try:
+        return as_picture(item[0]), label_text(np.asarray(item[1]).item())
+    except UnreadableImage as error:
+        raise UserError(f"The dataset gives an image that cannot be used: {error}") from None

@@ -1,0 +1,106 @@
+"""Class folders, with or without `train`, `val` and `test` above them; or one folder without labels."""
+
+import unicodedata
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from visionrig.data.files import (
+    existing_folder,
+    files_in,
+    has_files,
+    image_files,
+    part_folders,
+    part_in,
+    part_named,
+    subfolders,
+    through_wrappers,
+)
+from visionrig.data.imageset import ImageSet
+from visionrig.data.readers.image_files import Entry, ReadOptions, from_files
+from visionrig.data.stores.decode import SUFFIXES
+from visionrig.data.targets.labels import NO_CLASS, NO_LABELS
+from visionrig.errors import UserError, some
+from visionrig.ranges import Names, ValueRange
+from visionrig.system.console import log
+
+
+def folder(
+    root: str,
+    classes: Names | None = None,
+    skip_unreadable: bool = False,
+    mirror_safe: bool = True,
+    open_set: bool = False,
+    value_range: ValueRange | None = None,
+) -> ImageSet:
+    top = unwrap(existing_folder(root))
+    folders = folders_of_classes(top)
+    if top not in folders.values() and (others := set(subfolders(top)) - set(folders.values())):
+        names = sorted(other.name for other in others)
+        log.warning(f"Not using these folders in {top}, which are not train, val or test: {some(names)}")
+    parts: dict[str, list[Entry]] = {"train": []}
+    for part, path in folders.items():
+        inner = unwrap(path)
+        # A lone folder in val or test is a class, unless it only repeats the part's name.
+        is_wrapped = part in ("train", part_in(inner.name))
+        if entries := _list_by_class(inner if is_wrapped else path):
+            parts[part] = entries
+        elif part == "test":
+            log.warning(f"{path} has no class folders with images, so there is no test part")
+        else:
+            raise UserError(
+                f"{path} has no class folders with images. The layout is FOLDER/CLASS/image.jpg; "
+                "for labels that are in a file, use dataset=list."
+            )
+    data = from_files(parts, top, ReadOptions(skip_unreadable, value_range, classes), open_set=open_set)
+    return replace(data, mirror_safe=mirror_safe)
+
+
+def unlabelled(
+    root: str, skip_unreadable: bool = False, mirror_safe: bool = True, value_range: ValueRange | None = None
+) -> ImageSet:
+    """The images at any depth of a folder, whatever its subfolders are called."""
+    top = existing_folder(root)
+    entries = [(file, NO_CLASS) for file in image_files(top)]
+    if not entries:
+        raise UserError(f"There are no images in {top}.")
+    data = from_files({"train": entries}, top, ReadOptions(skip_unreadable, value_range))
+    return replace(data, kind=NO_LABELS, mirror_safe=mirror_safe)
+
+
+def unwrap(path: Path) -> Path:
+    """The innermost wrapper. A lone folder that is a part, or that holds images itself, is no wrapper."""
+    for outer, inner in pairwise(through_wrappers(path)):
+        is_part = part_named(inner.name) and inner.name != outer.name
+        if is_part or not subfolders(inner) or has_files(inner, depth=0):
+            break
+        path = inner
+    return path
+
+
+def folders_of_classes(top: Path) -> dict[str, Path]:
+    """For each part, the folder that holds its class folders."""
+    folders = part_folders(top)
+    if any(map(subfolders, folders.values())):
+        return folders
+    if len(folders) > 1:
+        raise UserError(
+            f"The folders {some(path.name for path in folders.values())} in {top} hold images directly. "
+            "They are parts, not classes, so the labels must be in a table or in annotation files. "
+            "data=PATH finds those."
+        )
+    return {"train": top}  # A folder called `train` may be a class, beside `bus`.
+
+
+def _list_by_class(path: Path) -> list[Entry]:
+    by_class = {
+        inner.name: list(image_files(inner, frozenset([path.resolve()]))) for inner in subfolders(path)
+    }
+    entries = [
+        (file, unicodedata.normalize("NFC", name)) for name, files in by_class.items() for file in files
+    ]
+    if entries and (loose := files_in(path, *SUFFIXES)):
+        log.warning(f"Not using {len(loose):,} images that lie in {path} itself, outside any class folder")
+    if entries and (empty := [name for name, files in by_class.items() if not files]):
+        log.warning(f"Not using these folders in {path}, which hold no images: {some(empty)}")
+    return entries

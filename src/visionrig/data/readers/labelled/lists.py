@@ -1,0 +1,139 @@
+"""Tables of images and their targets, in CSV, Excel, Parquet or JSON lines, or as lines of `path label`."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from visionrig.data.files import (
+    Finder,
+    existing_folder,
+    files_in,
+    group_by_part,
+    part_folders,
+    part_in,
+    part_named,
+)
+from visionrig.data.imageset import PARTS, ImageSet
+from visionrig.data.readers.image_files import ReadOptions
+from visionrig.data.readers.labelled.tabular import PartTable, from_tables
+from visionrig.data.stores.images import Files
+from visionrig.data.tables.columns import Column, Columns, path_column
+from visionrig.data.tables.formats import TABLES, TEXT, read_table
+from visionrig.data.tables.table import names_image
+from visionrig.errors import UserError, indented, some
+from visionrig.ranges import Names, ValueRange
+
+_NO_LISTS = re.compile(r"readme|licen[cs]e|requirements|submission|^~\$|^classes\.txt", re.IGNORECASE)
+_MOST_TRIED = 10  # A folder with more tables than this has one for each image.
+
+
+def lists(
+    root: str | None = None,
+    train: str | None = None,
+    val: str | None = None,
+    test: str | None = None,
+    classes: Names | None = None,
+    skip_unreadable: bool = False,
+    mirror_safe: bool = True,
+    path_column: Column | None = None,
+    label_column: Column | list[Column] | None = None,
+    part_column: Column | None = None,
+    group_column: Column | None = None,
+    separator: str | None = None,
+    value_range: ValueRange | None = None,
+    target_kind: str | None = None,
+) -> ImageSet:
+    """Tables and images are looked for in `root`. Without `train`, tables named for their part are used."""
+    columns = Columns(target_kind, path_column, label_column, part_column, group_column, separator)
+    top = None if root is None else existing_folder(root)
+    named = {"train": train, "val": val, "test": test}
+    files = {part: _locate_table(name, top, part) for part, name in named.items() if name is not None}
+    data = read_lists(top, files, columns, ReadOptions(skip_unreadable, value_range, classes))
+    return replace(data, mirror_safe=mirror_safe)
+
+
+def read_lists(top: Path | None, files: dict[str, Path], columns: Columns, options: ReadOptions) -> ImageSet:
+    if top and "train" not in files:
+        for part, candidates in tables_in(top).items():
+            if part not in files and len(candidates) > 1:
+                names = some(file.relative_to(top) for file in candidates)
+                raise UserError(f"In {top}, {names} could each list the {part} part. Set dataset.{part}.")
+            files = {part: candidates[0]} | files
+    if "train" not in files:
+        raise UserError(
+            "dataset=list needs dataset.train=FILE, or a dataset.root that holds train.csv or train.txt."
+        )
+    finder = Finder(top or files["train"].parent)
+    tables = [read_list(files[part], part, finder, columns.path) for part in PARTS if part in files]
+    images = Files([path for listed in tables for path in image_paths(listed, finder)])
+    return from_tables(tables, images, finder.root, columns, options)
+
+
+def read_list(file: Path, part: str, finder: Finder, given: Column | None) -> PartTable:
+    table = read_table(file)
+    count = partial(finder.count, bases=base_folders(file, finder))
+    name = path_column(table, given, count)
+    has_suffixes = names_image(table.columns[name][:1])
+    # Ids without a suffix cannot be told from a heading, except by their leading to an image.
+    if table.heading_line and not has_suffixes and name != "1" and count([name]):
+        return PartTable(part, table.without_heading(), str(list(table.columns).index(name) + 1))
+    return PartTable(part, table, name)
+
+
+def image_paths(listed: PartTable, finder: Finder) -> list[str]:
+    table = listed.table
+    if "" in listed.names:
+        raise UserError(
+            f"{table.place(listed.names.index(''))}: expected a path and a label, but there is no path."
+        )
+    paths = locate_images(listed, listed.names, finder)
+    if not any(map(os.path.exists, paths)):
+        missing = (f"line {line}: {name}" for line, name in zip(table.lines, listed.names, strict=True))
+        raise UserError(
+            f"None of the images in the column '{listed.path_column}' of {table.source} is below "
+            f"{finder.root}. Set dataset.root to their folder, or dataset.path_column to another column."
+            + indented(missing, 3)
+        )
+    return paths
+
+
+def locate_images(listed: PartTable, names: Sequence[str], finder: Finder) -> list[str]:
+    bases = base_folders(listed.table.source, finder)
+    return finder.locate(names, bases, listed.table.source, hints=(bases[-1].name, listed.part))
+
+
+def base_folders(file: Path, finder: Finder) -> list[Path]:
+    """Paths start at the root, at the table, or in a folder named after it, as in MNIST-M and ImageCLEF."""
+    own_folder = re.sub(r"(_labels|_?list)$", "", file.stem, flags=re.IGNORECASE)
+    in_part = [file.parent] if part_in(file.parent.name) and file.parent.parent == finder.root else []
+    return [*in_part, finder.root, file.parent, finder.root / own_folder]
+
+
+def _locate_table(name: str, root: Path | None, part: str) -> Path:
+    path = Path(name).expanduser()
+    places = [path.absolute()] if root is None else [root / path, path.absolute()]
+    if found := next(filter(Path.is_file, places), None):
+        return found
+    raise UserError(f"dataset.{part}: there is no file {places[0]}.")
+
+
+def tables_in(root: Path) -> dict[str, list[Path]]:
+    """Each part's candidates, by the first of these ways of naming them that gives a training table."""
+    own = _list_tables(root)
+    ways = (
+        lambda: [(part_named(file.stem), file) for file in own if file.suffix.lower() in TEXT],
+        lambda: [(part_in(file.stem), file) for file in own],
+        lambda: [
+            (part, file) for part, folder in part_folders(root).items() for file in _list_tables(folder)
+        ],
+        lambda: [(part_in(file.stem) or "train", file) for file in own],
+    )
+    return next((found for way in ways if "train" in (found := group_by_part(way()))), {})
+
+
+def _list_tables(folder: Path) -> list[Path]:
+    files = [file for file in files_in(folder, *TABLES) if not _NO_LISTS.search(file.name)]
+    return [file for file in files if len(files) <= _MOST_TRIED or part_named(file.stem)]

@@ -1,0 +1,204 @@
+"""From tables whose images have been found to a set. Lists, Parquet shards and tar shards all end here."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from visionrig.data.files import group_by_part
+from visionrig.data.imageset import ALL_PARTS, UNLABELLED_PART, ImageSet, digest_of
+from visionrig.data.readers.annotated.checking import BadAnnotation, BoxFitter
+from visionrig.data.readers.image_files import ReadOptions, from_files
+from visionrig.data.stores.images import Files
+from visionrig.data.tables import cells
+from visionrig.data.tables.columns import Column, Columns, label_columns, part_column
+from visionrig.data.tables.table import TextTable
+from visionrig.data.tables.targets import Targets, own_label_columns, read_targets
+from visionrig.data.targets.boxes import BOXES, Boxes
+from visionrig.data.targets.label_sets import LABEL_SETS, rarest
+from visionrig.data.targets.labels import LABELS, NO_CLASS, class_numbers, label_text
+from visionrig.data.targets.numbers import NUMBERS
+from visionrig.errors import UserError, indented, shell_word, some
+from visionrig.system.console import log
+
+_WITHHELD = {"", "-1", "?", "-", "na", "n/a", "nan", "none", "null", "unknown", "[]"}
+
+
+@dataclass(frozen=True)
+class PartTable:
+    part: str
+    table: TextTable
+    path_column: str | None = None  # None if the images are embedded
+
+    @property
+    def names(self) -> list[str]:
+        """The cells that name the images."""
+        return self.table.columns[str(self.path_column)]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """The rows of one table that are in one part."""
+
+    part: str
+    table: TextTable
+    rows: np.ndarray  # their places among the rows of all tables
+    labels: Sequence[str] = ()  # the columns
+
+
+def from_tables(
+    tables: Sequence[PartTable], files: Files, root: Path, columns: Columns, options: ReadOptions
+) -> ImageSet:
+    """`files` has an image for each row of each table. The first table is the training part's."""
+    test_tables = [listed.table for listed in tables if listed.part == "test"]
+    names = label_columns(tables[0].table, replace(columns, path=tables[0].path_column), test_tables)
+    pieces = _find_labels(_divide(tables, columns), names, bool(columns.labels))
+    if columns.kind not in (LABEL_SETS.name, BOXES.name):
+        pieces = [_drop_blanks(piece, options) for piece in pieces]
+    targets = read_targets(
+        [(piece.table, piece.labels) for piece in pieces if piece.labels], columns.kind, columns.separator
+    )
+    files = files.only(np.concatenate([piece.rows for piece in pieces]))
+    part_of_row = np.repeat([piece.part for piece in pieces], [len(piece.rows) for piece in pieces])
+    unlabelled = len(part_of_row) - len(targets.values)
+    texts = [NO_CLASS] * len(part_of_row)
+    fields: dict[str, Any] = {}
+    if targets.kind == LABELS:
+        texts[: len(targets.values)] = targets.values
+        _refuse_clashes(files.paths, targets.values)
+    else:
+        options = replace(options, classes=None)
+        blank = np.zeros_like(targets.values, shape=(unlabelled, *targets.values.shape[1:]))
+        fields["targets"] = np.concatenate([targets.values, blank])
+    group_names: list[str] = []
+    if columns.group is not None:
+        groups = [group for piece in pieces if piece.labels for group in _read_groups(piece, columns.group)]
+        group_names = sorted(set(groups))
+        # An image without a label needs no group, and gets the number −1.
+        fields["groups"] = np.append(class_numbers(groups, group_names), np.full(unlabelled, -1))
+    if targets.separator is not None or targets.kind == BOXES:
+        kept = _join_repeats(files.paths, part_of_row, fields["targets"])
+        files, part_of_row, texts = files.only(kept), part_of_row[kept], texts[: len(kept)]
+        fields = {name: values[kept] for name, values in fields.items()}
+
+    parts = group_by_part(zip(part_of_row.tolist(), zip(files.paths, texts, strict=True), strict=True))
+    sources = [listed.table.source for listed in tables]
+    if columns.part:  # It can put the same images in another order, which needs its own place in the cache.
+        sources.append(Path(str(columns.part)))
+    data = from_files(parts, root, options, listed_in=sources, files=files, **fields)
+    written = {"labels": names, "separator": targets.separator}
+    return _with_kind(replace(data, group_names=group_names, table=written), targets)
+
+
+def _with_kind(data: ImageSet, targets: Targets) -> ImageSet:
+    if targets.kind == LABELS:
+        return data
+    if targets.kind == BOXES:
+        return _with_boxes(data, targets.names)
+    labels = rarest(data.targets) if targets.kind == LABEL_SETS else np.zeros_like(data.labels)
+    digest = digest_of(data.digest, data.targets.astype("<f8" if targets.kind == NUMBERS else bool))
+    return replace(data, kind=targets.kind, classes=list(targets.names), labels=labels, digest=digest)
+
+
+def _with_boxes(data: ImageSet, classes: Sequence[str]) -> ImageSet:
+    fitter = BoxFitter()
+    number = {name: index for index, name in enumerate(classes)}
+    fitted = []
+    for row, objects in enumerate(data.targets):
+        corners = np.array([box for _, box in objects or ()], float).reshape(-1, 4)
+        boxes = Boxes(corners, np.array([number[name] for name, _ in objects or ()], np.int64))
+        try:
+            fitted.append(fitter.fit(boxes, tuple(data.images.sizes[row].tolist()), data.name(row)))
+        except BadAnnotation as error:
+            raise UserError(f"{error}. Mend it in its table.") from None
+    return fitter.finish(replace(data, labels=np.zeros_like(data.labels), table={}), classes, fitted)
+
+
+def _divide(tables: Sequence[PartTable], columns: Columns) -> list[_Piece]:
+    pieces = []
+    start = 0
+    for listed in tables:
+        table = listed.table
+        part_of_row = np.full(len(table), listed.part)
+        if columns.part is not None and listed.part == "train":
+            part_of_row = np.array(cells.parts(table, table.require(columns.part, "dataset.part_column")))
+        elif listed is tables[0] and (unused := part_column(table)):
+            log.warning(
+                f"All of {table.source} is training data, although its column '{unused}' names parts. "
+                f"To use those, set {shell_word(f'dataset.part_column={unused}')}."
+            )
+        for part in ALL_PARTS:
+            rows = np.flatnonzero(part_of_row == part)
+            if len(rows):
+                pieces.append(_Piece(part, table.only(rows.tolist()), start + rows))
+        start += len(table)
+    if not any(piece.part == "train" for piece in pieces):
+        raise UserError(f"dataset.part_column: no row of {tables[0].table.source} is for training.")
+    return sorted(pieces, key=lambda piece: ALL_PARTS.index(piece.part))
+
+
+def _find_labels(pieces: Sequence[_Piece], names: Sequence[str], given: bool) -> list[_Piece]:
+    """A test part whose labels are withheld becomes the unlabelled part."""
+    done = []
+    trained = {label_text(cell).lower() for cell in set(pieces[0].table.columns[names[0]])}
+    for piece in pieces:
+        own = own_label_columns(piece.table, names, given)
+        written = {label_text(cell).lower() for name in own or () for cell in set(piece.table.columns[name])}
+        is_sample = "submission" in piece.table.source.name.lower()
+        if piece.part == "test" and (is_sample or written <= _WITHHELD - (trained - {"", "[]"})):
+            log.info(
+                f"data: the {len(piece.rows):,} test images have no labels, so they are not scored. "
+                "visionrig predict takes their table."
+            )
+            piece = replace(piece, part=UNLABELLED_PART)
+        elif own is None and piece.part != UNLABELLED_PART:
+            own = [piece.table.require(name, "dataset.label_column") for name in names]
+        done.append(replace(piece, labels=() if piece.part == UNLABELLED_PART else own or ()))
+    return sorted(done, key=lambda piece: ALL_PARTS.index(piece.part))
+
+
+def _drop_blanks(piece: _Piece, options: ReadOptions) -> _Piece:
+    columns = [piece.table.columns[name] for name in piece.labels]
+    blank = sorted({row for column in columns if "" in column for row, cell in enumerate(column) if not cell})
+    if not blank or (len(columns) > 1 and all(map(cells.are_flags, columns))):
+        return piece
+    kept = np.setdiff1d(np.arange(len(piece.rows)), blank)
+    if not len(kept):
+        raise UserError(
+            f"{piece.table.source} has nothing in {some(piece.labels, 3)} for its {piece.part} images."
+        )
+    if not options.skip_unreadable:
+        raise UserError(
+            f"{piece.table.place(blank[0])}: expected a path and a label. {len(blank):,} rows have nothing "
+            f"in {some(piece.labels, 3)}. Fill them in, or leave them out with dataset.skip_unreadable=true."
+        )
+    log.warning(
+        f"Skipping {len(blank):,} rows that have no label, the first at {piece.table.place(blank[0])}"
+    )
+    return replace(piece, table=piece.table.only(kept.tolist()), rows=piece.rows[kept])
+
+
+def _read_groups(piece: _Piece, column: Column) -> list[str]:
+    return cells.texts(piece.table, piece.table.require(column, "dataset.group_column"), "a group")
+
+
+def _refuse_clashes(paths: Sequence[str], labels: Sequence[str]) -> None:
+    if len(set(paths)) < len(paths):
+        counts = Counter(path for path, _ in set(zip(paths, labels, strict=False)))
+        if clashes := sorted(path for path, count in counts.items() if count > 1):
+            raise UserError(
+                "These images are listed with more than one label. Keep one row of each or, if an image can "
+                f"have several labels, use task=multilabel.{indented(clashes)}"
+            )
+
+
+def _join_repeats(paths: Sequence[str], part_of_row: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The rows to keep, if an image has a row for each of its tags or boxes. Its first row gets them all."""
+    first: dict[tuple[str, str], int] = {}
+    for row, key in enumerate(zip(paths, part_of_row.tolist(), strict=True)):
+        if (earlier := first.setdefault(key, row)) != row:
+            targets[earlier] = targets[earlier] + targets[row]  # This joins lists, and is `or` for booleans.
+    return np.array(list(first.values()))

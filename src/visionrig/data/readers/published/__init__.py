@@ -1,0 +1,1 @@
+"""Well-known sets, in the layouts that their publishers gave them."""

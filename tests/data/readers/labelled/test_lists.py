@@ -1,0 +1,341 @@
+from pathlib import Path
+
+import pandas
+import pytest
+import samples
+
+from visionrig import UserError
+from visionrig.data.readers import lists
+from visionrig.data.stores.shrunk import with_short_side
+
+PATHS, LABELS = ["img/a b.png", "img/café.png", "img/c.png"], ["1", "2", "big cat"]
+CLEAN = "path,label\nimg/a b.png,1\nimg/café.png,2\nimg/c.png,big cat\n"
+BODY = CLEAN.partition("\n")[2]
+
+
+@pytest.fixture
+def read(tmp_path):
+    for seed, path in enumerate(PATHS):
+        samples.save_image(tmp_path / path, seed=seed)
+
+    def read(content, **options):
+        (tmp_path / "train.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        data = lists(str(tmp_path), **options)
+        return list(data.names), [data.classes[label] for label in data.labels]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        BODY,
+        BODY.replace(",", " "),
+        BODY.replace(",", "\t"),
+        BODY.replace(",", ";"),
+        CLEAN.replace(",", "  "),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("é", "e\u0301").replace("big cat", "big\u00a0cat"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";").replace("\n", ";;\n;;;\n"),
+        CLEAN.replace("\n", "\n\n").replace("/", "\\"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(",1", ",1.0"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "My photos\n\nFile Name,CLASS\n" + BODY,
+        "# made by a script\n" + BODY.replace(",", " "),
+        ',"Label","Path"\n0,"1","img/a b.png"\n1,"2","img/café.png"\n2,"big cat","img/c.png"',
+        CLEAN.replace("path,label", "what,which"),
+        CLEAN.replace("img/", "C:\\Users\\me\\elsewhere\\"),
+        CLEAN.replace("img/", "/data/upload/3/0a1b2c3d-"),
+        CLEAN.replace("c.png", "C.PNG"),
+        "id,species\na b,1\ncafé,2\nc,big cat",
+        "My photos\n\nspecies;Foto\n1;a b\n2;café\nbig cat;c",
+        "a b,1\ncafé,2\nc,big cat",
+        "note,path,label\n#N/A,img/a b.png,1\n#2,img/café.png,2\n,img/c.png,big cat",
+        'path,label,note\nimg/a b.png,1,"two\nlines, or so"\nimg/café.png,2,\nimg/c.png,big cat,5" wide',
+    ],
+    ids=range(29),
+)
+def test_a_list_as_people_save_it_reads_as_the_clean_one(read, content):
+    assert read(content) == (PATHS, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "lists no images"),
+        (CLEAN + "img/c.png,\n", "line 5: expected a path and a label"),
+        (CLEAN + "img/c.png,1\n", "more than one label"),
+        (CLEAN + "img/d.png,1\n", r"d\.png: No such file"),
+        (CLEAN.replace(",2", ",Big Cat"), "differ only in case"),
+        (CLEAN.replace("big cat", "big,cat"), "line 4: cannot tell"),
+        (CLEAN.replace("img/", "img/no "), "None of the images"),
+        (CLEAN + "#N/A,1\n", "#N/A: No such file"),
+        (CLEAN.replace(",2", ",#N/A"), "line 3: expected a label in the column 'label', but found '#N/A'"),
+        (
+            'path,label,note\nimg/a b.png,1,"blurry\nimg/café.png,2,\nimg/c.png,1,',
+            "line 2: a cell opens a quote",
+        ),
+        ('id,label,note\na b,1,\ncafé,2,"blurry\nc,1,"dark\n', "line 3: a cell opens a quote"),
+        (
+            'path,label,note\nimg/a b.png,1,"big\nimg/café.png,2,\nimg/c.png,1,5"',
+            "line 2: a cell opens a quote",
+        ),
+        ("path,colour,kind\nimg/c.png,red,cat", "dataset.label_column=…, from: colour, kind"),
+        (b"PK\x03\x04\x00\x00\x81\x8d", "not a text file"),
+    ],
+)
+def test_a_list_that_is_unclear_is_refused_with_the_cause(read, content, message):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
+def test_each_part_has_its_own_list(read, tmp_path):
+    (tmp_path / "held.txt").write_text("img/c.png big cat\n")
+    read(CLEAN)
+    assert lists(train="train.csv", test="held.txt").counts == {"train": 3, "val": 0, "test": 1}
+
+
+def test_two_lists_over_one_folder_each_keep_their_decoded_images(monkeypatch):
+    files = sorted(samples.class_folders(Path("photos"), each=4, photos=True).rglob("*.jpg"))
+    for name, chosen in (("all.txt", files), ("half.txt", files[::2])):
+        Path(name).write_text("".join(f"{file} {file.parent.name}\n" for file in chosen))
+
+    def counts():
+        return [len(with_short_side(lists(".", name), 16).labels) for name in ("all.txt", "half.txt")]
+
+    first = counts()
+    monkeypatch.setattr("visionrig.data.stores.cache.in_threads", lambda *_: pytest.fail("decoded again"))
+    assert counts() == first == [12, 6]
+
+
+def photos(folder, *names, suffix="png"):
+    for name in names:
+        samples.save_image(Path(folder, f"{name}.{suffix}"), seed=list(f"{folder}{name}".encode()))
+
+
+def labels_of(data):
+    return {data.name(row): data.caption(row) for row in range(len(data.labels))}
+
+
+@pytest.mark.parametrize("ids", [("007", "008"), ("7", "8"), ("7.0", "8.0")])
+def test_ids_without_a_suffix_or_a_folder_are_found_in_their_parts_folder(ids):
+    photos("train", "007", "008")
+    photos("test", "007")
+    Path("train.csv").write_text(f"id,label\n{ids[0]},cat\n{ids[1]},dog")
+    Path("test.csv").write_text(f"id,label\n{ids[0]},dog")
+    assert labels_of(lists(".")) == {"train/007.png": "cat", "train/008.png": "dog", "test/007.png": "dog"}
+
+
+def test_a_name_is_never_given_to_another_image():
+    photos("cat", "1")
+    photos("dog", "1", "2")
+    Path("train.csv").write_text("path,label\ncat/1.png,cat\ncat/2.png,cat")
+    with pytest.raises(UserError, match=r"cat/2.png: No such file"):
+        lists(".")
+    Path("train.csv").write_text("id,label\n1,cat\n2,dog")
+    with pytest.raises(UserError, match="'1', which fits several files"):
+        lists(".")
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "jsonl", "tsv"])
+def test_each_kind_of_file_gives_the_same_set(suffix):
+    photos("images", "001", "002", "003")
+    table = pandas.DataFrame(
+        {"n": [1, 2, 3], "grade": [2.0, 10.0, 2.0], "seen": pandas.Timestamp(2024, 1, 2)}
+    )
+    writers = {
+        "xlsx": lambda file: table.to_excel(file, startrow=2, index=False),
+        "parquet": table.to_parquet,
+        "jsonl": lambda file: table.to_json(file, orient="records", lines=True, date_format="iso"),
+        "tsv": lambda file: table.to_csv(file, sep="\t"),
+    }
+    writers[suffix](f"train.{suffix}")
+    data = lists(".", path_column="n", label_column="Grade")
+    assert labels_of(data) == {"images/001.png": "2", "images/002.png": "10", "images/003.png": "2"}
+    assert data.classes == ["2", "10"]
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "jsonl"])
+def test_a_damaged_file_of_any_kind_is_named(suffix):
+    Path(f"train.{suffix}").write_text("version https://git-lfs")
+    with pytest.raises(UserError, match=f"train.{suffix}"):
+        lists(".")
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "counts"),
+    [
+        ("split", "Train validation TEST train", (2, 1, 1)),
+        ("is_valid", "False True False False", (3, 1, 0)),
+        ("is_train", "1 1 1 0", (3, 0, 1)),
+    ],
+)
+def test_a_column_names_the_part(heading, cells, counts, printed):
+    photos(".", *"abcd")
+    rows = (f"{name}.png,cat,{cell}" for name, cell in zip("abcd", cells.split(), strict=True))
+    Path("train.csv").write_text("\n".join([f"path,label,{heading}", *rows]))
+    assert tuple(lists(".", part_column=heading).counts.values()) == counts
+    assert lists(".").counts["train"] == 4
+    assert f"dataset.part_column={heading}" in printed()
+    with pytest.raises(UserError, match="line 2: expected train, val or test"):
+        lists(".", part_column="label", label_column=heading)
+
+
+@pytest.mark.parametrize("test", ["id,label\nc,-1\nd,-1", "id,label\nc,\nd,", "id\nc\nd", "c.png\nd.png"])
+def test_a_test_table_without_labels_is_an_unlabelled_part(test):
+    photos(".", *"abcd")
+    Path("train.csv").write_text("id,label\na,cat\nb,dog")
+    Path("test.csv").write_text(test)
+    data = lists(".")
+    assert (data.classes, data.counts["test"]) == (["cat", "dog"], 0)
+    assert list(map(data.name, data.rows("unlabelled"))) == ["c.png", "d.png"]
+
+
+def test_minus_one_is_a_class_if_training_has_it():
+    photos(".", *"abc")
+    Path("train.csv").write_text("id,label\na,-1\nb,1")
+    Path("test.csv").write_text("id,label\nc,-1")
+    assert lists(".").counts["test"] == 1
+
+
+def test_the_label_is_the_column_that_the_test_table_lacks():
+    photos(".", *"abc")
+    Path("train.csv").write_text("id,width,species\na,3,cat\nb,4,dog")
+    Path("test.csv").write_text("id,width\nc,5")
+    assert lists(".").classes == ["cat", "dog"]
+
+
+def test_rows_without_a_label_can_be_skipped(printed):
+    photos(".", *"abc")
+    Path("train.csv").write_text("id,label\na,cat\nb,\nc,dog")
+    assert labels_of(lists(".", skip_unreadable=True)) == {"a.png": "cat", "c.png": "dog"}
+    assert "Skipping 1 rows that have no label" in printed()
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "id,label\na,dent\nb,dent rust\nc,rust dent\nd,",
+        "id,label\na,dent\nb,dent|rust\nc,rust | dent\nd,",
+        'id,label\na,dent\nb,"dent, rust"\nc,"rust,dent"\nd,',
+        """id,tags\na,['dent']\nb,"['dent', 'rust']"\nc,['rust' 'dent']\nd,[]""",
+        'id,choice\na,dent\nb,"{""choices"": [""dent"", ""rust""]}"\nc,"[""rust"",""dent""]"\nd,',
+        "id,label\na,dent\nb,dent\nb,rust\nc,rust\nc,dent\nd,",
+        "filename, dent, rust\na.png, 1, 0\nb.png, 1, 1\nc.png, 1.0, 1\nd.png, 0, 0",
+        "id,dent,note,rust\na,1.0e+00,x y,0\nb,1,x y,1\nc,1,z,1\nd,0.0e+00,,0",
+        "id;dent;rust\na;x;\nb;x;x\nc;x;x\nd;;",
+        "id,dent,rust\na,TRUE,FALSE\nb,TRUE,TRUE\nc,TRUE,TRUE\nd,FALSE,FALSE",
+    ],
+    ids=range(10),
+)
+def test_label_sets_in_each_spelling(table):
+    photos(".", *"abcd")
+    Path("train.csv").write_text(table)
+    data = lists(".", target_kind="label sets")
+    assert (data.classes, data.targets.tolist()) == (["dent", "rust"], [[1, 0], [1, 1], [1, 1], [0, 0]])
+
+
+def test_a_slip_in_one_of_several_columns_of_flags_is_named():
+    photos(".", *range(6))
+    Path("train.csv").write_text(
+        "id,a,b,c\n" + "".join(f"{n}.png,1,0,{'1' if n else 'n/a'}\n" for n in range(6))
+    )
+    with pytest.raises(UserError, match="line 2: expected 0 or 1 in the column 'c'"):
+        lists(".", target_kind="label sets")
+
+
+def test_each_parts_folder_may_hold_its_own_table_of_flags():
+    for part in ("train", "valid"):
+        photos(part, "a", "b")
+        Path(part, "_classes.csv").write_text("filename, helmet, vest\na.png, 1, 1\nb.png, 0, 1\n")
+    data = lists(".")
+    assert (data.kind.name, data.counts["val"]) == ("label sets", 2)
+    assert labels_of(data)["valid/a.png"] == "helmet, vest"
+    Path("train/_classes.csv").write_text("filename, helmet, vest\na.png, 1, \nb.png, 0, 0\n")
+    with pytest.raises(UserError, match="line 2: expected 0 or 1 in the column 'vest'"):
+        lists(".")
+
+
+@pytest.mark.parametrize(
+    ("labels", "warning"),
+    [
+        (["dent", "dent rust", "rust dent"], "use task=multilabel"),
+        (["0.5", "1.25", "3"], "use task=regression"),
+        (["cat"] * 5 + ["cat."], "'cat.' (1) for 'cat'"),
+        (["tiger"] * 5 + ["tigre"], "'tigre' (1) for 'tiger'"),
+        (["big cat", "cat", "golden retriever", "labrador retriever"], None),
+        (["n0123"] * 5 + ["n0124", "A+", "A-"], None),
+    ],
+)
+def test_labels_that_are_probably_not_classes_get_a_warning(labels, warning, printed):
+    photos(".", *range(len(labels)))
+    Path("train.csv").write_text("".join(f"{n}.png,{each}\n" for n, each in enumerate(labels)))
+    assert len(lists(".").classes) == len(set(labels))
+    assert warning in printed() if warning else "warning" not in printed()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [("1234.5", "-2"), ("1234,5", "−2"), ("1.234,5", "-2,0"), ("1,234.5", "(2)"), ("1 234,5", "-2e0")],
+)
+def test_numbers_in_each_spelling(cells):
+    photos(".", "a", "b")
+    Path("train.csv").write_text(f"id;price\na;{cells[0]}\nb;{cells[1]}", "utf-8")
+    assert lists(".", target_kind="numbers").targets.tolist() == [[1234.5], [-2]]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("1,234", "decimals or thousands"), ("nan", "a number"), ("$3", "a number")]
+)
+def test_an_unclear_number_is_refused_with_its_line(cell, message):
+    photos(".", "a", "b")
+    Path("train.csv").write_text(f"id;price\na;2\nb;{cell}")
+    with pytest.raises(UserError, match=f"line 3: .*{message}"):
+        lists(".", target_kind="numbers")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "filename,width,class,xmin,ymin,xmax,ymax\na.png,32,dog,1,2,11,22\nb.png,32,cat,0,0,5,5\na.png,32,cat,3,3,9,9",
+        'file_name;objects\na.png;{"bbox": [[1, 2, 10, 20], [3, 3, 6, 6]], "category": ["dog", "cat"]}\n'
+        'b.png;[{"bbox": [0, 0, 5, 5], "category": "cat"}]',
+    ],
+    ids=["a row for each box", "a column of objects"],
+)
+def test_a_table_of_boxes(table):
+    photos(".", "a", "b")
+    Path("train.csv").write_text(table)
+    data = lists(".", target_kind="boxes")
+    assert (data.classes, data.targets[0].labels.tolist(), data.counts["train"]) == (
+        ["cat", "dog"],
+        [1, 0],
+        2,
+    )
+    assert data.targets[0].boxes.tolist() == [[1, 2, 11, 22], [3, 3, 9, 9]]
+
+
+@pytest.mark.realdata
+def test_imagenettes_table_needs_its_label_column(real_data):
+    with pytest.raises(UserError, match="from: noisy_labels_0, noisy_labels_1, noisy_labels_5"):
+        lists(str(real_data / "imagenette"))
+    data = lists(str(real_data / "imagenette"), label_column="noisy_labels_5", part_column="is_valid")
+    wrong = [name for name, label in labels_of(data).items() if f"/{label}/" not in name]
+    assert (data.counts, len(wrong)) == ({"train": 2000, "val": 800, "test": 0}, 98)
+
+
+def test_labels_with_a_mark_for_thousands_stay_apart(read):
+    _, labels = read('path,label\nimg/a b.png,5.0\nimg/café.png,"5,000"\nimg/c.png,5\n')
+    assert labels == ["5", "5,000", "5"]
+
+
+def test_naming_one_of_two_candidates_settles_a_part(read, tmp_path):
+    for name in ("val.csv", "val.txt"):
+        (tmp_path / name).write_text("img/c.png,1\n")
+    assert read("path,label\nimg/a b.png,1\nimg/café.png,2\n", val="val.csv") == (PATHS, ["1", "2", "1"])
