@@ -66,3 +66,12 @@ def test_an_archive_that_is_too_large_or_cut_off_is_refused_and_leaves_nothing(f
     with pytest.raises(UserError, match=f"Cannot unpack .*{'' if fault == 'cut' else 'holds more than'}"):
         readers.folder(str(archive))
     assert not list(Path("cache").rglob("*.png"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_names_are_read_as_macos_and_windows_write_them_without_saying_how(encoding):
+    name = "café.txt".encode(encoding)
+    with zipfile.ZipFile("set.zip", "w") as zipped:
+        zipped.writestr("x" * len(name), "")
+    Path("set.zip").write_bytes(Path("set.zip").read_bytes().replace(b"x" * len(name), name))
+    assert archives.extract(Path("set.zip"), Path("out")) == ["café.txt"]

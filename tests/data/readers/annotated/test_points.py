@@ -11,7 +11,13 @@ from visionrig.errors import UserError
 
 @pytest.mark.parametrize(
     "text",
-    ["3.5,4\n20,30\n", "\ufeffX;Y\r\n3,5;4\r\n\r\n20;30", 'id,"y","x"\n1,4,3.5\n2,30,20\n', "3.5 4\n20  30"],
+    [
+        "3.5,4\n20,30\n",
+        "\ufeffX;Y\r\n3,5;4\r\n\r\n20;30",
+        'id,"y","x"\n1,4,3.5\n2,30,20\n',
+        "3.5 4\n20  30",
+        "sep=;\n3.5;4\n20;30",
+    ],
 )
 def test_points_are_read_from_any_plain_table(text):
     samples.save_image(Path("set/images/a.jpg"))
