@@ -134,7 +134,7 @@ def run(parts: list[Part], at_once: int, out: Path, save) -> None:
             while waiting and len(running) < at_once:
                 waiting[0].start(out)
                 running.append(waiting.pop(0))
-            time.sleep(1)
+            time.sleep(0.2)
             for part in running.copy():
                 part.watch()
                 if part.status != "running":

@@ -3,10 +3,12 @@ import json
 import os
 import shutil
 import sys
+from functools import cache
 from pathlib import Path
 
 import forking
 import pytest
+import running
 import samples
 import shortcuts
 import torch
@@ -111,6 +113,17 @@ def _forked_ranks(request, monkeypatch):
         forking.fork_ranks(monkeypatch)
     yield
     forking.end_pool()
+
+
+@pytest.fixture(scope="session")
+def reference(tmp_path_factory):
+    """A function that gives the folder of a task's plain run. Tests share it, so they must not change it."""
+
+    @cache
+    def train(task):
+        return running.train_task(task, f"hydra.run.dir={tmp_path_factory.mktemp(task)}").dir
+
+    return train
 
 
 @pytest.fixture

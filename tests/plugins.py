@@ -15,7 +15,8 @@ import torch
 from PIL import Image
 from torchvision.transforms import v2
 
-from visionrig import Callback
+from visionrig import Callback, UserError
+from visionrig.data.targets.boxes import Boxes
 from visionrig.models import ConvNet, TimmModel
 from visionrig.tasks import Classification
 
@@ -304,5 +305,23 @@ class OwnRecords(Classification):
         return {}
 
 
-def reader_that_excludes(exclude):
-    return {"train": [(torch.rand(3, 8, 8), n % 2) for n in range(40) if n not in exclude]}
+class OneBox(torch.nn.Module):
+    """A `Detector` that owes nothing to torchvision. It learns one box for all images."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.box = torch.nn.Parameter(torch.tensor([8.0, 8, 24, 24]))
+
+    def compute_losses(self, images, targets):
+        boxes = torch.from_numpy(np.concatenate([target.boxes for target in targets]))
+        return {"distance": (boxes - self.box).abs().mean()}
+
+    def detect(self, images, confidence, overlaps):
+        found = Boxes(self.box.detach().numpy()[None], np.zeros(1, int), np.array([0.9]))
+        return [[found] * len(images) for _ in overlaps]
+
+    def compute_maps(self, images):
+        return [images]
+
+    def for_export(self, confidence, overlap):
+        raise UserError("It cannot be exported.")

@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from visionrig.augment import normalize
-from visionrig.models import bilinear
+from visionrig.models import dense
 from visionrig.training import devices
 from visionrig.training.loop import TrainingLoop
 
@@ -260,7 +260,7 @@ def lacking_on_mps():
 @contextmanager
 def pretended(kind):
     """Inside, `trainer.device=cuda` or `mps` works. The accelerator's `faults` should stay empty."""
-    accelerator, train_step, autocast = Accelerator(kind), TrainingLoop._train_step, torch.autocast.__init__
+    accelerator, train_step, autocast = Accelerator(kind), TrainingLoop.train_step, torch.autocast.__init__
     group_by_device = torch._C._group_tensors_by_device_and_dtype
 
     def watched_step(loop, batches):
@@ -303,9 +303,9 @@ def pretended(kind):
         patch.setattr(torch._C, "_group_tensors_by_device_and_dtype", grouped)
         patch.setattr(torch.autocast, "__init__", on_the_cpu)
         patch.setattr(torch, "GradScaler", scaler)
-        for constants in (normalize._filling, bilinear._weights):  # A real device must not inherit them.
+        for constants in (normalize._filling, dense._weights):  # A real device must not inherit them.
             module = sys.modules[constants.__module__]
             patch.setattr(module, constants.__name__, functools.cache(constants.__wrapped__))
-        patch.setattr(TrainingLoop, "_train_step", watched_step)
+        patch.setattr(TrainingLoop, "train_step", watched_step)
         with accelerator:
             yield accelerator

@@ -22,11 +22,15 @@ import torch
 import yaml
 
 import visionrig
+from visionrig import experiment
 from visionrig.build.setup import resolve
 from visionrig.cli import main
 from visionrig.config.composition import composed
 from visionrig.config.request import compose
-from visionrig.training.state import TrainState
+from visionrig.distributed.ranks import Ranks
+from visionrig.lifecycle.start import prepare_task
+from visionrig.system.signals import never
+from visionrig.training.loop import TrainingLoop
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -62,7 +66,9 @@ SHORTER_RECIPES = {
     "clevr": ["image_size=32"],
     "finetune_fast": [*OFFLINE, "model.freeze=false", "image_size=32"],
     "linear_probe": [*OFFLINE, "image_size=32"],
-    "imagenet_resnet": ["image_size=64"],
+    "imagenet_resnet": ["image_size=64", "model.name=shufflenet_v2_x0_5", "optimizer.lr=0.001"],
+    "cifar10_pyramidnet": ["model.depth=8"],
+    "finetune": [*OFFLINE, "image_size=32"],
     "imagenet_spiking": ["image_size=72", "model.width=8"],
 }
 
@@ -131,6 +137,16 @@ def task_settings(task):
 
 def train_task(task, *more):
     return visionrig.run([*task_settings(task), *more])
+
+
+def fit(*overrides):
+    """The task, trained in memory, for a test that needs no folder. It has the last step's weights."""
+    setup = setup_of(*overrides)
+    task = prepare_task(setup, fresh=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(experiment, "final_evaluation", lambda *_: None)
+        experiment.train_rank(setup, task, None, None, Ranks(), never)
+    return task
 
 
 def predict_settings(task):
@@ -239,14 +255,14 @@ def killed_at(fault, *arguments):
 
 def signal_in_step(patch, fatal, which):
     """The last rank sends itself a signal when it comes to this step."""
-    step = TrainState.step
+    step = TrainingLoop.train_step
 
-    def signalling(self, batches, number, *rest):
-        if number == fatal and self.ranks.rank == self.ranks.world - 1:
+    def signalling(self, batches):
+        if self.progress.step == fatal and self.ranks.rank == self.ranks.world - 1:
             signal.raise_signal(which)
-        return step(self, batches, number, *rest)
+        return step(self, batches)
 
-    patch.setattr(TrainState, "step", signalling)
+    patch.setattr(TrainingLoop, "train_step", signalling)
 
 
 def free_port():
@@ -254,8 +270,11 @@ def free_port():
         return free.getsockname()[1]
 
 
-def torchrun():
-    return [sys.executable, "-m", "torch.distributed.run", f"--master-port={free_port()}"]
+def torchrun(*arguments):
+    """What the `torchrun` command does, for `Forked`. Its ranks are real interpreters."""
+    from torch.distributed import run
+
+    run.main([f"--master-port={free_port()}", *arguments])
 
 
 def finish(process):

@@ -22,9 +22,9 @@ from visionrig.config.options import CONF
 DRAWING = (
     "viz.charts.curves",
     "viz.preview.samples",
-    "tasks.classification.confusion",
-    "tasks.classification.mistakes",
-    "viz.classification.reliability",
+    "viz.charts.confusion_matrix",
+    "viz.charts.reliability",
+    "viz.sheets.gallery_sheet",
 )
 
 

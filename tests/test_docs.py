@@ -16,7 +16,7 @@ import pytest
 import samples
 import yaml
 from reading import table
-from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, cli, result, torchrun
+from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, Forked, cli, finish, result, torchrun
 
 from visionrig.config.options import options
 
@@ -112,7 +112,7 @@ def check_effect(words, out):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
 )
-def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys):
+def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys, jobs_here):
     samples.class_folders(tmp_path / "photos", ["cat", "dog"], each=8, photos=True)
     samples.class_folders(tmp_path / "more_photos", ["dog"], photos=True, seed=1)
     samples.write_masks(tmp_path / "set/images", tmp_path / "set/masks", count=12)
@@ -165,7 +165,10 @@ def test_the_torchrun_command_trains_on_one_node(monkeypatch):
     _, *words = shown("docs/sweeps.md", "torchrun")
     words = [f"{flag}={fitted[flag]}" if (flag := each.split("=")[0]) in fitted else each for each in words]
     small = ["trainer.device=cpu", "loader.batch_size=4", "model.name=resnet18", "image_size=32"]
-    subprocess.run([*torchrun(), *words, *SHORTER, *small], check=True, timeout=240)
+    process = Forked(*words, *SHORTER, *small, main=torchrun)
+    out = finish(process)
+    assert (process.returncode, out.count("Results:")) == (0, 1), out
+    assert "find_unused_parameters" not in out
     assert result("outputs/r50")["steps"] == 2
 
 

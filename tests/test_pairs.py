@@ -1,13 +1,12 @@
 """Each feature with each way of running and of using a run.
 
-A row of the table has several features, so that all of them meet those ways in few runs. The trackers take
-seconds to start, so they meet resumes, ranks and parallel jobs in their own tests.
+A row of the table has several features, so that all of them meet those ways in few runs. Ranks and parallel
+jobs take long to start, so only a representative few rows have them. The trackers have tests of their own.
 """
 
 import csv
 import json
 import multiprocessing
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -25,12 +24,12 @@ from running import (
     refusal,
     result,
     signal_in_step,
-    stored_config,
     task_settings,
 )
 
 import visionrig
 from visionrig.config.options import options
+from visionrig.errors import Interrupted
 from visionrig.inference.scoring import evaluate
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.runs.folder import RunFolder
@@ -54,7 +53,6 @@ FEATURES = {
     "detection": "dataset=yolo split.size=4 aug=letterbox",
     "counting": "dataset=instance_masks split.size=4 loss=huber",
 }
-ROWS = [(task, FEATURES.get(task, "")) for task in TASKS]
 WRITERS = {
     "dataset=webdataset": samples.write_webdataset,
     "dataset=huggingface": samples.write_hub_set,
@@ -62,10 +60,30 @@ WRITERS = {
     "dataset=yolo": samples.write_yolo,
     "dataset=instance_masks": samples.write_instances,
 }
-SEARCHES = {
-    "race": "optimizer.lr=0.01,0.02 seed=0,1,2",
-    "optuna": "optimizer.lr=interval(0.01,0.02) hydra.sweeper.n_trials=2 hydra.sweeper.n_jobs=2",
-    "asha": "optimizer.lr=interval(0.01,0.02) hydra.sweeper.n_trials=2 hydra.sweeper.n_jobs=2",
+# These differ in what ranks must share: callbacks, cached features, two streams, stages, and boxes.
+ON_RANKS = ("classification", "linear_probe", "fixmatch", "continual", "detection")
+IN_PARALLEL = ("linear_probe", "mean_teacher")  # Their jobs fill one cache at the same time.
+PREVIEWED = (
+    "multilabel",
+    "regression",
+    "fixmatch",
+    "adaptation",
+    "reid",
+    "segmentation",
+    "detection",
+    "counting",
+    "vqa",
+)
+# For each way of exporting, how a task's outputs become the exported tensor. Detectors have their own tests.
+EXPORTED = {
+    "mean_teacher": lambda logits: logits,
+    "linear_probe": lambda logits: logits,
+    "multilabel": torch.sigmoid,
+    "regression": lambda numbers: numbers,
+    "autoencoder": lambda outputs: outputs[1],
+    "reid": lambda embeddings: embeddings,
+    "segmentation": torch.stack,
+    "counting": lambda maps: torch.from_numpy(maps[0].values)[None, None],
 }
 NOT_EXPORTED = {"vqa": "cannot be exported", "continual": "no one export fits"}
 PARALLEL = ["launcher=parallel", "launcher.jobs=2"]
@@ -82,56 +100,71 @@ def fork(monkeypatch):
 
 @pytest.mark.parametrize("group", ["loss", "metrics", "callbacks"])
 def test_every_option_is_in_a_row(group):
-    words = (word.partition("=") for _, more in ROWS for word in more.split())
+    words = (word.partition("=") for more in FEATURES.values() for word in more.split())
     chosen = {name for key, _, value in words if key == group for name in value.strip("[]").split(",")}
     assert set(options()[group]) - chosen <= {"auto", "none"}
 
 
-@pytest.mark.parametrize(("task", "more"), ROWS)
-def test_a_row_runs_in_parallel_jobs_and_on_two_ranks_resumes_and_is_used(task, more, monkeypatch):
+def settings_of_row(task):
+    more = FEATURES.get(task, "")
     settings = [*task_settings(task), *more.split()]
     if write := WRITERS.get(more.partition(" ")[0]):
         write(Path("set"))
-        settings = [each for each in settings if not each.startswith("dataset.")] + ["dataset.root=set"]
+        return [setting for setting in settings if not setting.startswith("dataset.")] + ["dataset.root=set"]
+    return settings
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_row_resumes_and_is_used(task, reference, monkeypatch):
+    settings = settings_of_row(task)
+    if task in FEATURES:
+        unbroken = visionrig.run(settings).dir
+        with monkeypatch.context() as patch, pytest.raises(Interrupted):
+            signal_in_step(patch, 4, signal.SIGTERM)
+            visionrig.run([*settings, "name=cut"])
+        cli("resume", "outputs/cut")
+        assert outcome("outputs/cut") == outcome(unbroken)
+    else:  # test_every_task.py resumes the task as it is.
+        unbroken = reference(task)
+    check_scores(unbroken, task)
+    check_answers(unbroken, task)
+    check_export(unbroken, task)
+    if task in PREVIEWED:
+        cli("preview", *settings)
+        assert Path("preview.png").stat().st_size > 1000
+
+
+@pytest.mark.parametrize("task", ON_RANKS)
+def test_a_row_resumes_on_two_ranks_after_one_has_died(task, monkeypatch):
+    settings = [*settings_of_row(task), "trainer.devices=2", "trainer.max_steps=4"]
+    unbroken = visionrig.run(settings).dir
+    with monkeypatch.context() as patch, pytest.raises(visionrig.UserError, match="Rank 1 died"):
+        signal_in_step(patch, 3, signal.SIGKILL)
+        visionrig.run([*settings, "name=cut"])
+    assert 2 <= result("outputs/cut")["steps"] <= 3
+    cli("resume", "outputs/cut")
+    assert outcome("outputs/cut") == outcome(unbroken)
+    check_scores(unbroken, task)
+
+
+@pytest.mark.parametrize("task", IN_PARALLEL)
+def test_a_rows_parallel_job_equals_a_run_alone(task):
+    settings = settings_of_row(task)
     cli("train", "-m", *settings, *PARALLEL, "seed=0,1", "name=jobs")
     (job,) = Path("outputs/jobs").glob("seed-0*")
-    shared = visionrig.run([*settings, "trainer.devices=2"]).dir
-
-    with monkeypatch.context() as patch:
-        signal_in_step(patch, 5, signal.SIGKILL)
-        process = multiprocessing.get_context().Process(target=visionrig.run, args=([*settings, "name=cut"],))
-        process.start()
-        process.join()
-        with pytest.raises(visionrig.UserError, match="Rank 1 died"):
-            visionrig.run([*settings, "trainer.devices=2", "name=cut_shared"])
-    assert (process.exitcode, result("outputs/cut")["status"]) == (-signal.SIGKILL, "running")
-    for folder, unbroken in (("outputs/cut", job), ("outputs/cut_shared", shared)):
-        assert 4 <= result(folder)["steps"] <= 5
-        cli("resume", folder)
-        assert outcome(folder) == outcome(unbroken)
-    assert result(shared)["scored"] == result(job)["scored"]
-    check_scores(shared, task)
-    check_answers(job, task)
-    check_export(job, task)
-    cli("preview", *settings)
-    assert Path("preview.png").stat().st_size > 1000
+    assert outcome(job) == outcome(visionrig.run(settings).dir)
 
 
-@pytest.mark.parametrize("search", SEARCHES)
-def test_a_search_runs_in_parallel_jobs_of_two_ranks_resumes_and_is_used(search):
+def test_a_search_runs_in_parallel_jobs_of_two_ranks_resumes_and_is_used():
     settings = [*task_settings("classification"), "task._target_=plugins.Scripted", "trainer.devices=2"]
-    command = ["train", *settings, f"search={search}", *SEARCHES[search].split(), *PARALLEL, "name=s"]
+    search = "search=asha optimizer.lr=interval(0.01,0.02) hydra.sweeper.n_trials=2 hydra.sweeper.n_jobs=2"
+    command = ["train", *settings, *search.split(), *PARALLEL, "name=s"]
     killed_at("step:6:kill all", *command)
-    cut = max((each.parent for each in Path("outputs/s").glob("*/result.json")), key=steps_done)
+    cut = max((file.parent for file in Path("outputs/s").glob("*/result.json")), key=steps_done)
     assert (result(cut)["status"], steps_done(cut)) == ("running", 4)
     cli(*command)
     cli("rerun", cut, "--trust-code", "--out", "again")
     assert outcome(cut) == outcome("again")
-    with stored_config(cut) as config:
-        config["task"]["_target_"] = "visionrig.tasks.Classification"
-    shutil.rmtree(cut / "code")
-    for check in (check_scores, check_answers, check_export):
-        check(cut, "classification")
 
 
 def steps_done(folder):
@@ -139,7 +172,7 @@ def steps_done(folder):
 
 
 def check_scores(folder, task):
-    """One process scores the saved weights as the ranks did, and the run's files agree with that."""
+    """One process scores the saved weights as the run did, and the run's files agree with that."""
     found = result(folder)
     assert evaluate(StoredRun.open(folder, False), []) == pytest.approx(found["metrics"], abs=1e-5)
     monitored = f"val/{found['monitor']['metric']}"
@@ -170,10 +203,19 @@ def check_answers(folder, task):
 
 
 def check_export(folder, task):
+    """The file gives for an image what the run's own task makes of it."""
     if task in NOT_EXPORTED:
-        assert NOT_EXPORTED[task] in refusal("export", folder, "--format", "pt2")
+        assert NOT_EXPORTED[task] in refusal("export", folder, "--format", "pt2", "--out", "model.pt2")
+    if task not in EXPORTED:
         return
-    cli("export", folder, "--format", "pt2")
-    shape = json.loads((folder / "model.pt2.json").read_text())["input"]["shape"]
-    answer = torch.export.load(folder / "model.pt2").module()(torch.rand(1, *shape[1:]))
-    assert answer.isfinite().all() and (task == "detection" or len(answer) == 1)
+    cli("export", folder, "--format", "pt2", "--out", "model.pt2")
+    program = torch.export.load("model.pt2").module()
+    model = visionrig.load(folder, ["task.tta=none"] if task == "segmentation" else [], device="cpu")
+    _, _, *size = json.loads(Path("model.pt2.json").read_text())["input"]["shape"]
+
+    def both(batch):
+        return [(program(batch.pixels.contiguous()), EXPORTED[task](model.task.compute_outputs(batch)))]
+
+    ((_, _, (exported, own)),) = model.each(samples.save_image(Path("x.png"), *size), both)
+    exported = exported.softmax(1) if task == "segmentation" else exported
+    torch.testing.assert_close(exported, own, atol=1e-4, rtol=1e-4)

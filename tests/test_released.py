@@ -1,4 +1,7 @@
-"""What a release promises to keep. Never regenerate the fixtures: users have such folders and programs."""
+"""The two promises: what the user docs show keeps working, and what users have stored opens.
+
+Never regenerate the folders among the fixtures. Each was written by a release, as users' own were.
+"""
 
 import gzip
 import hashlib
@@ -12,7 +15,7 @@ import optuna
 import pytest
 import samples
 import yaml
-from running import TASKS, cli, result, rows, setup_of, snapshot
+from running import TASKS, cli, refusal, result, rows, setup_of, snapshot, stored_config, train_task
 
 import visionrig
 from visionrig import tasks
@@ -23,14 +26,16 @@ from visionrig.lifecycle.start import prepare_task
 
 pytestmark = pytest.mark.slow
 
-FIXTURES = Path(__file__).parent / "fixtures"
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests/fixtures"
 
 
 def released(section):
     return json.loads((FIXTURES / "released.json").read_text())[section]
 
 
-def public_names(capsys):
+def offered_names(capsys):
+    """By owner: the flags of each command, the keys of each option, and the names in Python."""
     names = {}
     for command in sorted(set(COMMANDS) - {"train"}):  # whose flags are Hydra's
         with pytest.raises(SystemExit):
@@ -44,7 +49,7 @@ def public_names(capsys):
             for key, value in settings.items()
             if not option.startswith("experiment/")  # which only give values to the others' keys
         ]
-    for each in (
+    for function in (
         visionrig.run,
         visionrig.sweep,
         visionrig.results,
@@ -52,9 +57,13 @@ def public_names(capsys):
         visionrig.load,
         tasks.Needs,
     ):
-        names[each.__name__] = list(inspect.signature(each).parameters)
-    names["Callback"] = [name for name in vars(visionrig.Callback) if name[0] != "_"]
-    return names | {"visionrig": visionrig.__all__, "visionrig.tasks": tasks.__all__}
+        names[function.__name__] = list(inspect.signature(function).parameters)
+    for owner in (visionrig.Callback, tasks.Task):
+        names[owner.__name__] = [name for name in {**vars(owner), **owner.__annotations__} if name[0] != "_"]
+    return names | {
+        "visionrig": visionrig.__all__,
+        "visionrig.tasks": [name for name in vars(tasks) if name[0].isupper()],
+    }
 
 
 def layout(*overrides):
@@ -64,14 +73,31 @@ def layout(*overrides):
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def test_every_public_name_is_kept_and_every_new_one_is_listed(capsys):
+def shown_in_docs(names):
+    """Those that a page for users has in code type. The page of options links to each option's whole file."""
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "architecture.md")]
+    code = " ".join(
+        span
+        for page in pages
+        for span in re.findall(r"```.*?```|`[^`]+`", page.read_text("utf-8"), re.DOTALL)
+    )
+
+    def is_shown(owner, name):
+        return "/" in owner or re.search(rf"(?<!\w){re.escape(name)}(?!\w)", code)
+
+    return {owner: [name for name in own if is_shown(owner, name)] for owner, own in names.items()}
+
+
+def test_a_name_that_the_docs_have_shown_still_works_and_each_new_one_is_listed(capsys):
     def pairs(names):
         return {(owner, name) for owner, own in names.items() for name in ("", *own)}
 
-    now = pairs(public_names(capsys))
-    then = pairs({owner: own.split() for owner, own in released("names").items()})
-    assert not then - now, "a released name must keep working"
-    assert not now - then, "add these to fixtures/released.json"
+    offered = offered_names(capsys)
+    listed = pairs({owner: own.split() for owner, own in released("names").items()})
+    assert not listed - pairs(offered), (
+        "remove one only if users gain, with the upgrade step in the changelog"
+    )
+    assert not pairs(shown_in_docs(offered)) - listed, "add these to fixtures/released.json"
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -115,6 +141,29 @@ SMALL_2 = (
     "model.widths=[4] dataset.max_images=140 loader.batch_size=32 trainer.threads=1 trainer.device=cpu "
     "trainer.precision=fp32 name=stored"
 )
+
+
+def test_a_class_that_was_stored_under_a_file_which_has_since_moved_is_found():
+    shutil.copytree(FIXTURES / "run_format_1", "stored")
+    expected = visionrig.load("stored").embed(samples.pixels(1, 28, 28, 1))
+    with stored_config("stored") as config:
+        config["model"]["_target_"] = "visionrig.models.convnet.ConvNet"
+    assert (visionrig.load("stored").embed(samples.pixels(1, 28, 28, 1)) == expected).all()
+
+
+def test_a_run_whose_data_is_now_read_otherwise_answers_and_is_scored_as_the_changelog_says(data_dir):
+    """Version 0.1 misread some sets, which gave them another fingerprint."""
+    shutil.copytree(data_dir / "coco", "set")
+    folder = train_task("detection", "dataset.root=set", "trainer.max_steps=1").dir
+    with stored_config(folder) as config:
+        config["dataset"]["legacy"] = True
+    provenance = json.loads((folder / "provenance.json").read_text())
+    provenance["environment"]["data"] = "another"
+    (folder / "provenance.json").write_text(json.dumps(provenance))
+    assert "The data has changed" in refusal("eval", folder)
+    cli("eval", folder, "dataset.root=set", "--out", "scores.json")
+    assert json.loads(Path("scores.json").read_text())["test/map"] == result(folder)["metrics"]["test/map"]
+    assert "boxes" in visionrig.load(folder).predict("set/test/0.png")[0]
 
 
 def test_a_stored_run_of_format_2_resumes_with_its_own_loss_and_the_state_of_its_callback():

@@ -66,7 +66,7 @@ def install_command(*extras: str) -> str:
 
 def is_installed(module: str) -> bool:
     # A mere folder of that name, such as W&B's own output, would count as a package without an origin.
-    return (spec := find_spec(module)) is not None and spec.origin is not None
+    return getattr(find_spec(module), "origin", None) is not None
 
 
 def require_extra(module: str, extra: str, feature: str) -> None:

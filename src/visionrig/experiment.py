@@ -7,7 +7,6 @@ from signal import SIGINT, SIGTERM
 
 from visionrig.build.observers import build_callbacks, build_loggers
 from visionrig.build.setup import Setup, resolve
-from visionrig.build.task import load_weights
 from visionrig.checks.settings import require_extras
 from visionrig.config.request import Request
 from visionrig.data.loading.streams import NoBatches
@@ -20,7 +19,7 @@ from visionrig.lifecycle.start import prepare_task, record_start, with_earlier_c
 from visionrig.lifecycle.summary import Result, summarize
 from visionrig.lifecycle.trackers import send_completed_run, started
 from visionrig.lifecycle.trust import foreign_code
-from visionrig.models.freezing import thawed
+from visionrig.models.parameters import thawed
 from visionrig.own_code.importing import Importer
 from visionrig.randomness import forked_rng
 from visionrig.runs import checkpoints
@@ -64,7 +63,7 @@ def run(request: Request, path: Path, also_stop: Stop = never, *, is_chosen: boo
             checkpoint = checkpoints.load_last(folder)
             task = prepare_task(setup, fresh=checkpoint is None)
             if checkpoint:  # Code that cannot take it must be refused before it replaces the stored code.
-                load_weights(
+                checkpoints.load_weights(
                     task, checkpoint["weights"], "the checkpoint", "For new code, use on_change=retrain."
                 )
             with (
@@ -98,9 +97,8 @@ def train_rank(
         feed = setup.feed_for(ranks, device)
         placed(task, device, trainer.channels_last)
         began = time.monotonic()
-        is_new = checkpoint is None and (config.init_from is None or task.always_initializes)
-        if is_new and trainer.trains and ranks.is_main:
-            task.initialize(feed.throughout(world=1))
+        if checkpoint is None and trainer.trains and ranks.is_main:
+            task.initialize(feed.throughout(world=1), from_scratch=config.init_from is None)
         initializing = time.monotonic() - began
 
         callbacks = build_callbacks(config)
@@ -120,12 +118,17 @@ def train_rank(
         if folder:
             loggers = stack.enter_context(started(build_loggers(config), folder))
             writer = stack.enter_context(closing(RunWriter(folder, loggers, state.progress.closed)))
-        stream, validation = (
-            task.stream(feed) if trainer.trains else NoBatches(),
-            task.evaluation(feed, "val"),
+        loop = TrainingLoop(
+            state,
+            hooks,
+            schedule=config.schedule.build(),
+            stream=task.stream(feed) if trainer.trains else NoBatches(),
+            validation=task.evaluation(feed, "val"),
+            writer=writer,
+            stop=stop,
+            seed=config.seed,
+            loading_advice=loading_advice(feed),
         )
-        schedule, advice = config.schedule.build(), loading_advice(feed)
-        loop = TrainingLoop(state, hooks, schedule, stream, validation, writer, stop, config.seed, advice)
         resuming = f"; resuming after step {state.progress.step:,}" if checkpoint else ""
         log.info(
             f"training: {trained:,} parameters, "

@@ -2,16 +2,34 @@ import math
 
 import pytest
 import torch
-from running import BRIEFLY, TASKS, TINY, cli, refusal, result, rows, setup_of, train_task, weights
+from running import (
+    BRIEFLY,
+    TASKS,
+    TINY,
+    cli,
+    refusal,
+    result,
+    setup_of,
+    task_settings,
+    weights,
+)
 from torch.nn import functional
 
 import visionrig
 from visionrig.lifecycle.start import prepare_task
+from visionrig.randomness import seeded_by
 from visionrig.tasks import Classification
 
 pytestmark = pytest.mark.slow
 
 ON_NUMBERS = ("autoencoder", "counting", "regression")
+
+
+def first_loss(name, *settings):
+    setup = setup_of(*task_settings(name), *settings)
+    task = prepare_task(setup, fresh=True).train()
+    with seeded_by("step"):
+        return task(next(task.stream(setup.feed).batches(0, 2)), 0.0)["loss"].item()
 
 
 @pytest.mark.parametrize("task", sorted(set(TASKS) - {"detection"}))
@@ -20,8 +38,7 @@ def test_every_task_learns_by_the_chosen_loss(task):
     same = {"segmentation": "dice_ce", "multilabel": "bce"}.get(task, same)
     balanced = ["loss.weight=balanced"] if other == "focal" else []
     own, alike, unlike = (
-        rows(train_task(task, "trainer.max_steps=2", *each).dir)[0]["train/loss"]
-        for each in ([], [f"loss={same}"], [f"loss={other}", *balanced])
+        first_loss(task, *more) for more in ([], [f"loss={same}"], [f"loss={other}", *balanced])
     )
     assert alike == pytest.approx(own, rel=1e-3)
     assert unlike != pytest.approx(own, rel=1e-2)
@@ -30,7 +47,7 @@ def test_every_task_learns_by_the_chosen_loss(task):
 @pytest.mark.parametrize(
     ("task", "settings", "message"),
     [
-        ("detection", "loss=focal", "computes its losses itself"),
+        ("detection", "loss=focal", "computes its own"),
         ("classification", "loss=huber", "compares outputs with numbers"),
         ("counting", "loss=focal", "compares outputs with classes"),
         ("segmentation", "loss=focal task.dice=2", "loss=dice_ce has the same"),

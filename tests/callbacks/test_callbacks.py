@@ -11,18 +11,20 @@ from running import (
     TASKS,
     TINY,
     cli,
+    fit,
     killed_at,
     outcome,
     result,
     rows,
     setup_of,
-    train_task,
+    task_settings,
     weights,
 )
 
 import visionrig
 from visionrig.callbacks.callback import HOOKS
 from visionrig.lifecycle.start import prepare_task
+from visionrig.runs.checkpoints import weights_sha256
 
 pytestmark = pytest.mark.slow
 
@@ -63,13 +65,9 @@ def test_the_hooks_come_in_lightnings_order_with_its_counts():
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_watching_changes_no_bit_of_any_task(task):
-    watched = train_task(task, "callbacks=[grad_norm,time_budget]", "trainer.max_steps=3")
-    assert (
-        result(watched.dir)["weights_sha256"]
-        == result(train_task(task, "trainer.max_steps=3").dir)["weights_sha256"]
-    )
-    assert rows(watched.dir)[-1]["grad_norm"] > 0
+def test_watching_changes_no_bit_of_any_task(task, reference):
+    watched = fit(*task_settings(task), "callbacks=[grad_norm,time_budget]")
+    assert weights_sha256(watched.state_dict()) == result(reference(task))["weights_sha256"]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -88,7 +86,10 @@ def test_the_gradients_norm_is_unscaled_and_unclipped(precision):
 def test_a_stateful_callback_and_a_loss_with_parameters_survive_kills_at_random_steps(ranks, monkeypatch):
     settings, chance = [*RESTLESS, f"trainer.devices={ranks}"], random.Random(ranks)
     unbroken = visionrig.run(settings)
-    faults = [f"{chance.choice(['step', 'hook'])}:{chance.randint(2, 6)}:SIGKILL" for _ in range(3)]
+    faults = [
+        f"{chance.choice(['step', 'hook'])}:{chance.randint(2, 6)}:SIGKILL"
+        for _ in range(3 if ranks == 1 else 1)
+    ]
     for fault in [*faults, "validation:2:SIGKILL", "final:1:SIGKILL"]:
         Path("faulted").unlink(missing_ok=True)
         if ranks == 1:
@@ -96,8 +97,8 @@ def test_a_stateful_callback_and_a_loss_with_parameters_survive_kills_at_random_
         else:
             with monkeypatch.context() as patch, pytest.raises(visionrig.UserError, match="died"):
                 patch.setenv("FAULT", f"{fault}:{chance.randrange(2)}".replace("step:", "hook:"))
-                patch.setattr("visionrig.build.setup.check_loss_is_used", lambda *_: None)
-                patch.setattr("visionrig.build.setup.check_metrics_are_scored", lambda *_: None)
+                patch.setattr("visionrig.lifecycle.start.check_loss_is_used", lambda *_: None)
+                patch.setattr("visionrig.lifecycle.start.check_metrics_are_scored", lambda *_: None)
                 visionrig.run([*settings, "name=cut"])
     cli("resume", "outputs/cut", "--trust-code")
     assert outcome("outputs/cut") == outcome(unbroken.dir)

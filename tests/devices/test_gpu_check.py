@@ -1,6 +1,8 @@
 import json
+import multiprocessing
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -22,32 +24,43 @@ def gpu_check(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.posix
 def test_the_check_passes_on_a_cpu(tmp_path):
-    """One part with tests and one benchmark stand for the rest, which other tests run on the CPU."""
-    chosen = ["augment", "epoch"]
-    command = ["make", "gpu-check", "DEVICE=cpu", f"PYTHON={sys.executable}", f"OUT={tmp_path}"]
-    command.append(f"ARGS={' '.join(chosen)}")
+    """One part with tests stands for the rest, which this suite runs itself."""
+    make = [
+        "make",
+        "--dry-run",
+        "gpu-check",
+        "DEVICE=cpu",
+        "PYTHON=python",
+        f"OUT={tmp_path}",
+        "ARGS=augment",
+    ]
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "PYTEST"))
     }
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, (
-        done.stdout + done.stderr + "".join(map(Path.read_text, tmp_path.glob("*.log")))
-    )
+    _, script, *arguments = shlex.split(subprocess.check_output(make, cwd=ROOT, env=environment, text=True))
+    process = Forked(str(ROOT / script), *arguments, env=environment, main=run_script)
+    out = finish(process)
+    assert process.returncode == 0, out + "".join(map(Path.read_text, tmp_path.glob("*.log")))
     parts = json.loads((tmp_path / "results.json").read_text())["parts"]
-    assert list(parts) == chosen
+    assert list(parts) == ["augment"]
     assert all(part["status"] == "passed" and part["results"] for part in parts.values())
-    assert "the baseline script" in (tmp_path / "results.md").read_text("utf-8")
+    assert "augment" in (tmp_path / "results.md").read_text("utf-8")
+
+
+def run_with_forked_pools(*arguments):
+    forking = multiprocessing.get_context("fork")
+    multiprocessing.get_context = lambda method=None: forking
+    run_script(*arguments)
 
 
 @pytest.mark.slow
 @pytest.mark.posix
-def test_the_checks_other_benchmarks_give_results_on_a_cpu(tmp_path, gpu_check):
+def test_the_checks_benchmarks_give_results_on_a_cpu(tmp_path, gpu_check):
     parts = {part.name: part for part in gpu_check.benchmark_parts("cpu", tmp_path)}
     assert parts.pop("speedrun").note == "it needs a GPU"
-    del parts["epoch"]
     for name, part in parts.items():
         environment = os.environ | part.environment | {"RESULTS_FILE": str(tmp_path / f"{name}.jsonl")}
-        process = Forked(*part.command[1:], env=environment, main=run_script)
+        process = Forked(*part.command[1:], env=environment, main=run_with_forked_pools)
         out = finish(process)
         assert process.returncode == 0 and part.record(tmp_path)["results"], out
 
@@ -57,7 +70,7 @@ def test_a_part_that_fails_or_hangs_stops_no_other_and_keeps_its_results_so_far(
     row = json.dumps({"work": "Loading", "who": "visionrig", "text": "5 images/s"})
     noting = f"import os, time; print({row!r}, file=open(os.environ['RESULTS_FILE'], 'w'), flush=True)"
     scripts = {"fails": "raise KeyError('why')", "hangs": f"{noting}; time.sleep(600)", "works": noting}
-    parts = [gpu_check.Part(name, [sys.executable, "-c", code], limit=1.5) for name, code in scripts.items()]
+    parts = [gpu_check.Part(name, [sys.executable, "-c", code], limit=0.8) for name, code in scripts.items()]
     assert not gpu_check.check([], parts, {"device": "cpu"}, tmp_path)
     found = json.loads((tmp_path / "results.json").read_text())["parts"]
     assert [(each["status"], len(each["results"])) for each in found.values()] == [

@@ -7,13 +7,13 @@ import pytest
 import samples
 import torch
 from pretending import NONDETERMINISTIC, lacking_on_mps, pretended
-from running import BACKBONE, TASKS, cli, predict_settings, result, train_task
+from running import BACKBONE, TASKS, cli, fit, predict_settings, result, task_settings, train_task
 from torch.nn import functional
 
 import visionrig
 from visionrig.errors import Diverged
 from visionrig.tasks import Classification
-from visionrig.training.state import TrainState
+from visionrig.training.loop import TrainingLoop
 
 KINDS = ("cuda", "mps")
 SHORT = ["trainer.max_steps=3", "loader.pin_memory=false"]
@@ -30,16 +30,16 @@ def faults(accelerator):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("task", TASKS)
 def test_a_task_trains_is_scored_resumes_and_predicts(task, kind, monkeypatch):
-    photo, step = samples.save_image(Path("x.png"), 40, 56), TrainState.step
+    photo, step = samples.save_image(Path("x.png"), 40, 56), TrainingLoop.train_step
 
-    def stopping(self, batches, number, *rest):
-        if number == 2:
+    def stopping(loop, batches):
+        if loop.progress.step == 2:
             raise Diverged("a stop after the checkpoint")
-        return step(self, batches, number, *rest)
+        return step(loop, batches)
 
     with pretended(kind) as accelerator:
         with monkeypatch.context() as patch, pytest.raises(Diverged):
-            patch.setattr(TrainState, "step", stopping)
+            patch.setattr(TrainingLoop, "train_step", stopping)
             train_task(task, *SHORT, f"trainer.device={kind}", "name=run")
         cli("resume", "outputs/run")
         (answer,) = visionrig.load("outputs/run", predict_settings(task), device=kind).predict(photo)
@@ -107,12 +107,10 @@ def test_a_planted_fault_is_found(kind, found, planted, monkeypatch):
         return {"loss": functional.cross_entropy(planted(self.logits(batch.images), batch), batch.targets)}
 
     monkeypatch.setattr(Classification, "forward", forward)
-    monkeypatch.setattr("visionrig.experiment.final_evaluation", lambda *_: None)
-    monkeypatch.setattr("visionrig.experiment.summarize", lambda *_: None)
     with pretended(kind) as accelerator:
-        train_task("classification", *SHORT, f"trainer.device={kind}")
+        fit(*task_settings("classification"), *SHORT, f"trainer.device={kind}")
     assert {each.kind for each in accelerator.faults} == {found}
-    assert all("test_pretended.py" in each.where or "state.py" in each.where for each in accelerator.faults)
+    assert all("test_pretended.py" in each.where or "loop.py" in each.where for each in accelerator.faults)
 
 
 def test_what_is_wrong_or_missing_on_mps_is_found():

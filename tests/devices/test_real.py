@@ -1,4 +1,4 @@
-"""What only a real GPU can show. `make gpu-check` runs these there, and on a CPU to keep them working."""
+"""What only a real GPU can show. `make gpu-check` runs these there, and most can fail on a CPU too."""
 
 import os
 import shutil
@@ -10,11 +10,11 @@ import samples
 import torch
 from PIL import Image
 from reading import table
-from running import TINY, cli, finish, outcome, result, start, train_task
+from running import TINY, cli, finish, fit, outcome, result, start, train_task
 
 import visionrig
 from visionrig.config.stored import read_config
-from visionrig.models.bilinear import bilinear
+from visionrig.models.dense import by_products
 from visionrig.runs.folder import RunFolder
 from visionrig.training.devices import configured, gpus
 from visionrig.training.loop import TrainingLoop
@@ -40,10 +40,11 @@ def test_a_killed_run_resumes_to_the_bit(device):
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_steps_on_the_device_lead_where_the_cpus_do(precision, device):
     """Wrong gradients, or a loss scale that is ignored, would lead far away."""
+    if (device, precision) == ("cpu", "fp32"):
+        pytest.skip("this is the reference")
 
     def weights(*settings):
-        run = visionrig.run([*TINY, "trainer.max_steps=6", "schedule=constant", *settings])
-        stored = torch.load(run.dir / "checkpoints/last.pt", map_location="cpu")["weights"]
+        stored = fit(*TINY, "trainer.max_steps=6", "schedule=constant", *settings).cpu().state_dict()
         return torch.cat([each.flatten() for name, each in stored.items() if name.endswith("weight")])
 
     initial, expected = weights("optimizer.lr=1e-30"), weights()
@@ -58,7 +59,7 @@ def test_bilinear_resizing_and_its_gradient_are_the_cpus(device):
     maps = torch.randn(2, 5, 7, 9, requires_grad=True)
     expected = torch.nn.functional.interpolate(maps, (30, 20), mode="bilinear")
     with configured(torch.device(device), 1, deterministic=True):
-        found = bilinear(maps.to(device), (30, 20)).cpu()
+        found = by_products(maps.to(device), 30, 20).cpu()
         gradients = [torch.autograd.grad(each.square().sum(), maps)[0] for each in (found, expected)]
     torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]), atol=1e-3, rtol=1e-4)
 
@@ -68,7 +69,7 @@ def test_bilinear_resizing_and_its_gradient_are_the_cpus(device):
 def test_an_ordinary_step_never_waits_for_cuda(task, device, monkeypatch):
     if device != "cuda":
         pytest.skip("only CUDA reports its waits")
-    train_step = TrainingLoop._train_step
+    train_step = TrainingLoop.train_step
 
     def watched(loop, batches):
         torch.cuda.set_sync_debug_mode("error" if loop.progress.step else "default")
@@ -77,12 +78,14 @@ def test_an_ordinary_step_never_waits_for_cuda(task, device, monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(TrainingLoop, "_train_step", watched)
+    monkeypatch.setattr(TrainingLoop, "train_step", watched)
     assert result(train_task(task, "trainer.device=cuda", "trainer.precision=auto").dir)["steps"] == 7
 
 
 @pytest.mark.device(part="tasks")
 def test_maps_embeddings_and_an_audit_are_the_cpus(device):
+    if device == "cpu":
+        pytest.skip("it would compare the CPU with itself")
     samples.class_folders(Path("photos"))
     run = visionrig.run(TINY).dir
 
@@ -109,7 +112,9 @@ def test_maps_embeddings_and_an_audit_are_the_cpus(device):
 
 
 @pytest.mark.device(part="parallel")
-def test_parallel_jobs_with_spawned_workers_equal_a_run_alone(device, spawned_workers):
+def test_parallel_jobs_with_workers_equal_a_run_alone(device, request):
+    if device != "cpu":  # On a CPU, other tests have spawned workers.
+        request.getfixturevalue("spawned_workers")
     config = [*on(device), "loader=reference", "loader.workers=1", "loader.eval_batch_size=64"]
     process = start("train", "-m", *config, "launcher=parallel", "launcher.jobs=2", "seed=0,1", "name=s")
     out = finish(process)

@@ -1,7 +1,6 @@
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import time
 from dataclasses import replace
@@ -22,7 +21,6 @@ from running import (
     refusal,
     result,
     start,
-    torchrun,
     wait_for,
 )
 
@@ -84,19 +82,8 @@ def test_ranks_resume_exactly_after_a_death_and_a_ctrl_c_and_equal_torchruns(mon
     assert (process.returncode, result("outputs/cut")["status"]) == (130, "interrupted"), out
     cli("resume", "outputs/cut", "--trust-code")
 
-    launcher = [*torchrun(), "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [*launcher, "-m", "visionrig", "train", *SCRIPTED, "trainer.epochs=3"]
-    done = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        timeout=240,
-        env={**os.environ, "GLOO_SOCKET_IFNAME": LOOPBACK},
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Results:") == 1
-    assert "find_unused_parameters" not in done.stderr
-    (straight,) = Path("outputs").glob("2*")
+    as_torchrun_would([*SCRIPTED, "trainer.epochs=3", "name=straight"])
+    straight = Path("outputs/straight")
     assert outcome("outputs/cut") == outcome(straight)
     # Batch norm's buffers agreed: one process gets the logged figures from the saved weights.
     assert evaluate(StoredRun.open(straight, trust_code=True), []) == pytest.approx(
@@ -104,7 +91,7 @@ def test_ranks_resume_exactly_after_a_death_and_a_ctrl_c_and_equal_torchruns(mon
     )
 
 
-def as_torchrun_rank(rank, port, outcomes):
+def as_torchrun_rank(settings, rank, port, outcomes):
     ranks = {
         "RANK": rank,
         "LOCAL_RANK": rank,
@@ -115,31 +102,39 @@ def as_torchrun_rank(rank, port, outcomes):
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": LOOPBACK}
     os.environ.update({name: str(value) for name, value in (ranks | meeting).items()})
     try:
-        outcomes.put(visionrig.run([*TINY, "trainer.max_steps=1", "name=shared"]).metrics)
+        outcomes.put(visionrig.run(settings).metrics)
     except BaseException as error:
         outcomes.put(repr(error))
 
 
-def on_two_ranks(monkeypatch, reading):
-    """What each rank returns or raises, if `reading(data, rank)` stands between it and its data."""
+def as_torchrun_would(settings):
+    """What each of two ranks returns or raises. test_docs.py runs torchrun itself."""
     if sys.platform != "linux" or torch.cuda.device_count():
         pytest.skip("these ranks are forked")
-    read, context = feeds.read_split, multiprocessing.get_context("fork")
-    monkeypatch.setattr(feeds, "read_split", lambda config: reading(read(config), int(os.environ["RANK"])))
+    context = multiprocessing.get_context("fork")
     outcomes, port = context.Queue(), free_port()
-    ranks = [context.Process(target=as_torchrun_rank, args=(rank, port, outcomes)) for rank in (0, 1)]
-    for each in ranks:
-        each.start()
+    ranks = [
+        context.Process(target=as_torchrun_rank, args=(settings, rank, port, outcomes)) for rank in (0, 1)
+    ]
+    for rank in ranks:
+        rank.start()
     found = [outcomes.get(timeout=60) for _ in ranks]
-    for each in ranks:
-        each.join()
+    for rank in ranks:
+        rank.join()
     return found
+
+
+def on_two_ranks(monkeypatch, reading):
+    """`reading(data, rank)` stands between each rank and its data."""
+    read = feeds.read_split
+    monkeypatch.setattr(feeds, "read_split", lambda config: reading(read(config), int(os.environ["RANK"])))
+    return as_torchrun_would([*TINY, "trainer.max_steps=1", "name=shared"])
 
 
 @pytest.mark.slow
 def test_ranks_wait_for_each_others_data_for_longer_than_for_a_step(monkeypatch):
-    monkeypatch.setattr("visionrig.distributed.ranks.STEP_TIMEOUT", timedelta(seconds=3))
-    first, second = on_two_ranks(monkeypatch, lambda data, rank: time.sleep(3.5) or data)
+    monkeypatch.setattr("visionrig.distributed.ranks.STEP_TIMEOUT", timedelta(seconds=1))
+    first, second = on_two_ranks(monkeypatch, lambda data, rank: time.sleep(1.2) or data)
     assert first == second == result("outputs/shared")["metrics"]
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from visionrig.models.bilinear import by_products
+from visionrig.models.dense import by_products
 
 
 @pytest.mark.parametrize(("old", "new"), [((7, 9), (28, 36)), ((5, 1), (33, 4)), ((20, 30), (7, 11))])

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from visionrig.models.winograd import WinogradConv2d
+from visionrig.models.speedrun import WinogradConv2d
 
 
 @pytest.mark.parametrize("sides", [(1, 1), (2, 2), (3, 7), (8, 5), (8, 8), (9, 9)])

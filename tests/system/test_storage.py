@@ -2,6 +2,7 @@
 
 import errno
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from running import TINY, cli, outcome, refusal
@@ -12,8 +13,12 @@ from visionrig.system import storage
 
 @pytest.fixture
 def held(monkeypatch):
-    """For each file name, how many more times it cannot be replaced."""
-    refusals, replace = {}, Path.replace
+    """For each file name, how many more times it cannot be replaced. Waiting takes no real time."""
+    refusals, replace, clock = {}, Path.replace, [0.0]
+    waiting = SimpleNamespace(
+        monotonic=lambda: clock[0], sleep=lambda seconds: clock.append(clock.pop() + seconds)
+    )
+    monkeypatch.setattr(storage, "time", waiting)
 
     def replacing(source, target):
         if Path(target).exists() and refusals.get(Path(target).name, 0) > 0:

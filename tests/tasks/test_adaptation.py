@@ -10,7 +10,7 @@ import visionrig
 from visionrig.inference.scoring import evaluate
 from visionrig.lifecycle.start import prepare_task
 from visionrig.lifecycle.stored_run import StoredRun
-from visionrig.losses.adaptation import coral, reversed_gradient
+from visionrig.losses.features import coral, reversed_gradient
 
 DIGITS = [*TINY, "task=adaptation", "dataset=usps", "trainer.epochs=1"]
 

@@ -7,7 +7,7 @@ from running import TINY, refusal, setup_of
 
 import visionrig
 from visionrig.lifecycle.start import prepare_task
-from visionrig.metrics.continual import mean_forgetting
+from visionrig.tasks.continual import mean_forgetting
 
 GROUPS = [*TINY, "task=continual", "task.groups=[[0,1,2,3],[4,5],[6,7,8,9]]", "loader.batch_size=6"]
 

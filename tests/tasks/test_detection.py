@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import plugins
 import pytest
 import torch
 import torchvision
@@ -11,7 +12,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from reading import table
-from running import cli, refusal, result, setup_of
+from running import cli, refusal, result, rows, setup_of
 
 import visionrig
 from visionrig.data.targets.boxes import Boxes
@@ -55,7 +56,9 @@ def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
     run = visionrig.run(
         [*FCOS, "image_size=64", "loader.workers=0", "trainer.epochs=6", "optimizer.lr=0.01", "task.nms=0.2"]
     )
-    rows = visionrig.load(run.dir, ["task.confidence=0.01", "task.nms=0.5"]).predict(data_dir / "coco/test")
+    answers = visionrig.load(run.dir, ["task.confidence=0.01", "task.nms=0.5"]).predict(
+        data_dir / "coco/test"
+    )
     found = [
         {
             "image_id": number,
@@ -63,7 +66,7 @@ def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
             "score": box["confidence"],
             "bbox": [box["left"], box["top"], box["right"] - box["left"], box["bottom"] - box["top"]],
         }
-        for number, row in enumerate(rows)
+        for number, row in enumerate(answers)
         for box in row["boxes"]
     ]
     truth = COCO(data_dir / "coco/annotations/instances_test.json")
@@ -73,7 +76,7 @@ def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
         judge.stats[:3], abs=1e-4
     )
     assert judge.stats[1] > 0
-    assert rows[0]["picture"].size == (truth.imgs[0]["width"], truth.imgs[0]["height"])
+    assert answers[0]["picture"].size == (truth.imgs[0]["width"], truth.imgs[0]["height"])
 
     chosen, photo = result(run.dir)["chosen"]["confidence"], data_dir / "coco/test/0.png"
     model = visionrig.load(run.dir, device="cpu")
@@ -96,11 +99,11 @@ def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
     assert len(expected) > 1
     np.testing.assert_allclose(exported, expected, atol=0.01)
 
-    level = float(np.median([box["confidence"] for box in rows[0]["boxes"]]))
+    level = float(np.median([box["confidence"] for box in answers[0]["boxes"]]))
     (row,) = visionrig.load(run.dir, [f"task.confidence={level}", "task.nms=0"]).predict(
         data_dir / "coco/test/0.png"
     )
-    assert 0 < len(row["boxes"]) < len(rows[0]["boxes"]) / 2
+    assert 0 < len(row["boxes"]) < len(answers[0]["boxes"]) / 2
     assert min(box["confidence"] for box in row["boxes"]) >= level
     cli("predict", run.dir, data_dir / "coco/test/0.png", "task.confidence=1", "--out", "none.csv")
     assert Path("none.csv").read_text().startswith("path,label,confidence,left,top,right,bottom,picture\n")
@@ -135,6 +138,35 @@ def test_an_exported_detector_may_find_nothing():
     run = visionrig.run(["dataset=coco", *ssd, *brief, "split=none"])
     cli("export", run.dir, "task.confidence=0.99", "--format", "pt2")
     assert torch.export.load(run.dir / "model.pt2").module()(torch.rand(1, 3, 320, 320)).shape == (0, 6)
+
+
+def test_a_detector_needs_none_of_torchvisions_conventions(data_dir):
+    settings = {"dataset": "coco", "model": plugins.OneBox, "image_size": 64, "trainer.max_steps": 3}
+    run = visionrig.run(settings | {"loader.workers": 0, "trainer.device": "cpu"})
+    assert rows(run.dir)[-1]["train/distance"] == rows(run.dir)[-1]["train/loss"] > 0
+    model, photo = visionrig.load(run.dir, device="cpu", trust_code=True), data_dir / "coco/test/0.png"
+    ((box,),) = [row["boxes"] for row in model.predict(photo)]
+    assert (box["label"], box["confidence"]) == (model.classes[0], 0.9)
+    assert model.embed(photo).shape == (1, model.preprocessing.shape[0])
+
+
+@pytest.mark.parametrize("name", ["fcos", "torchvision_detector"])
+def test_one_pass_for_two_overlaps_gives_the_boxes_of_a_pass_for_each(name):
+    setup = setup_of(
+        "dataset=coco",
+        *(FCOS if name == "fcos" else [f"model={name}", "model.pretrained=false"]),
+        "image_size=64",
+    )
+    detector = prepare_task(setup, fresh=True).eval().detector
+    if name == "fcos":  # Its first boxes are too small to overlap.
+        torch.nn.init.constant_(detector.model.net.head.regression_head.bbox_reg.bias, 2)
+    with torch.no_grad():
+        images = next(setup.feed.training().batches()).images[:1]
+        (loose,), (tight,) = detector.detect(images, 0.01, [0.6, 0.1])
+        for found, overlap in ((loose, 0.6), (tight, 0.1)):
+            ((alone,),) = detector.detect(images, 0.01, [overlap])
+            assert sorted(found.boxes.tolist()) == sorted(alone.boxes.tolist())
+    assert loose.boxes.tolist() != tight.boxes.tolist()
 
 
 def test_bgr255_reaches_the_backbone_as_it_is():

@@ -1,5 +1,6 @@
 """What the shared machinery owes each task. A new task is covered by adding it to `running.TASKS`."""
 
+import pickle
 import re
 import signal
 from pathlib import Path
@@ -7,9 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import samples
-from running import TASKS, cli, outcome, predict_settings, refusal, signal_in_step, train_task
+from PIL import Image
+from running import TASKS, cli, outcome, predict_settings, refusal, result, signal_in_step, train_task
 
 import visionrig
+from visionrig import tasks
 from visionrig.config.options import options
 from visionrig.errors import Interrupted
 from visionrig.inference.scoring import evaluate
@@ -24,33 +27,70 @@ def test_every_task_is_listed():
     assert set(TASKS) == set(options()["task"])
 
 
-@pytest.mark.draws
 @pytest.mark.device(part="tasks")
 @pytest.mark.filterwarnings("error:.*deterministic")
 @pytest.mark.parametrize("task", TASKS)
-def test_on_a_gpu_a_task_resumes_to_the_bit_and_its_weights_score_alike_on_a_cpu(task, device, monkeypatch):
-    if task == "detection":
-        pytest.importorskip("pycocotools")
-    on_gpu = f"trainer.device={device}", "trainer.precision=auto"
-    straight = train_task(task, *on_gpu, "loader.workers=2")
+def test_a_task_resumes_to_the_bit_and_a_cpu_scores_and_answers_alike_in_other_batches(
+    task, device, reference, monkeypatch
+):
+    on_device = [] if device == "cpu" else [f"trainer.device={device}", "trainer.precision=auto"]
+    straight = train_task(task, *on_device, "loader.workers=2").dir if on_device else reference(task)
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         signal_in_step(patch, 2, signal.SIGTERM)
-        train_task(task, *on_gpu, "name=cut")
+        train_task(task, *on_device, "name=cut")
     cli("resume", "outputs/cut")
-    assert outcome("outputs/cut") == outcome(straight.dir)
-    for picture in ("samples", "curves", TASKS[task][2]):
-        assert (straight.dir / f"{picture}.png").stat().st_size > 1000
-    on_cpu = evaluate(StoredRun.open(straight.dir, False), ["trainer.device=cpu"])
-    assert on_cpu == pytest.approx(straight.metrics, rel=1e-5, abs=1e-5)
-    photo = samples.save_image(Path("x.png"), 40, 56)
-    (gpu,), (cpu,) = (
-        visionrig.load(straight.dir, predict_settings(task), device=each).predict(photo)
-        for each in (device, "cpu")
+    assert outcome("outputs/cut") == outcome(straight)
+
+    on_cpu = evaluate(StoredRun.open(straight, False), ["trainer.device=cpu", "loader.eval_batch_size=7"])
+    assert on_cpu == pytest.approx(result(straight)["metrics"], rel=1e-5, abs=1e-5)
+    photos = [samples.save_image(Path(f"{seed}.png"), 40, 56, seed=seed) for seed in range(2)]
+    (alone,) = visionrig.load(straight, predict_settings(task), device=device).predict(photos[1])
+    _, second = visionrig.load(straight, predict_settings(task), device="cpu").predict(photos)
+    assert list(alone) == list(second)
+    assert alone.get("label") == second.get("label")
+    for name, value in second.items():
+        if isinstance(value, float | np.ndarray):
+            assert alone[name] == pytest.approx(value, rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.draws
+@pytest.mark.parametrize("task", {picture: task for task, (*_, picture) in reversed(TASKS.items())}.values())
+def test_a_task_saves_its_picture_and_shows_it_on_its_page(task):
+    folder = train_task(task, "trainer.epochs=0", "trainer.max_steps=null").dir
+    picture = Image.open(folder / f"{TASKS[task][2]}.png")
+    assert min(picture.size) > 100 and np.ptp(picture) > 200
+    assert re.search(
+        f"<h2>[^<]*{TASKS[task][2].replace('_', ' ')}</h2>", (folder / "report.html").read_text("utf-8"), re.I
     )
-    assert list(gpu) == list(cpu)
-    assert gpu.get("label") == cpu.get("label")
-    for name in (name for name, value in cpu.items() if isinstance(value, float | np.ndarray)):
-        assert gpu[name] == pytest.approx(cpu[name], rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_tasks_answers_are_its_outputs_in_words(task, reference):
+    """The model's weights are spoilt between the two steps, so the wording cannot be running it again."""
+    model = visionrig.load(reference(task), predict_settings(task), device="cpu")
+    photo = samples.save_image(Path("x.png"), 40, 56)
+
+    def in_two_steps(batch):
+        expected = model.task.predict(batch, 2)
+        outputs = model.task.compute_outputs(batch)
+        for parameter in model.task.parameters():
+            parameter.fill_(float("nan"))
+        return zip(model.task.format_answers(outputs, 2), expected, strict=True)
+
+    ((_, _, (found, expected)),) = model.each(photo, in_two_steps)
+    assert pickle.dumps(found) == pickle.dumps(expected)
+
+
+def test_shared_code_asks_for_no_particular_task():
+    names = "|".join(
+        name
+        for name, value in vars(tasks).items()
+        if isinstance(value, type) and issubclass(value, tasks.Task) and value is not tasks.Task
+    )
+    source = Path(visionrig.__file__).parent
+    shared = [file for file in source.rglob("*.py") if file.parent.name != "tasks"]
+    imports = re.compile(rf"from visionrig\.tasks\S* import [^\n]*\b({names})\b")
+    assert [file.name for file in shared if imports.search(file.read_text("utf-8"))] == []
 
 
 @pytest.mark.parametrize(

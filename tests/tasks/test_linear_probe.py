@@ -99,7 +99,7 @@ def test_the_fitted_head_is_scikit_learns_logistic_regression():
     ("overrides", "message"),
     [
         (f"task=linear_probe {BACKBONE} aug=flip", "cannot be augmented"),
-        (f"task=linear_probe {BACKBONE} callbacks=unfreeze", "cannot train a linear probe's backbone"),
+        (f"task=linear_probe {BACKBONE} callbacks=unfreeze", "cannot train the backbone"),
         (f"task=linear_probe {BACKBONE} trainer=progressive", "LinearProbe cannot use trainer"),
         ("task=probe_then_finetune model=whitened", "ends in a linear layer"),
     ],

@@ -7,7 +7,7 @@ from running import TINY, cli, refusal, setup_of
 
 import visionrig
 from visionrig.data.loading.order import identity_batches
-from visionrig.losses.triplet import batch_hard
+from visionrig.losses.features import batch_hard
 from visionrig.metrics.retrieval import Retrieval
 from visionrig.randomness import Draws
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import visionrig
 from visionrig.lifecycle.start import prepare_task
-from visionrig.losses.segmentation import soft_dice
+from visionrig.losses.classification import soft_dice
 
 UNET = ["model.name=test_resnet", "model.pretrained=false", "model.widths=[8,8]", "trainer.threads=1"]
 OWN = [*UNET, "dataset=masks", "dataset.root=set", "loader.workers=0", "trainer.max_steps=3"]
@@ -90,13 +90,3 @@ def test_other_models_give_a_map_of_the_images_size(model):
         "image_size=64",
     )
     assert prepare_task(setup, fresh=True).model(torch.zeros(2, 1, 64, 64)).shape == (2, 3, 64, 64)
-
-
-@pytest.mark.slow
-def test_export_gives_the_logits():
-    run = visionrig.run([*OWN, "aug=none", "image_size=32", "norm=none"])
-    cli("export", run.dir, "--out", "model.pt2")
-    images = torch.rand(3, 1, 32, 32)
-    torch.testing.assert_close(
-        torch.export.load("model.pt2").module()(images), visionrig.load(run.dir).model(images)
-    )

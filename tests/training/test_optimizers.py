@@ -8,7 +8,7 @@ from torch import nn
 
 from visionrig.models import ResNet, TimmModel
 from visionrig.training import optimizers
-from visionrig.training.muon import orthogonalized
+from visionrig.training.optimizers import orthogonalize
 
 
 def network():
@@ -74,7 +74,7 @@ def test_decay_can_skip_norms_and_biases_and_the_backbone_can_learn_slower():
 def test_newton_schulz_comes_near_the_polar_factor(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    core = left.T @ orthogonalized(matrix, 5) @ right.T
+    core = left.T @ orthogonalize(matrix, 5) @ right.T
     torch.testing.assert_close(core, torch.diag(core.diag()), atol=1e-4, rtol=0)
     assert 0.65 < core.diag().min() <= core.diag().max() < 1.25
 

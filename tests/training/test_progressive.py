@@ -6,7 +6,7 @@ from torchvision.transforms import v2
 import visionrig
 from visionrig.lifecycle.start import prepare_task
 from visionrig.tasks import Classification
-from visionrig.training.progressive import resized
+from visionrig.training.progressive import resize_batch
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ def test_a_killed_run_resumes_to_the_bit():
 def test_images_and_their_views_shrink_as_torchvision_shrinks_them():
     feed = setup_of(*TINY, "image_size=[24,36]", "aug=flip").feed
     batch = next(feed.training(views=["other"]).batches())
-    small = resized(batch, 12)
+    small = resize_batch(batch, 12)
     assert torch.allclose(small.images, v2.functional.resize(batch.images, [12]), atol=1e-5)
     assert small.shapes == ((16, 3, 12, 18),) * 2
 

@@ -5,13 +5,13 @@ from running import TINY, setup_of
 
 import visionrig
 from visionrig.data.loading.loader import Loader
-from visionrig.training.state import TrainState
+from visionrig.tasks import Classification
 from visionrig.training.waiting import loading_advice
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("slow", "warnings"), [((Loader, "_finish"), 1), ((TrainState, "step"), 0)])
+@pytest.mark.parametrize(("slow", "warnings"), [((Loader, "_finish"), 1), ((Classification, "forward"), 0)])
 def test_a_run_that_waits_for_its_data_says_so_once(slow, warnings, monkeypatch, capsys):
     """The slow part moves the clock on by a minute."""
     now, work, minutes = time.monotonic, getattr(*slow), []

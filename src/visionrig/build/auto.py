@@ -18,9 +18,9 @@ from visionrig.build.preprocessing import build_pipelines, output_shape, resize_
 from visionrig.build.steps import build_steps
 from visionrig.config.groups import MAIN_VIEW, SECTIONS, Section
 from visionrig.config.request import Request
-from visionrig.config.resolvers import USUAL_CROP_FRACTION
 from visionrig.config.schema import Config
 from visionrig.config.stored import read_config
+from visionrig.config.tree import USUAL_CROP_FRACTION
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
 from visionrig.data.statistics import measure
@@ -46,7 +46,8 @@ def _local_ranks(trainer: Trainer, ranks: Ranks) -> int:
 
 
 def decide_trainer(request: Request, ranks: Ranks) -> Config:
-    trainer, cores = request.config.trainer, cores_for_each_rank(request, ranks)
+    trainer = request.config.trainer
+    cores = cores_for_each_rank(request, ranks)
     if ranks.world > 1 and trainer.devices not in (1, ranks.world, ranks.local_world):
         raise UserError(f"trainer.devices={trainer.devices}, but torchrun has started {ranks.world} ranks.")
     device = choose_device(request.device or trainer.device, _local_ranks(trainer, ranks))
@@ -65,7 +66,7 @@ def decide_workers(config: Config, feed: Feed, cores: int) -> Config:
         return config
     # On a CPU, workers would compete with the model for its cores. Threads that run between steps do not.
     on_cpu = config.trainer.device == "cpu"
-    needed = any(each.reason and not (on_cpu and each.is_threaded) for each in feed.pipelines)
+    needed = any(pipeline.reason and not (on_cpu and pipeline.is_threaded) for pipeline in feed.pipelines)
     return config.updated(loader=replace(config.loader, workers=min(cores, _MOST_WORKERS) if needed else 0))
 
 
@@ -87,14 +88,16 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
     """Of several sets, the first gives the size, and if any is in colour, all are read in colour."""
     height, width = sets[0].natural_size
     natural = height if height == width else [height, width]
-    own_size, crops = config.aug_size, config.refers_to("crop_fraction", "aug")
+    own_size = config.aug_size
+    crops = config.refers_to("crop_fraction", "aug")
     fallbacks: dict[str, tuple[Any, str]] = {
         "image_size": (own_size, "aug.size") if own_size else (natural, "the data"),
         "channels": (max(data.images.channels for data in sets), "the data"),
         "interpolation": ("bilinear", "the default"),
         "crop_fraction": (USUAL_CROP_FRACTION if crops else None, "the default"),
     }
-    decided, sources = {}, defaultdict(list)
+    decided = {}
+    sources = defaultdict(list)
     for key, (value, source) in fallbacks.items():
         if getattr(config, key) != "auto":
             value, source = getattr(config, key), "the config"
@@ -103,13 +106,14 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
         decided[key] = value
         if value is not None:
             sources[source].append(f"{key}={value}")
-    log.info("input: " + "; ".join(f"{', '.join(each)} from {source}" for source, each in sources.items()))
+    log.info("input: " + "; ".join(f"{', '.join(keys)} from {source}" for source, keys in sources.items()))
     return config.updated(**decided)
 
 
 def fit_to_size(config: Config, data: ImageSet) -> Config:
     """Put a resize in front of any section that would not bring the images to `image_size` itself."""
-    size, aug = np.resize(config.image_size, 2).tolist(), config.aug
+    size = np.resize(config.image_size, 2).tolist()
+    aug = config.aug
     if data.size == tuple(size) or any(map(takes_any_size, build_steps(aug, "train").values())):
         return config
 
@@ -145,7 +149,9 @@ def _eval_size(config: Config, data: ImageSet) -> list[int] | None:
 
 def decide_norm(config: Config, data: ImageSet, weights: ExpectedInput | None, channels: int) -> Config:
     """`channels` are those that reach the normalisation, which a step may have changed."""
-    norm, decided, source = config.norm, {}, "the config"
+    norm = config.norm
+    decided = {}
+    source = "the config"
     all_auto = set(norm.undecided.values()) == {"auto"}
     if all_auto and weights:
         for key, value in weights.norm.items():

@@ -6,13 +6,13 @@ from visionrig.augment.normalize import Normalize
 from visionrig.build.auto import decide_input, decide_norm, expected_input, fit_to_size
 from visionrig.build.dataset import cached, excluding, read_split, read_whole
 from visionrig.build.preprocessing import Preprocessing, Shape, build_pipelines, output_shape
+from visionrig.checks.data import warn_of_missing_classes
 from visionrig.config.groups import MAIN_VIEW, Section
 from visionrig.config.paths import with_absolute_paths
 from visionrig.config.schema import Config, naming_set
 from visionrig.data.copies import warn_of_copies, with_hashes
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
-from visionrig.data.targets.label_sets import LABEL_SETS
 from visionrig.data.targets.labels import LABELS, NO_LABELS
 from visionrig.errors import UserError, some
 from visionrig.models.pretrained import ExpectedInput
@@ -25,7 +25,8 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Preprocessing]]:
     """The config with its preprocessing decided, the feed, and the preprocessing of each set by name."""
     config = with_absolute_paths(config)
     weights = expected_input(config)
-    data, further = _read(config, "data"), {}
+    data = _read(config, "data")
+    further = {}
     for name in config.set_names:
         own = config.of_set(name)
         with naming_set(name):
@@ -34,13 +35,15 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Preprocessing]]:
                 raise UserError(f"It has {found.kind.name}, and the run's dataset has {data.kind.name}.")
     asked = decide_input(config, [data, *further.values()], weights)
     main, feed = _prepare(asked, data, weights)
-    config, preprocessing, feeds = main.config, {MAIN_SET: main}, {}
-    for name, each in further.items():
+    config = main.config
+    preprocessing = {MAIN_SET: main}
+    feeds = {}
+    for name, extra in further.items():
         log.info(f"for sets.{name}:")
         # A further set shares the run's statistics, but the steps must be fitted to its own sizes.
         own = with_absolute_paths(config.updated(aug=asked.aug).of_set(name))
         with naming_set(name):
-            preprocessing[name], feeds[name] = _prepare(own, each, weights)
+            preprocessing[name], feeds[name] = _prepare(own, extra, weights)
             if feeds[name].shape != feed.shape:
                 raise UserError(f"aug gives images of {feeds[name].shape}, but the run's are {feed.shape}.")
         config = config.with_set(name, preprocessing[name].config)
@@ -50,7 +53,8 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Preprocessing]]:
 def feed_of_whole(config: Config) -> tuple[Config, Feed]:
     """The set with its own parts and before any split, for looking at its images."""
     config = with_absolute_paths(config)
-    weights, data = expected_input(config), cached(excluding(config, read_whole(config)), config.loader)
+    weights = expected_input(config)
+    data = cached(excluding(config, read_whole(config)), config.loader)
     if data.kind.spatial or "question" in data.extras:
         raise UserError(
             f"This set has {data.kind.name}, which cannot be judged. For its near-duplicates and outliers, "
@@ -62,23 +66,15 @@ def feed_of_whole(config: Config) -> tuple[Config, Feed]:
 
 def _read(config: Config, title: str) -> ImageSet:
     data = with_hashes(read_split(config))
-    counts = data.counts | ({"unlabelled": spare} if (spare := len(data.rows("unlabelled"))) else {})
+    counts = dict(data.counts)
+    if unlabelled := len(data.rows("unlabelled")):
+        counts["unlabelled"] = unlabelled
     classes = f" in {len(data.classes):,} classes" if len(data.classes) > 1 else ""
-    classes = (
-        classes if data.kind.has_classes else f", with the numbers in {some(map(repr, data.classes), 5)}"
-    )
+    if not data.kind.has_classes:
+        classes = f", with the numbers in {some(map(repr, data.classes), 5)}"
     log.info(f"{title}: {', '.join(f'{count:,} {part}' for part, count in counts.items())} images{classes}")
     warn_of_copies(data)
-    if data.kind in (LABELS, LABEL_SETS) and (data.groups is None or data.group_names) and data.counts["val"]:
-        trained, validated = (
-            set(data.kind.classes_in(data, data.rows(part)).tolist()) for part in ("train", "val")
-        )
-        if untrained := [data.classes[label] for label in sorted(validated - trained) if data.group_names]:
-            log.warning(f"No training image is of: {some(untrained, 5)}. Another split.seed may keep some.")
-        if unseen := [data.classes[label] for label in sorted(trained - validated)]:
-            log.warning(
-                f"No validation image is of: {some(unseen, 5)}. split=holdout split.size=… takes more."
-            )
+    warn_of_missing_classes(data)
     return data
 
 
@@ -88,7 +84,7 @@ def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> t
     config = fit_to_size(config, data)
     train, evaluation = _shapes(config, "train", data), _shapes(config, "eval", data)
     channels = train[MAIN_VIEW][0]
-    if other := {each[0] for each in (*train.values(), *evaluation.values())} - {channels}:
+    if other := {shape[0] for shape in (*train.values(), *evaluation.values())} - {channels}:
         raise UserError(
             f"aug.train gives {channels} channels and other steps {other.pop()}. Set channels= instead."
         )
@@ -106,4 +102,4 @@ def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> t
 def _shapes(config: Config, section: Section, data: ImageSet) -> dict[str, Shape]:
     """By view. The statistics are not decided yet, as they depend on the channels that the steps give."""
     pipelines = build_pipelines(config, section, data, Normalize(0, 1))
-    return {view: output_shape(each, data, int(config.channels)) for view, each in pipelines.items()}
+    return {view: output_shape(pipeline, data, int(config.channels)) for view, pipeline in pipelines.items()}

@@ -33,7 +33,8 @@ def build_pipelines(
     config: Config, section: Section, data: ImageSet, normalize: Normalize
 ) -> dict[str, Pipeline]:
     """The `train` or the `eval` pipeline of each view, for images that are stored as this set's are."""
-    aug, spatial = config.aug, data.kind.spatial
+    aug = config.aug
+    spatial = data.kind.spatial
     return {
         view: plan(
             build_steps(aug, section, view, spatial),
@@ -94,7 +95,8 @@ class Preprocessing:
         key = data.size == self.source_size, data.in_memory, data.kind.spatial
         if key not in self._built:
             self._built[key] = build_pipelines(self.config_for(data.size), "eval", data, self.normalize)
-        config, views = self.config, dict(self._built[key])
+        config = self.config
+        views = dict(self._built[key])
         main = views.pop(MAIN_VIEW)
         shapes = self.shape, self.eval_shape
         return Feed(
@@ -103,7 +105,8 @@ class Preprocessing:
 
     def config_for(self, size: Size | None) -> Config:
         """Eval steps that rely on the size of the run's own images get a resize in front for other sizes."""
-        config, aug = self.config, self.config.aug
+        config = self.config
+        aug = self.config.aug
         if self.source_size in (None, size) or any(map(takes_any_size, build_steps(aug, "train").values())):
             return config
         resize = resize_step(list(self.source_size or ()))
@@ -114,7 +117,8 @@ class Preprocessing:
 
     def batch_of(self, image: Images, kind: TargetKind, device: torch.device) -> Batch:
         """One new image, first stored as the run's own were: that decides which code resizes it."""
-        if (side := self.config.loader.cached_side) and not self.in_memory:
+        side = self.config.loader.cached_side
+        if side and not self.in_memory:
             image = as_if_cached(image, side, self.config.loader.cache_format)
         if self.in_memory and tuple(image.sizes[0]) == self.source_size:
             picture = with_channels(image.open(0), int(self.config.channels))

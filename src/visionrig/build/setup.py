@@ -10,7 +10,7 @@ import torch
 from visionrig.build.auto import cores_for_each_rank, decide_trainer, decide_workers
 from visionrig.build.feeds import build_feed
 from visionrig.build.preprocessing import Preprocessing
-from visionrig.build.task import study
+from visionrig.build.task import gather_facts
 from visionrig.checks.data import check_data_fits, warn_of_idle_overrides
 from visionrig.checks.settings import check_process_counts, validate
 from visionrig.config.request import Request
@@ -29,7 +29,7 @@ class Setup:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        return study(self.config, self.feed)
+        return gather_facts(self.config, self.feed)
 
     def feed_for(self, ranks: Ranks, device: torch.device) -> Feed:
         return self.feed.throughout(

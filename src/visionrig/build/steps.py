@@ -45,7 +45,8 @@ def _build(step: Component, spatial: bool, classes: int) -> Any:
     if spatial:
         step = step.mapped(_filling_masks_with_zeros)
     for argument, known in _NAMED.items():
-        if step.target.startswith("torchvision.") and isinstance(name := step.arguments.get(argument), str):
+        name = step.arguments.get(argument)
+        if step.target.startswith("torchvision.") and isinstance(name, str):
             if name not in known:
                 raise UserError(f"{step.key}.{argument}={name} is not valid. {suggest(name, known)}")
             step = step.with_arguments(**{argument: known[name]})
@@ -54,6 +55,7 @@ def _build(step: Component, spatial: bool, classes: int) -> Any:
 
 def _filling_masks_with_zeros(step: Component) -> Component:
     """torchvision would pad a mask with the image's fill colour, which would then be read as a class."""
-    if step.target.startswith("torchvision.") and (fill := step.arguments.get("fill")):
+    fill = step.arguments.get("fill")
+    if fill and step.target.startswith("torchvision."):
         return step.with_arguments(fill={tv_tensors.Mask: 0, "others": fill})
     return step

@@ -1,29 +1,25 @@
 """The model and the task of a resolved config."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
-from visionrig.build.loss import build_loss, needs_class_counts
-from visionrig.build.metrics import build_metrics
+from visionrig.build.objectives import build_loss, build_metric, count_classes, needs_class_counts
 from visionrig.build.preprocessing import Shape
 from visionrig.build.untrained import head_ids, outputs_for
 from visionrig.config.schema import Config
 from visionrig.data.loading.feed import Feed
-from visionrig.errors import UserError, some
+from visionrig.errors import UserError
 from visionrig.models.head import head_name, head_of
-from visionrig.randomness import Draws, forked_rng, seed_globals
-from visionrig.runs.checkpoints import Weights, load_best, load_file
+from visionrig.randomness import seeded_by
+from visionrig.runs.checkpoints import load_best, load_file, load_weights
 from visionrig.runs.folder import RunFolder
 from visionrig.system.console import log
 from visionrig.tasks import Task
-from visionrig.training.progressive import scaled
 
 
 def task_class(config: Config) -> type[Task]:
@@ -33,30 +29,37 @@ def task_class(config: Config) -> type[Task]:
     return kind
 
 
-def study(config: Config, feed: Feed) -> dict[str, Any]:
+def gather_facts(config: Config, feed: Feed) -> dict[str, Any]:
+    """What the model, the task and the loss need to know of the data."""
     kind = task_class(config)
     kind.needs.check(feed, kind.__name__)
     if not feed.data.counts["train"]:  # A run that does not train has only the scored images to go by.
         scored = np.append(feed.data.rows("val"), feed.data.rows("test"))
         feed = replace(feed, data=replace(feed.data, parts={"train": scored}))
     facts = kind.study(feed)
-    if needs_class_counts(config):
-        return facts | {"class_counts": kind.class_counts(feed, facts.get("classes", feed.data.classes))}
-    return facts
+    return facts | {"class_counts": count_classes(feed, facts)} if needs_class_counts(config) else facts
 
 
 def build_task(
-    config: Config, classes: Sequence[str], shape: Shape, facts: dict[str, Any], *, fresh: bool
+    config: Config,
+    classes: Sequence[str],
+    shape: Shape,
+    facts: dict[str, Any],
+    *,
+    fresh: bool,
+    load_teacher: Callable[..., object] | None = None,
 ) -> Task:
     """A task that is not `fresh` will get its weights from a checkpoint, so it fetches none."""
     outputs = list(facts.get("classes", classes))
-    with forked_rng():
-        seed_globals(Draws.of(config.seed, "weights").keys[0])
-        model = _model(config, outputs, shape, facts, fresh)
-        task = config.task.constructor(config.metrics).build(model=model, classes=outputs, facts=facts)
+    with seeded_by(config.seed, "weights"):
+        model = _build_model(config, outputs, shape, facts, fresh)
+        constructor = config.task.constructor(config.metrics)
+        task = constructor.build(model=model, classes=outputs, facts=facts, load_teacher=load_teacher)
         if config.loss.component:
             task.chosen_loss = build_loss(config.loss.component, task, outputs, facts)
-        task.chosen_metrics = build_metrics(config, task, len(outputs))
+        task.chosen_metrics = {
+            name: build_metric(name, entry, task, len(outputs)) for name, entry in config.metrics.items()
+        }
     if fresh and config.init_from is not None:
         _start_from(task, Path(config.init_from), outputs if config.model.takes("num_classes") else None)
     return task
@@ -64,15 +67,14 @@ def build_task(
 
 def build_backbone(config: Config, classes: Sequence[str], shape: Shape) -> nn.Module:
     """The model with its starting weights and without a task, for its features."""
-    with forked_rng():
-        seed_globals(Draws.of(config.seed, "weights").keys[0])
-        model = _model(config, classes, shape, {}, fresh=True)
+    with seeded_by(config.seed, "weights"):
+        model = _build_model(config, classes, shape, {}, fresh=True)
     if config.init_from is not None:
         _start_from(nn.ModuleDict({"model": model}), Path(config.init_from), None)
     return model
 
 
-def _model(
+def _build_model(
     config: Config, classes: Sequence[str], shape: Shape, facts: dict[str, Any], fresh: bool
 ) -> nn.Module:
     ids = head_ids(config)
@@ -90,69 +92,19 @@ def _model(
     return model
 
 
-def check_resizing(task: Task, config: Config, feed: Feed) -> None:
-    if not (sizes := config.trainer.progressive_sizes):
-        return
-    if feed.data.kind.spatial or not task.can_resize:
-        raise UserError(f"{type(task).__name__} cannot use trainer.progressive_sizes.")
-    channels, *sides = feed.shape
-    if max(sizes) > min(sides):
-        raise UserError(
-            f"trainer.progressive_sizes has {max(sizes):g}, which is more than image_size, {min(sides)}."
-        )
-    try:
-        try_model(task, config, [(channels, *scaled(sides, size)) for size in sizes])
-    except UserError as error:
-        raise UserError(f"trainer.progressive_sizes needs a model that takes any size. {error}") from None
-
-
-def try_model(task: Task, config: Config, shapes: Sequence[Shape]) -> None:
-    """Refuse a model that cannot take these shapes. Other faults of a user's own are left to the run."""
-    for shape in dict.fromkeys(shapes):
-        try:
-            with torch.no_grad(), forked_rng():
-                seed_globals(Draws.of(config.seed, "trial").keys[0])  # a lazy layer makes its weights now
-                task.eval().trial(torch.zeros(1, *shape))
-        except UserError:
-            raise
-        except (Exception, SystemExit) as error:
-            stock = config.model.is_stock and isinstance(error, RuntimeError | AssertionError | ValueError)
-            if stock or re.search("channels, but got|shapes cannot be multiplied", str(error)):
-                hint = (
-                    ""
-                    if stock
-                    else "\nLet it take in_channels and image_size, or set channels= and image_size=."
-                )
-                raise UserError(
-                    f"The model cannot take images of {' × '.join(map(str, shape))}: {error}{hint}"
-                ) from None
-
-
-def load_weights(task: nn.Module, weights: Weights, source: object, advice: str = "") -> None:
-    own = task.state_dict()
-    if unlike := [
-        name
-        for name in {**own, **weights}
-        if name not in own or name not in weights or own[name].shape != weights[name].shape
-    ]:
-        fault = f"The weights in {source} are those of another model: {some(unlike, 3)} do not fit."
-        raise UserError(f"{fault} {advice}".strip())
-    task.load_state_dict(weights)
-
-
 def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -> None:
     """`earlier` is a run's folder, or one of its checkpoints. `classes` are the model's, if it has any."""
-    own, folder = task.state_dict(), RunFolder.holding(earlier)
+    folder = RunFolder.holding(earlier)
     stored = load_best(folder) if folder and earlier.is_dir() else load_file(earlier)
-    head = f"model.{head_name(model := task.get_submodule('model'))}."
+    own = task.state_dict()
+    model = task.get_submodule("model")
+    head = f"model.{head_name(model)}."
     new = [
-        name
-        for name in own
-        if name.startswith(head) and name in stored and stored[name].shape != own[name].shape
+        name for name in own if name.startswith(head) and stored.get(name, own[name]).shape != own[name].shape
     ]
     if folder and classes is not None and folder.result().output_classes != list(classes):
-        last = f"{head}{head_name(head_of(model))}".rstrip(".")
-        new += [name for name in own if name.startswith(f"{last}.")]
+        last_layer = f"{head}{head_name(head_of(model))}".rstrip(".")
+        new += [name for name in own if name.startswith(f"{last_layer}.")]
     # The earlier task may be another. Only the model carries over, not what either task keeps beside it.
     carried = {name: value for name, value in stored.items() if name.startswith("model.")}
     fresh = {name: value for name, value in own.items() if name in new or not name.startswith("model.")}

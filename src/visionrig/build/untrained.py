@@ -4,16 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from visionrig.config.schema import Config
 from visionrig.data.imageset import ImageSet
 from visionrig.data.subset import relabel
 from visionrig.errors import UserError, some
-from visionrig.runs.folder import RunFolder
 from visionrig.system.console import log
-from visionrig.tasks import Classification, MeanTeacher
+from visionrig.tasks.task import Traits
 
 
 def asks_for_no_split(config: Config) -> bool:
@@ -33,9 +30,9 @@ def head_ids(config: Config) -> list[str] | None:
     """The WordNet id of each output, if the run is to keep a pretrained head."""
     if config.trainer.trains or config.init_from is not None:
         return None
-    kind, describe = config.task.component.locate(), getattr(config.model.locate(), "wordnet_ids", None)
-    is_classifier = isinstance(kind, type) and issubclass(kind, Classification)
-    return describe(**config.model.arguments) if describe and is_classifier else None
+    traits = getattr(config.task.component.locate(), "traits", Traits())
+    wordnet_ids = getattr(config.model.locate(), "wordnet_ids", None)
+    return wordnet_ids(**config.model.arguments) if wordnet_ids and traits.is_classifier else None
 
 
 def outputs_for(classes: Sequence[str], ids: Sequence[str]) -> list[int | None]:
@@ -47,34 +44,19 @@ def outputs_for(classes: Sequence[str], ids: Sequence[str]) -> list[int | None]:
 
 def with_classes_of_head(config: Config, data: ImageSet) -> ImageSet:
     """All of the head's classes compete, unless `dataset.classes` chooses some."""
-    if (ids := head_ids(config)) is None or not data.kind.single_label:
+    ids = head_ids(config)
+    if ids is None or not data.kind.single_label:
         return data
     outputs = outputs_for(data.classes, ids)
-    if unknown := [name for name, each in zip(data.classes, outputs, strict=True) if each is None]:
+    if unknown := [name for name, found in zip(data.classes, outputs, strict=True) if found is None]:
         raise UserError(
             f"trainer.epochs=0 keeps the pretrained head, whose classes are WordNet ids such as {ids[0]}. It "
             f"has none for: {some(unknown, 5)}. To score the backbone on them, use experiment=linear_probe."
         )
-    if twice := [ids[each] for each, count in Counter(outputs).items() if count > 1 and each is not None]:
+    if twice := [ids[found] for found, count in Counter(outputs).items() if count > 1 and found is not None]:
         raise UserError(f"Several classes have the WordNet id {twice[0]}. Merge them.")
     if config.dataset.classes is not None:
         return data
     log.info(f"model: keeping its head, of whose {len(ids):,} classes the set has {len(outputs):,}")
     names = dict(zip(outputs, data.classes, strict=True))
     return relabel(data, [names.get(number, name) for number, name in enumerate(ids)])
-
-
-def check_untrained(config: Config, classes: Sequence[str], facts: dict[str, Any]) -> None:
-    """A head that was never trained gives scores that look like results, and are none."""
-    if config.init_from is None:
-        if head_ids(config) is None:
-            log.warning("trainer.epochs=0 scores weights of which some or all have never been trained.")
-    elif folder := RunFolder.holding(Path(config.init_from)):
-        result = folder.result()
-        if config.task.component.locate() is MeanTeacher:
-            raise UserError("Only training fills a Mean Teacher's teacher. Use task=classification.")
-        if (result.classes, result.facts) != (list(classes), facts):
-            raise UserError(
-                "The run in init_from has other classes or units than this data, so its head would not fit "
-                f"without training. Score it with: visionrig eval {folder.path} data=PATH"
-            )

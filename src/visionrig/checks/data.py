@@ -1,4 +1,4 @@
-"""Settings that are each valid, but that do not go with this data or this task."""
+"""Settings that are each valid, but that do not go with this data."""
 
 from collections.abc import Collection
 
@@ -6,16 +6,16 @@ import numpy as np
 from torchvision.transforms import v2
 
 from visionrig.augment.operations import takes_any_size
-from visionrig.callbacks import Callback, Unfreeze
 from visionrig.config.schema import Config
+from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
+from visionrig.data.targets.label_sets import LABEL_SETS
+from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError, some
 from visionrig.system.console import log
-from visionrig.tasks.linear_probe import LinearProbe
-from visionrig.tasks.task import Task
 
 _FLIPS = v2.RandomHorizontalFlip | v2.RandomVerticalFlip
-_MIRRORED = "{} flips digits or letters, which changes what they are."
+MIRRORED = "{} flips digits or letters, which changes what they are."
 _LEAST_KEPT, _MANY = 0.4, 0.05  # of an image, and of the images
 
 
@@ -30,15 +30,16 @@ def check_data_fits(config: Config, feed: Feed) -> None:
         raise UserError("trainer.patience needs validation images, and split=none leaves none.")
     flips = [
         key
-        for each in (feed, *feed.sets.values())
-        for pipeline in (each.train_pipeline, *each.train_views.values())
+        for own in (feed, *feed.sets.values())
+        for pipeline in (own.train_pipeline, *own.train_views.values())
         for key, step in pipeline.steps.items()
-        if isinstance(step, _FLIPS) and step.p > 0 and not each.data.mirror_safe
+        if isinstance(step, _FLIPS) and step.p > 0 and not own.data.mirror_safe
     ]
     if flips:
-        log.warning(f"{_MIRRORED.format(flips[0])} aug=shift has no flip.")
+        log.warning(f"{MIRRORED.format(flips[0])} aug=shift has no flip.")
     has_more = feed.sets or len(feed.data.rows("unlabelled"))  # Those may set the length of an epoch.
-    if (size := config.loader.batch_size) > (count := feed.data.counts["train"]) and not has_more:
+    size, count = config.loader.batch_size, feed.data.counts["train"]
+    if size > count and not has_more:
         log.warning(
             f"loader.batch_size={size} is more than the {count:,} training images, so an epoch is a single "
             "step. Lower it, or raise trainer.epochs."
@@ -48,13 +49,15 @@ def check_data_fits(config: Config, feed: Feed) -> None:
 
 def _warn_of_narrow_crops(feed: Feed) -> None:
     """Resizing the short side and taking the centre leaves little of a long strip."""
-    steps, (_, height, width) = list(feed.eval_pipeline.steps.values()), feed.eval_shape
-    keeps_aspect = any(isinstance(each, v2.Resize) and np.size(each.size) == 1 for each in steps)
-    if keeps_aspect and any(isinstance(each, v2.CenterCrop) for each in steps):
+    steps = list(feed.eval_pipeline.steps.values())
+    _, height, width = feed.eval_shape
+    keeps_aspect = any(isinstance(step, v2.Resize) and np.size(step.size) == 1 for step in steps)
+    if keeps_aspect and any(isinstance(step, v2.CenterCrop) for step in steps):
         rows = feed.data.rows("train")
         sizes = feed.data.images.sizes[rows]
         kept = height * width / (sizes.prod(1) / sizes.min(1) ** 2 * min(height, width) ** 2)
-        if (narrow := kept < _LEAST_KEPT).mean() >= _MANY:
+        narrow = kept < _LEAST_KEPT
+        if narrow.mean() >= _MANY:
             log.warning(
                 f"The centre crop keeps only about {np.median(kept[narrow]):.0%} of each of "
                 f"{narrow.sum():,} long images, such as {some(map(feed.data.name, rows[narrow][:3]))}. "
@@ -62,16 +65,18 @@ def _warn_of_narrow_crops(feed: Feed) -> None:
             )
 
 
-def check_task_fits(task: Task, config: Config, feed: Feed, callbacks: Collection[Callback]) -> None:
-    if isinstance(task, LinearProbe) and any(isinstance(each, Unfreeze) for each in callbacks):
-        raise UserError("callbacks=unfreeze cannot train a linear probe's backbone. Use task=classification.")
-    if config.trainer.patience and task.keeps_last:
-        raise UserError(f"trainer.patience has no effect: {type(task).__name__} keeps its last weights.")
-    if config.trainer.ema and not task.can_average:
-        raise UserError(f"trainer.ema would blur the earlier weights that {type(task).__name__} keeps.")
-    mirror_safe = all(each.data.mirror_safe for each in (feed, *feed.sets.values()))
-    if "flip" in str(getattr(task, "tta", "")) and not mirror_safe:
-        log.warning(_MIRRORED.format("task.tta"))
+def warn_of_missing_classes(data: ImageSet) -> None:
+    has_hidden_groups = data.groups is not None and not data.group_names
+    if data.kind not in (LABELS, LABEL_SETS) or has_hidden_groups or not data.counts["val"]:
+        return
+    trained, validated = (
+        set(data.kind.classes_in(data, data.rows(part)).tolist()) for part in ("train", "val")
+    )
+    if data.group_names and validated - trained:
+        untrained = [data.classes[label] for label in sorted(validated - trained)]
+        log.warning(f"No training image is of: {some(untrained, 5)}. Another split.seed may keep some.")
+    if unseen := [data.classes[label] for label in sorted(trained - validated)]:
+        log.warning(f"No validation image is of: {some(unseen, 5)}. split=holdout split.size=… takes more.")
 
 
 def warn_of_idle_overrides(overridden: Collection[str], config: Config, feed: Feed) -> None:

@@ -1,4 +1,7 @@
-"""Checking a config's names, types and ranges, before any data is read."""
+"""Checking a config's names, types, ranges and limits, before any data is read.
+
+The limits lie well above real use, so that a slip of the finger costs a message and not the machine.
+"""
 
 import re
 from collections.abc import Iterable
@@ -9,8 +12,8 @@ from joblib import cpu_count
 from visionrig.config.component import Component
 from visionrig.config.groups import SECTIONS
 from visionrig.config.options import options
-from visionrig.config.resolvers import USUAL_CROP_FRACTION
 from visionrig.config.schema import Config, naming_set
+from visionrig.config.tree import USUAL_CROP_FRACTION
 from visionrig.errors import UserError, install_command, is_installed, suggest
 from visionrig.system.console import log
 
@@ -27,7 +30,7 @@ SUPPLIED = {
         "size_varies",
         "kept_outputs",
     ),
-    "task": ("model", "classes", "facts"),
+    "task": ("model", "classes", "facts", "load_teacher"),
     "optimizer": ("model", "params", "precision"),
     "loss": ("num_classes", "classes", "class_counts", "label_smoothing", "multilabel"),
     "metrics": ("num_classes", "num_labels", "task"),
@@ -40,39 +43,46 @@ _STAND_INS = {
     "interpolation": "bilinear",
     "crop_fraction": USUAL_CROP_FRACTION,
 }
+LONGEST_SIDE = 16_384  # pixels
+_SIZES = ("size", "max_size", "min_size", "target_size", "padding")  # as torchvision's transforms name them
 
 
-def validate(config: Config) -> None:
+def validate(config: Config, *, reads_data: bool = True) -> None:
+    """A stored model answers without its data, whatever has become of the reader."""
     config = config.updated(
-        **{key: each for key, each in _STAND_INS.items() if getattr(config, key) == "auto"}
+        **{key: value for key, value in _STAND_INS.items() if getattr(config, key) == "auto"}
     )
     check_side("image_size", config.image_size)
     check_side("aug.size", config.aug_size)
-    groups = [each for each in config.values() if isinstance(each, Component) and each is not config.norm]
-    _check([*_data_components(config), *groups, *config.callbacks.values(), *config.logger.values()])
-    comparisons = filter(None, [config.loss.component, *(each.component for each in config.metrics.values())])
-    _check(each.as_comparison(_supplied(each.key)) for each in comparisons)
+    groups = [group for group in config.values() if isinstance(group, Component) and group is not config.norm]
+    _check([*_preprocessing_components(config), *groups, *config.callbacks.values(), *config.logger.values()])
+    comparisons = filter(
+        None, [config.loss.component, *(metric.component for metric in config.metrics.values())]
+    )
+    _check(entry.as_comparison(_supplied(entry.key)) for entry in comparisons)
+    _check([config.dataset.reader] if reads_data else [])
     _check_task(config)
     if config.trainer.epochs is None and config.trainer.max_steps is None:
         raise UserError("The run has no length: set trainer.epochs or trainer.max_steps.")
     for name in config.set_names:
         own = config.of_set(name)
         with naming_set(name):
-            _check([*_data_components(own), own.split])
+            _check([own.dataset.reader, *_preprocessing_components(own), own.split])
 
 
-def _data_components(config: Config) -> list[Component]:
-    aug, norm = config.aug, config.norm.with_arguments(**dict.fromkeys(config.norm.undecided, 0.5))
+def _preprocessing_components(config: Config) -> list[Component]:
+    aug = config.aug
+    norm = config.norm.with_arguments(**dict.fromkeys(config.norm.undecided, 0.5))
     steps = [step for view in aug.view_names() for section in SECTIONS for step in aug.steps(section, view)]
     steps = [
-        each.as_comparison(_supplied(each.key)) if ".after_norm." in each.key else each for each in steps
+        step.as_comparison(_supplied(step.key)) if ".after_norm." in step.key else step for step in steps
     ]
     check_step_sizes(steps)
-    return [config.dataset.reader, norm, *steps]
+    return [norm, *steps]
 
 
 def _check(components: Iterable[Component]) -> None:
-    for component in (each for outer in components for each in outer.nested()):
+    for component in (inner for outer in components for inner in outer.nested()):
         component.check_arguments(_supplied(component.key))
         component.check_complete(_supplied(component.key))
 
@@ -101,8 +111,8 @@ def _check_task(config: Config) -> None:
 def require_extras(config: Config) -> None:
     """All that training needs, in one message. A class names its own as `extra`, with one of its modules."""
     needs = {
-        each.key: getattr(each.locate(), "extra", None)
-        for each in (config.task.component, *config.logger.values())
+        component.key: getattr(component.locate(), "extra", None)
+        for component in (config.task.component, *config.logger.values())
     }
     if missing := {
         key: need[0] for key, need in needs.items() if type(need) is tuple and not is_installed(need[1])
@@ -111,27 +121,25 @@ def require_extras(config: Config) -> None:
         raise UserError(f"This run's {said}. Install that with: {install_command(*missing.values())}")
 
 
-LONGEST_SIDE = 16_384  # pixels
-_SIZES = ("size", "max_size", "min_size", "target_size", "padding")  # as torchvision's transforms name them
-
-
 def check_side(key: str, value: Any) -> None:
     sides = value if isinstance(value, list | tuple) else [value]
-    if any(isinstance(each, int | float) and each > LONGEST_SIDE for each in sides):
+    if any(isinstance(side, int | float) and side > LONGEST_SIDE for side in sides):
         raise UserError(f"{key}={value} is past the limit of {LONGEST_SIDE:,} pixels a side.")
 
 
 def check_step_sizes(steps: Iterable[Component]) -> None:
-    for step in (each for outer in steps for each in outer.nested() if each.is_stock):
+    for step in (inner for outer in steps for inner in outer.nested() if inner.is_stock):
         for name in _SIZES:
             check_side(f"{step.key}.{name}", step.arguments.get(name))
 
 
 def check_processes(key: str, count: object, most: int) -> None:
     """A machine with many cores may have twice as many as it has cores."""
-    if not isinstance(count, int) or count <= (cores := cpu_count()):
+    cores = cpu_count()
+    if not isinstance(count, int) or count <= cores:
         return
-    if count > (limit := max(most, 2 * cores)):
+    limit = max(most, 2 * cores)
+    if count > limit:
         raise UserError(f"{key}={count} is past this machine's limit of {limit}. It has {cores} cores.")
     log.warning(f"{key}={count} is more than this machine's {cores} cores, so they will wait for each other.")
 

@@ -1,11 +1,21 @@
-"""Trying a copy of the untrained task on a few images, to refuse early what it cannot do."""
+"""Trying the untrained task, to refuse what it cannot do before the run starts."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
+
+from visionrig.augment.placement import Placement
+from visionrig.callbacks import Callback, Unfreeze
+from visionrig.checks.data import MIRRORED
 from visionrig.config.schema import Config
+from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.masks import MASKS
@@ -13,13 +23,92 @@ from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
 from visionrig.losses.chosen import LossError
 from visionrig.metrics.metric import MetricError
-from visionrig.randomness import forked_rng
-from visionrig.system.console import console_log
-from visionrig.tasks.task import Task, monitored
+from visionrig.randomness import forked_rng, seeded_by
+from visionrig.runs.folder import RunFolder
+from visionrig.system.console import console_log, log
+from visionrig.tasks import Task
+from visionrig.tasks.task import monitored_score
 from visionrig.training.evaluation import observe, score
+from visionrig.training.progressive import scale_sides
 
 _TRIAL_IMAGES = 8
 _MOST_KEPT = 1 << 29  # outputs of one part, which take 2 GB
+
+
+def check_model_fits(task: Task, config: Config, feed: Feed) -> None:
+    for shape in dict.fromkeys([feed.shape, feed.eval_shape, *feed.view_shapes]):
+        _try_model(task, config, feed, shape)
+    sizes = config.trainer.progressive_sizes
+    if not sizes:
+        return
+    if feed.data.kind.spatial or not task.can_resize:
+        raise UserError(f"{type(task).__name__} cannot use trainer.progressive_sizes.")
+    channels, *sides = feed.shape
+    if max(sizes) > min(sides):
+        raise UserError(
+            f"trainer.progressive_sizes has {max(sizes):g}, which is more than image_size, {min(sides)}."
+        )
+    try:
+        for size in sizes:
+            _try_model(task, config, feed, (channels, *scale_sides(sides, size)))
+    except UserError as error:
+        raise UserError(f"trainer.progressive_sizes needs a model that takes any size. {error}") from None
+
+
+def _try_model(task: Task, config: Config, feed: Feed, shape: tuple[int, int, int]) -> None:
+    """Refuse a model that cannot take this shape. Other faults of a user's own are left to the run."""
+    try:
+        with torch.no_grad(), seeded_by(config.seed, "trial"):  # A lazy layer makes its weights now.
+            task.eval().compute_outputs(_blank_batch(feed, shape))
+    except UserError:
+        raise
+    except (Exception, SystemExit) as error:
+        message = f"The model cannot take images of {' × '.join(map(str, shape))}: {error}"
+        if config.model.is_stock and isinstance(error, RuntimeError | AssertionError | ValueError):
+            raise UserError(message) from None
+        if re.search("channels, but got|shapes cannot be multiplied", str(error)):
+            advice = "Let it take in_channels and image_size, or set channels= and image_size=."
+            raise UserError(f"{message}\n{advice}") from None
+
+
+def _blank_batch(feed: Feed, shape: tuple[int, int, int]) -> Batch:
+    rows = np.zeros(1, np.int64)
+    size = shape[1:]
+    extras = {name: column[rows] for name, column in feed.data.extras.items()}
+    whole = Placement(size, size, np.array([0, 0, *size[::-1]], float))
+    return Batch(
+        torch.zeros(1, *shape), None, rows, 1, feed.eval_pipeline.normalize, extras, placements=[whole]
+    )
+
+
+def check_settings_fit(task: Task, config: Config, feed: Feed, callbacks: Collection[Callback]) -> None:
+    name = type(task).__name__
+    if task.traits.learns_from_features and any(isinstance(callback, Unfreeze) for callback in callbacks):
+        raise UserError(f"callbacks=unfreeze cannot train the backbone of {name}. Use task=classification.")
+    if config.trainer.patience and task.keeps_last:
+        raise UserError(f"trainer.patience has no effect: {name} keeps its last weights.")
+    if config.trainer.ema and not task.can_average:
+        raise UserError(f"trainer.ema would blur the earlier weights that {name} keeps.")
+    mirror_safe = all(own.data.mirror_safe for own in (feed, *feed.sets.values()))
+    if "flip" in str(getattr(task, "tta", "")) and not mirror_safe:
+        log.warning(MIRRORED.format("task.tta"))
+
+
+def check_head_is_trained(task: Task, init_from: str, classes: Sequence[str], facts: dict[str, Any]) -> None:
+    """For a run that only scores. A head that was never trained gives scores that look like results."""
+    folder = RunFolder.holding(Path(init_from))
+    if folder is None:
+        return
+    if task.traits.answered_by != "model":
+        raise UserError(
+            f"Only training fills the {task.traits.answered_by} of this task. Use task=classification."
+        )
+    result = folder.result()
+    if (result.classes, result.facts) != (list(classes), facts):
+        raise UserError(
+            "The run in init_from has other classes or units than this data, so its head would not fit "
+            f"without training. Score it with: visionrig eval {folder.path} data=PATH"
+        )
 
 
 def check_loss_is_used(task: Task, feed: Feed) -> None:
@@ -43,38 +132,37 @@ def check_loss_is_used(task: Task, feed: Feed) -> None:
 
 def check_metrics_are_scored(task: Task, config: Config, feed: Feed) -> None:
     # The monitor of one of our own tasks has been checked against the type of its argument.
-    typed = config.task.monitor is None or "monitor" in config.task.constructor(config.metrics).arguments
-    if (
-        not task.chosen_metrics
-        and typed
-        and (task.keeps_last or type(task).__module__.startswith("visionrig."))
-    ):
+    is_typed = config.task.monitor is None or "monitor" in config.task.constructor(config.metrics).arguments
+    is_ours = type(task).__module__.startswith("visionrig.")
+    if not task.chosen_metrics and is_typed and (is_ours or task.keeps_last):
         return
     scores = None
     with _leaving_faults_to_the_run(MetricError):
         trial = copy.deepcopy(task)
-        loaders = trial.evaluation(feed, "val")
-        if loaders or (task.chosen_metrics and (loaders := trial.evaluation(feed, "test"))):
-            few = _scores(trial, [each.only(each.some_rows(_TRIAL_IMAGES)) for each in loaders])
+        loaders = trial.evaluation(feed, "val") or (
+            trial.evaluation(feed, "test") if task.chosen_metrics else []
+        )
+        if loaders:
+            few = _score(trial, [loader.only(loader.some_rows(_TRIAL_IMAGES)) for loader in loaders])
             # A metric may exist only if some class is among the images, so only the whole part can tell.
             if task.monitor not in (*few, *task.chosen_metrics):
-                scores = _scores(trial, loaders)
+                scores = _score(trial, loaders)
     if scores is not None:
-        monitored(task, scores)
+        monitored_score(task, scores)
 
 
 def check_outputs_fit(task: Task, feed: Feed) -> None:
     """A function gets the outputs of a whole part at once, and with masks those can be very many."""
-    names = [name for name, each in task.chosen_metrics.items() if each.keeps_outputs]
-    if names and feed.data.kind == MASKS:
-        pixels = max(
-            int(feed.data.images.sizes[feed.data.rows(part)].prod(1).sum()) for part in ("val", "test")
+    names = [name for name, metric in task.chosen_metrics.items() if metric.keeps_outputs]
+    if not names or feed.data.kind != MASKS:
+        return
+    pixels = max(int(feed.data.images.sizes[feed.data.rows(part)].prod(1).sum()) for part in ("val", "test"))
+    logits = pixels * len(feed.data.classes)
+    if logits > _MOST_KEPT:
+        raise UserError(
+            f"metrics.{names[0]} needs all {logits:,} logits of a part at once, and the limit is "
+            f"{_MOST_KEPT:,}. Use a torchmetrics class, which takes them image by image."
         )
-        if (values := pixels * len(feed.data.classes)) > _MOST_KEPT:
-            raise UserError(
-                f"metrics.{names[0]} needs all {values:,} logits of a part at once, and the limit is "
-                f"{_MOST_KEPT:,}. Use a torchmetrics class, which takes them image by image."
-            )
 
 
 @contextmanager
@@ -89,5 +177,5 @@ def _leaving_faults_to_the_run(refusal: type[UserError]) -> Iterator[None]:
         pass
 
 
-def _scores(task: Task, loaders: Sequence[Loader]) -> dict[str, float]:
+def _score(task: Task, loaders: Sequence[Loader]) -> dict[str, float]:
     return score(task, observe(task, loaders, Ranks(), final=False))

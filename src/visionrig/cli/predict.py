@@ -34,8 +34,8 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     args = parser.parse_intermixed_args(argv)
     if args.out:
         check_out(args.out)
-    overrides = [each for each in args.paths if re.match(r"[\w.]+=", each) and not Path(each).exists()]
-    paths = [each for each in args.paths if each not in overrides]
+    overrides = [word for word in args.paths if re.match(r"[\w.]+=", word) and not Path(word).exists()]
+    paths = [word for word in args.paths if word not in overrides]
 
     from visionrig.inference.predictor import Predictor
     from visionrig.inference.table import Table, as_in_training
@@ -80,6 +80,6 @@ def _sheet(paths: Sequence[str], overrides: list[str]) -> tuple["Sheet | None", 
         return None, overrides
     if len(paths) > 1:
         raise UserError("A table must be the only input, because the answers follow its rows.")
-    settings = dict(each.split("=", 1) for each in overrides)
+    settings = dict(override.split("=", 1) for override in overrides)
     root, column = (settings.pop(f"dataset.{name}", None) for name in ("root", "path_column"))
     return Sheet.read(paths[0], root, column), [f"{key}={value}" for key, value in settings.items()]

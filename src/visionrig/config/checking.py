@@ -18,7 +18,7 @@ def check_arguments(
     accepted = parameters(target)
     for name, value in given.items():
         if name not in accepted and not takes_any_keyword(target):
-            known = [each for each in accepted if each not in supplied]
+            known = [argument for argument in accepted if argument not in supplied]
             raise UserError(f"There is no setting '{key}.{name}'. {suggest(name, known)}".strip())
         if typed and name in accepted and not (isinstance(value, dict) and "_target_" in value):
             check_value(target, name, value, f"{key}.{name}")
@@ -41,7 +41,7 @@ def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 
 def takes_any_keyword(target: Callable[..., Any]) -> bool:
-    return any(each.kind is each.VAR_KEYWORD for each in parameters(target).values())
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters(target).values())
 
 
 @cache
@@ -58,7 +58,9 @@ def _spelled(value: object) -> str:
 def _expected(error: ValidationError) -> str:
     problems = error.errors()
     # Where the value has the right type for one alternative, its range is all that needs saying.
-    ranges = [each for each in problems if each["type"].startswith(("greater", "less", "too_", "finite"))]
-    wishes = dict.fromkeys(each["msg"].removeprefix("Input should be ") for each in ranges or problems)
+    ranges = [
+        problem for problem in problems if problem["type"].startswith(("greater", "less", "too_", "finite"))
+    ]
+    wishes = dict.fromkeys(problem["msg"].removeprefix("Input should be ") for problem in ranges or problems)
     text = " or ".join(wishes).replace("a valid ", "a ").replace("a integer", "an integer")
     return text[0].lower() + text[1:] if "should" in text or "allowed" in text else f"it should be {text}"

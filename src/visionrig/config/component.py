@@ -58,8 +58,8 @@ class Component:
     def mapped(self, change: Callable[["Component"], "Component"]) -> Self:
         """With `change` applied to this component and to each of those inside it."""
         changed = copy.deepcopy(self)
-        for each in changed.nested():
-            each.tree.update(change(each).tree)
+        for inner in changed.nested():
+            inner.tree.update(change(inner).tree)
         return changed
 
     def locate(self) -> Callable[..., Any]:
@@ -75,10 +75,10 @@ class Component:
     def takes(self, name: str) -> bool:
         """Whether the target has this argument, or a base class has that gets its `**kwargs`."""
         target = self.locate()
-        for each in target.__mro__ if isinstance(target, type) else [target]:
-            if name in parameters(each):
+        for owner in target.__mro__ if isinstance(target, type) else [target]:
+            if name in parameters(owner):
                 return True
-            if not takes_any_keyword(each):
+            if not takes_any_keyword(owner):
                 break
         return False
 
@@ -89,32 +89,38 @@ class Component:
         check_arguments(target, self.arguments, self.key, supplied, typed=typed)
 
     def check_complete(self, supplied: Collection[str] = ()) -> None:
-        if not self.tree.get("_partial_") and "_args_" not in self.tree and (open_ := self._open(supplied)):
-            raise UserError(f"{self.target} needs the argument '{open_[0]}': add +{self.key}.{open_[0]}=…")
+        missing = [] if self.tree.get("_partial_") else self._missing(supplied)
+        if missing:
+            raise UserError(
+                f"{self.target} needs the argument '{missing[0]}': add +{self.key}.{missing[0]}=…"
+            )
 
-    def _open(self, supplied: Collection[str]) -> list[str]:
-        """The arguments that the target needs and has no value for."""
+    def _missing(self, supplied: Collection[str]) -> list[str]:
+        """The arguments that the target needs and has no value for. With `_args_`, that cannot be told."""
+        if "_args_" in self.tree:
+            return []
         return [
             name
-            for name, each in parameters(self.locate()).items()
-            if each.default is each.empty and not each.kind.name.startswith("VAR_")
+            for name, parameter in parameters(self.locate()).items()
+            if parameter.default is parameter.empty and not parameter.kind.name.startswith("VAR_")
             if name not in self.tree and name not in supplied
         ]
 
     def as_comparison(self, supplied: Collection[str]) -> Self:
         """A function with two open arguments is a loss, a metric or a batch step: `_partial_` is implied."""
-        if isinstance(self.locate(), type) or "_args_" in self.tree or len(open_ := self._open(supplied)) < 2:
+        missing = self._missing(supplied)
+        if isinstance(self.locate(), type) or len(missing) < 2:
             return self
         function = self.with_arguments(_partial_=True)
-        function.without(["_partial_"]).check_complete([*supplied, *open_[:2]])
+        function.without(["_partial_"]).check_complete([*supplied, *missing[:2]])
         return function
 
     def build(self, **context: Any) -> Any:
         """Call the target with its settings, and with whatever it takes of `context`."""
         ready = self._bound()
-        context = {name: each for name, each in context.items() if name not in self.tree}
+        context = {name: value for name, value in context.items() if name not in self.tree}
         if self.tree.get("_partial_"):
-            return partial(ready, **{name: each for name, each in context.items() if self.takes(name)})
+            return partial(ready, **{name: value for name, value in context.items() if self.takes(name)})
         try:
             return self._call(ready, context)
         except (TypeError, ValueError) as error:
@@ -142,9 +148,10 @@ class Component:
         passed = {name for name in context if self.takes(name)} | (uncertain & {"num_classes"})
         while True:
             try:
-                return ready(**{name: each for name, each in context.items() if name in passed})
+                return ready(**{name: value for name, value in context.items() if name in passed})
             except TypeError as error:
-                if not (named := uncertain & set(re.findall(r"'(\w+)'", str(error)))):
+                named = uncertain & set(re.findall(r"'(\w+)'", str(error)))
+                if not named:
                     raise
                 passed, uncertain = passed ^ named, uncertain - named
 
@@ -152,7 +159,7 @@ class Component:
 def _why_missing(name: str, cause: BaseException) -> str:
     owner, _, attribute = name.rpartition(".")
     try:
-        known = [each for each in dir(import_object(owner)) if each[0] != "_"]
+        known = [attribute for attribute in dir(import_object(owner)) if attribute[0] != "_"]
     except (ImportError, ValueError):
         if isinstance(cause, ImportError | ValueError):
             return f"{cause}. Install its module, or put it directly in the --config-dir."
@@ -169,7 +176,8 @@ def _is_interactive(name: str) -> bool:
 def _located(name: str) -> Any:
     if _is_interactive(name):
         _, first, *attributes = name.split(".")
-        if (found := interactive.locate(first)) is not None:
+        found = interactive.locate(first)
+        if found is not None:
             return reduce(getattr, attributes, found)
     return import_object(name)
 
@@ -186,9 +194,9 @@ def _instantiated(name: str, located: object) -> Callable[..., Any]:
 
 def _built(value: Any, key: str) -> Any:
     if isinstance(value, list):
-        return [_built(each, f"{key}.{number}") for number, each in enumerate(value)]
+        return [_built(item, f"{key}.{number}") for number, item in enumerate(value)]
     if isinstance(value, dict) and "_target_" in value:
         return Component(key, value).build()
     if isinstance(value, dict):
-        return {name: _built(each, f"{key}.{name}") for name, each in value.items()}
+        return {name: _built(item, f"{key}.{name}") for name, item in value.items()}
     return value

@@ -34,7 +34,8 @@ def choices_of(hydra_config: DictConfig) -> dict[str, str]:
         if option and "/" not in group and group not in ("launcher", "search")
     }
     for override in plain(hydra_config.overrides)["task"]:  # Hydra does not record a list of options.
-        if (value := override.partition("=")[2]).startswith("[") and (CONF / override_key(override)).is_dir():
+        value = override.partition("=")[2]
+        if value.startswith("[") and (CONF / override_key(override)).is_dir():
             choices[override_key(override)] = value.replace(" ", "")
     return choices
 
@@ -95,18 +96,19 @@ def explained(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> It
 
 
 def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> str:
-    groups, built_in = options(config_dirs), options()
+    groups = options(config_dirs)
+    built_in = options()
     if key in groups:
         return f"The group '{key}' is not among the defaults, so write +{key}=OPTION."
-    chosen = [re.sub(r",[^\]]*$", "", each) for each in overrides if override_key(each) in groups]
+    chosen = [re.sub(r",[^\]]*$", "", override) for override in overrides if override_key(override) in groups]
     known = list(built_in)
     with suppress(HydraException, OmegaConfBaseException):
         config = _composed(chosen, config_dirs)
         tree = plain(config) | ({"hydra": plain(config.hydra)} if key.startswith("hydra.") else {})
-        known += [each for each in flattened(tree) if each[-1] != "_"]
+        known += [setting for setting in flattened(tree) if setting[-1] != "_"]
     section = key.rpartition(".")[0]
-    siblings = [each.rpartition(".")[2] for each in known if each.rpartition(".")[0] == section]
-    siblings = [each for each in siblings if each != key.rpartition(".")[2]]
+    siblings = [setting.rpartition(".")[2] for setting in known if setting.rpartition(".")[0] == section]
+    siblings = [sibling for sibling in siblings if sibling != key.rpartition(".")[2]]
     hint = suggest(key.rpartition(".")[2], siblings).replace(
         "mean '", f"mean '{section}." if section else "mean '"
     )
@@ -116,7 +118,7 @@ def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str |
             "differ, run a sweep for each with the same name=."
         )
     elif not section or not hint.endswith("?"):
-        elsewhere = [each for each in known if each.endswith(f".{key.rpartition('.')[2]}")]
+        elsewhere = [setting for setting in known if setting.endswith(f".{key.rpartition('.')[2]}")]
         hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere else hint
     if section and not hint.endswith("?"):
         hint += f" To pass an argument that the option's file does not list, write +{key}=…"

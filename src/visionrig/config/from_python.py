@@ -43,7 +43,8 @@ class _Translator:
     """A class or a function that is given for a group becomes an option of it, under its own name."""
 
     def __init__(self, groups: Mapping[str, Mapping[str, str]], sweeping: bool) -> None:
-        self._groups, self._sweeping = groups, sweeping
+        self._groups = groups
+        self._sweeping = sweeping
         self.objects: dict[str, Any] = {}  # those that cannot be imported
         self._stored: dict[tuple[str, str], Tree] = {}
         self._open: list[str] = []  # the keys below which any setting may be added
@@ -67,7 +68,7 @@ class _Translator:
             if "none" in value:
                 raise UserError(f"A list of {key} is one stack. To sweep them, give a list of lists.")
             return self._single(key, value)
-        return ",".join(self._single(key, each) for each in value)
+        return ",".join(self._single(key, item) for item in value)
 
     def _single(self, key: str, value: Any) -> str:
         group = key.lstrip("+").partition("@")[0]
@@ -76,7 +77,7 @@ class _Translator:
                 self._open.append(key)
             return written(self._plain(key, value, named=key.endswith("_target_")))
         if _is_list(value):
-            return f"[{','.join(self._single(key, each) for each in value)}]"
+            return f"[{','.join(self._single(key, item) for item in value)}]"
         if isinstance(value, Mapping) and "_target_" not in value and group not in (*STACKS, "aug"):
             return written(self._plain(key, value))  # settings for the option that the group has anyway
         return written(value if value is None or isinstance(value, str) else self._option(group, value))
@@ -90,14 +91,14 @@ class _Translator:
         name = "_".join(map(str, node))
         if "_target_" in node:
             name = node["_target_"].rpartition(".")[2]
-            scalars = [f"{key}-{each}" for key, each in node.items() if isinstance(each, int | float)]
+            scalars = [
+                f"{key}-{setting}" for key, setting in node.items() if isinstance(setting, int | float)
+            ]
             node = {"train": {name: node}} if group == "aug" else {name: node} if group in STACKS else node
             name = "_".join([name, *scalars])
         name = "own_" + name if name in self._groups[group] or not name else name
-        while (
-            self._stored.setdefault((group, name := re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)), node)
-            != node
-        ):
+        name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
+        while self._stored.setdefault((group, name), node) != node:
             name += "_"
         ConfigStore.instance().store(name, node, group)
         self._open.append(group)
@@ -112,11 +113,11 @@ class _Translator:
             return self._name(value) if named else {"_target_": self._name(value)}
         if isinstance(value, Mapping):
             return {
-                name: self._plain(f"{key}.{name}", each, named=name == "_target_")
-                for name, each in value.items()
+                name: self._plain(f"{key}.{name}", item, named=name == "_target_")
+                for name, item in value.items()
             }
         if _is_list(value):
-            return [self._plain(key, each) for each in value]
+            return [self._plain(key, item) for item in value]
         if hasattr(value, "tolist"):
             return value.tolist()
         if isinstance(value, os.PathLike):

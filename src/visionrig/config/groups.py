@@ -33,15 +33,16 @@ class DatasetConfig:
     @classmethod
     def parse(cls, key: str, value: Any) -> Self:
         whole = Component.parse(key, value)
-        common = {each.name: value[each.name] for each in fields(cls)[1:] if each.name in value}
+        common = {setting.name: value[setting.name] for setting in fields(cls)[1:] if setting.name in value}
         check_arguments(cls, common, key)
-        if (ends := common.get("value_range")) and ends[0] >= ends[1]:
+        ends = common.get("value_range")
+        if ends and ends[0] >= ends[1]:
             raise UserError(f"{key}.value_range={ends} is not valid: black must be less than white.")
         return cls(whole.without(common), **common)
 
     @property
     def tree(self) -> Tree:
-        return self.reader.tree | {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        return self.reader.tree | {setting.name: getattr(self, setting.name) for setting in fields(self)[1:]}
 
 
 class NormConfig(Component):
@@ -118,7 +119,8 @@ def _enabled(key: str, nodes: Tree, what: str) -> dict[str, Component]:
             continue
         if not isinstance(node, dict) or "_target_" not in node:
             raise UserError(f"{key}.{name} is not {what}: it has no _target_.")
-        if not isinstance(enabled := node.get("enabled", True), bool):
+        enabled = node.get("enabled", True)
+        if not isinstance(enabled, bool):
             raise UserError(f"{key}.{name}.enabled must be true or false.")
         if enabled:
             components[str(name)] = Component(f"{key}.{name}", node).without(["enabled"])

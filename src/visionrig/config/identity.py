@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from visionrig.config.tree import Tree, flattened, within
-from visionrig.config.upgrade import REMOVED, added_at_default
+from visionrig.config.upgrade import REMOVED, added_at_default, public_target
 
 Settings = dict[str, Any]  # by dotted key
 
@@ -45,7 +45,7 @@ def identity(settings: Settings, swept: Collection[str] = ()) -> Settings:
     varied = [key for key in swept if is_incidental(key)]
 
     return {
-        key: value
+        key: public_target(value) if key.endswith("._target_") else value
         for key, value in settings.items()
         if (within(key, varied) or not is_incidental(key))
         and own_key(key) not in REMOVED

@@ -15,7 +15,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 def options(config_dirs: Iterable[str | Path] = ()) -> dict[str, dict[str, str]]:
     """Each group's options, with the first comment line of each one's file."""
     groups: dict[str, dict[str, str]] = {}
-    for folder in (CONF, *(Path(each).expanduser() for each in config_dirs)):
+    for folder in (CONF, *(Path(given).expanduser() for given in config_dirs)):
         for file in sorted(folder.glob("*/[!_]*.yaml")):
             comments = (
                 line[1:].strip()
@@ -30,7 +30,7 @@ def options(config_dirs: Iterable[str | Path] = ()) -> dict[str, dict[str, str]]
 def options_with(key: str, config_dirs: Iterable[str | Path]) -> list[str]:
     """For a key such as `loss.gamma`, the options of that group whose files list the setting."""
     group, _, name = key.partition(".")
-    folders = (Path(each).expanduser() / group for each in (*config_dirs, CONF))
+    folders = (Path(given).expanduser() / group for given in (*config_dirs, CONF))
     files = (file for folder in folders for file in sorted(folder.glob("[!_]*.yaml")))
     listed = re.compile(rf"^{re.escape(name)}:", re.MULTILINE)
     return [file.stem for file in files if name and listed.search(file.read_text("utf-8"))]

@@ -18,7 +18,7 @@ def override_key(override: str) -> str:
 
 
 def has_data(overrides: Iterable[str]) -> bool:
-    return any(each.startswith("data=") for each in overrides)
+    return any(override.startswith("data=") for override in overrides)
 
 
 def quoted(text: str) -> str:
@@ -44,7 +44,7 @@ def written(value: Any) -> str:
     """In Hydra's grammar."""
     if isinstance(value, dict):
         keys = (re.sub(r"[\\ ()\[\]{}:=,]", r"\\\g<0>", str(key)) for key in value)
-        pairs = (f"{key}:{written(each)}" for key, each in zip(keys, value.values(), strict=True))
+        pairs = (f"{key}:{written(item)}" for key, item in zip(keys, value.values(), strict=True))
         return f"{{{','.join(pairs)}}}"
     if isinstance(value, list):
         return f"[{','.join(map(written, value))}]"

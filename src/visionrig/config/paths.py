@@ -16,14 +16,16 @@ def with_absolute_paths(config: Config) -> Config:
         data_dir=_absolute(config.data_dir), init_from=config.init_from and _absolute(config.init_from)
     )
     reader = config.dataset.reader
-    if (root := reader.arguments.get("root")) is not None:
+    root = reader.arguments.get("root")
+    if root is not None:
         reader = reader.with_arguments(root=_absolute(root))
     dataset = replace(config.dataset, reader=_with_absolute_lists(reader, root))
     if isinstance(dataset.exclude, str) and Path(dataset.exclude).expanduser().is_file():
         dataset = replace(dataset, exclude=_absolute(dataset.exclude))
     config = config.updated(dataset=dataset, split=_with_absolute_lists(config.split, None))
     task = config.task.component
-    if task.is_stock and is_folder_name(teacher := task.arguments.get("teacher")):
+    teacher = task.arguments.get("teacher")
+    if task.is_stock and is_folder_name(teacher):
         return config.with_task_settings(teacher=_absolute(teacher))
     return config
 
@@ -49,11 +51,13 @@ def _absolute(path: object) -> str:
 
 def following_data_dir(stored: Config) -> Config:
     """Sets that lay in the stored `data_dir` follow that key again. If one is gone, it is this machine's."""
-    tree, stored_dir = copy.deepcopy(stored.tree), str(stored.data_dir)
+    tree = copy.deepcopy(stored.tree)
+    stored_dir = str(stored.data_dir)
     # The run may come from another system, whose paths are written the other way.
     kind = PureWindowsPath if PureWindowsPath(stored_dir).drive else PurePosixPath
     for node in (tree["dataset"], *tree["sets"].values()):
-        if (root := node.get("root")) is not None and kind(root).is_relative_to(stored_dir):
+        root = node.get("root")
+        if root is not None and kind(root).is_relative_to(stored_dir):
             node["root"] = "/".join(["${data_dir}", *kind(root).relative_to(stored_dir).parts])
             if not Path(root).exists():
                 tree["data_dir"] = _DEFAULT_DATA_DIR

@@ -55,14 +55,16 @@ def fit_recipe(
 ) -> RecipeFit:
     """Drop a recipe's settings for an option, or for one aug step, if the new option refuses any of them.
 
-    If it takes all of them, they stay. Released versions ran such commands that way, and their results and
-    the identities of their jobs must not change.
+    If it takes all of them, they stay.
     """
     fit = RecipeFit()
-    recipe, overridden = choices.get("experiment"), list(map(override_key, overrides))
+    recipe = choices.get("experiment")
+    overridden = list(map(override_key, overrides))
     if not recipe or not set(overridden) & (set(choices) - {"experiment"}):
         return fit
-    for override in (each for each in overrides if "={" in each):  # One override can set several keys.
+    for override in (
+        override for override in overrides if "={" in override
+    ):  # One override can set several keys.
         overridden += flattened({override_key(override): parse_value(override)})
     files = _files_of(recipe, config_dirs)
     settings = {key: value for file in files for key, value in flattened(_parsed(file)).items()}
@@ -85,11 +87,12 @@ def fit_recipe(
 def _files_of(recipe: str, config_dirs: Sequence[str]) -> tuple[str, ...]:
     """The text of the recipe's file, after those of the recipes that it builds on."""
     places = (Path(folder, "experiment", f"{recipe}.yaml") for folder in (str(CONF), *config_dirs))
-    if (file := next(filter(Path.is_file, places), None)) is None:
+    file = next(filter(Path.is_file, places), None)
+    if file is None:
         return ()
     text = file.read_text("utf-8")
-    bases = [each for each in _parsed(text).get("defaults", ()) if isinstance(each, str)]
-    return (*(each for base in bases for each in _files_of(base, config_dirs)), text)
+    bases = [entry for entry in _parsed(text).get("defaults", ()) if isinstance(entry, str)]
+    return (*(text for base in bases for text in _files_of(base, config_dirs)), text)
 
 
 @cache
@@ -126,7 +129,7 @@ def _by_component(settings: Settings, group: str, overridden: Sequence[str]) -> 
 
 def _takes_all(tree: Tree, key: str, tuned: Settings) -> bool:
     node = node_at(tree, key) or {}
-    names = {each.removeprefix(f"{key}.").partition(".")[0] for each in tuned} - {"enabled"}
+    names = {setting.removeprefix(f"{key}.").partition(".")[0] for setting in tuned} - {"enabled"}
     given = {name: value for name, value in node.items() if name in names}
     try:
         target = Component.parse(key, node).locate()
@@ -152,5 +155,5 @@ def _take_back(
         else:
             parents = accumulate(key.split("."), "{}.{}".format)
             fit.removed.append(
-                next((each for each in parents if not any(within(k, [each]) for k in needed)), key)
+                next((parent for parent in parents if not any(within(k, [parent]) for k in needed)), key)
             )

@@ -68,9 +68,10 @@ def compose(
 
 def request_from(config: DictConfig, hydra_config: DictConfig, earlier: Snapshot | None = None) -> Request:
     """Of the user's modules, those in `earlier` are taken from there and not from their files."""
-    overrides, choices = plain(hydra_config.overrides)["task"], choices_of(hydra_config)
+    overrides = plain(hydra_config.overrides)["task"]
+    choices = choices_of(hydra_config)
     sources = hydra_config.runtime.config_sources
-    folders = [each.path for each in sources if each.schema == "file" and each.provider != "main"]
+    folders = [source.path for source in sources if source.schema == "file" and source.provider != "main"]
     use_config_dirs(folders)
     tree = plain(config)
     _refuse_unused_keys(tree)

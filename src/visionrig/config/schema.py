@@ -107,9 +107,9 @@ class Config:
 
     def targets(self) -> list[str]:
         """The names of all that code, with a value in place of any `${…}`."""
-        written = [each.target for each in self.components()]
+        written = [component.target for component in self.components()]
         return (
-            [str(each["_target_"]) for _, each in targeted(self.resolved())]
+            [str(node["_target_"]) for _, node in targeted(self.resolved())]
             if "${" in str(written)
             else written
         )
@@ -164,7 +164,7 @@ class Config:
         dataset = {key: value for key, value in node.items() if key not in SET_GROUPS}
         dataset = literal(interpolated({**self.tree, "sets": {name: dataset}}, "sets", self.memo)[name])
         own = {group: node.get(group) or self.tree[group] for group in SET_GROUPS}
-        if stray := [group for group, each in own.items() if not isinstance(each, dict)]:
+        if stray := [group for group, option in own.items() if not isinstance(option, dict)]:
             raise UserError(
                 f"To choose the {stray[0]} of a set, write +{stray[0]}@sets.{name}.{stray[0]}=OPTION."
             )
@@ -177,7 +177,7 @@ class Config:
 
     def with_set(self, name: str, own: "Config") -> "Config":
         """The way back from `of_set`, once everything in the set's config has been decided."""
-        node = own.resolved_entry("dataset") | {each: own.resolved_entry(each) for each in SET_GROUPS}
+        node = own.resolved_entry("dataset") | {group: own.resolved_entry(group) for group in SET_GROUPS}
         return Config(self.tree | {"sets": self.tree["sets"] | {name: literal(node)}}, self)
 
 
@@ -217,7 +217,7 @@ def _merged(written: Any, old: Any, new: Any) -> Any:
     """
     if old == new:
         return written
-    if not all(isinstance(each, dict) for each in (written, old, new)):
+    if not all(isinstance(tree, dict) for tree in (written, old, new)):
         return literal(new)
     merged = {key: _merged(written.get(key, _ABSENT), old.get(key, _ABSENT), new[key]) for key in new}
     return {key: value for key, value in merged.items() if value is not _ABSENT}

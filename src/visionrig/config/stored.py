@@ -39,7 +39,7 @@ def read_config(folder: RunFolder) -> Config:
 def with_overrides(stored: Config, overrides: Sequence[str], config_dirs: Sequence[str] = ()) -> Config:
     """Hydra cannot compose on top of a stored config. As there, options are chosen before values are set."""
     tree = copy.deepcopy(stored.tree)
-    chosen = [each for each in overrides if override_key(each).partition("@")[0] in options()]
+    chosen = [override for override in overrides if override_key(override).partition("@")[0] in options()]
     for override in chosen:
         _choose(tree, override, config_dirs)
     for override in overrides:
@@ -50,13 +50,15 @@ def with_overrides(stored: Config, overrides: Sequence[str], config_dirs: Sequen
 
 def _choose(tree: Tree, override: str, config_dirs: Sequence[str]) -> None:
     """Take another option of a group, for the run or for one of its sets, which keeps its preprocessing."""
-    (group, _, place), option = override_key(override).partition("@"), override.partition("=")[2]
+    (group, _, place) = override_key(override).partition("@")
+    option = override.partition("=")[2]
     fresh = plain(composed([quoted_for_hydra(f"{group}={option}")], config_dirs))[group]
     if group == "dataset":  # Other images must be scaled as the run's own were.
         fresh["value_range"] = tree["dataset"].get("value_range")
+    name = place.removeprefix("sets.")
     if not place:  # The run's own metrics stay, because it may monitor one of them.
         tree[group] = tree[group] | fresh if group == "metrics" else fresh
-    elif group == "dataset" and (name := place.removeprefix("sets.")) in tree["sets"]:
+    elif group == "dataset" and name in tree["sets"]:
         tree["sets"][name] = fresh | {key: tree["sets"][name][key] for key in SET_GROUPS}
     else:
         raise UserError(f"{override} names no set of the run. {suggest(place, tree['sets'])}")

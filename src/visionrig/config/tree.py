@@ -1,19 +1,21 @@
-"""A config as the nested dictionaries of its YAML, and the `${…}` in them. Only `config/` works on these."""
+"""A config as the nested dictionaries of its YAML, the `${…}` in them, and our functions for those."""
 
 import copy
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from platformdirs import user_cache_path
 
-from visionrig.config.resolvers import register_resolvers
 from visionrig.errors import UserError
 
 Tree = dict[str, Any]
-
-register_resolvers()
+USUAL_CROP_FRACTION = 0.875
 
 
 def interpolated(tree: Tree, section: str, memo: dict[str, Any]) -> Any:
@@ -21,7 +23,8 @@ def interpolated(tree: Tree, section: str, memo: dict[str, Any]) -> Any:
     if not re.search(r"\$\{|\?\?\?", str(tree[section])):
         return copy.deepcopy(tree[section])
     needed = _needed_by(tree, section)
-    if (key := repr(needed)) not in memo:
+    key = repr(needed)
+    if key not in memo:
         memo[key] = _resolved(needed, section)
     return copy.deepcopy(memo[key])
 
@@ -42,7 +45,7 @@ def _needed_by(tree: Tree, section: str) -> Tree:
     """The section, and every other that it mentions, directly or not. OmegaConf takes time for each node."""
     needed = [section]
     for key in needed:
-        text = " ".join(str(each) for each in flattened({key: tree[key]}).values() if "${" in str(each))
+        text = " ".join(str(value) for value in flattened({key: tree[key]}).values() if "${" in str(value))
         needed += [other for other in tree if other not in needed and other in text]
     return {key: tree[key] for key in needed}
 
@@ -50,9 +53,9 @@ def _needed_by(tree: Tree, section: str) -> Tree:
 def literal(value: Any) -> Any:
     """The same values, escaped so that none is taken for an interpolation."""
     if isinstance(value, dict):
-        return {key: literal(each) for key, each in value.items()}
+        return {key: literal(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [literal(each) for each in value]
+        return [literal(item) for item in value]
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
@@ -90,3 +93,41 @@ def targeted(node: Any, key: str = "") -> Iterator[tuple[str, Tree]]:
     if isinstance(node, dict | list):
         for name, child in node.items() if isinstance(node, dict) else enumerate(node):
             yield from targeted(child, f"{key}.{name}".lstrip("."))
+
+
+def _each_side(size: Any, change: Any) -> Any:
+    if size == "auto":  # It is not known until the data has been read.
+        return size
+    return change(size) if isinstance(size, int) else [change(side) for side in size]
+
+
+def _uncropped(size: Any, fraction: Any) -> Any:
+    fraction = fraction if isinstance(fraction, int | float) else USUAL_CROP_FRACTION
+    return _each_side(size, lambda side: math.floor(side / fraction + 1e-9))
+
+
+def _margin(size: Any, fraction: float) -> Any:
+    """A padding of this fraction of each side, rounded up, in torchvision's order: across, then down."""
+    padding = _each_side(size, lambda side: math.ceil(side * fraction - 1e-9))
+    return padding[::-1] if isinstance(padding, list) else padding
+
+
+def _folder_name(name: object) -> str:
+    return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}" if name is None else str(name)
+
+
+def default_data_dir() -> str:
+    return str(user_cache_path("visionrig") / "data")
+
+
+_RESOLVERS: dict[str, Callable[..., Any]] = {
+    "uncropped": _uncropped,
+    "margin": _margin,
+    "both_sides": lambda size: [size, size] if isinstance(size, int) else size,
+    "default_data_dir": default_data_dir,
+    "folder_name": _folder_name,
+}
+for _name, _resolver in _RESOLVERS.items():
+    OmegaConf.register_new_resolver(
+        f"visionrig.{_name}", _resolver, replace=True, use_cache=_name == "folder_name"
+    )

@@ -1,14 +1,18 @@
 """The config's version, and how a config that an earlier visionrig stored is brought up to it."""
 
 import copy
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from visionrig.config.tree import Tree, flattened, node_at
+from visionrig.config.tree import Tree, flattened, node_at, targeted
 from visionrig.errors import UserError
 
 VERSION_KEY = "_version_"
+_IN_PACKAGE = re.compile(
+    r"(visionrig\.(?:augment|callbacks|data\.readers|loggers|losses|metrics|models|tasks))\..+\.(\w+)"
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,12 @@ ADDED: list[Added] = [
 REMOVED = ("dataset.legacy",)
 
 
+def public_target(name: Any) -> Any:
+    """A class that was given from Python is stored under its file, which may move. Its package stays."""
+    found = _IN_PACKAGE.fullmatch(name) if isinstance(name, str) else None
+    return f"{found[1]}.{found[2]}" if found else name
+
+
 def current_version() -> int:
     return 1 + len(ADDED)
 
@@ -76,6 +86,8 @@ def upgrade(stored: Tree, source: object) -> Tree:
                 continue
             if not added.targets or node.get("_target_") in added.targets:
                 node[name] = copy.deepcopy(added.default)
+    for _, node in targeted(tree):
+        node["_target_"] = public_target(node["_target_"])
     for key in REMOVED:
         section, _, name = key.rpartition(".")
         for owner in (tree, *sets):

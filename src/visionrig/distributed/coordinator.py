@@ -45,7 +45,9 @@ class Coordinator:
     """Calls `train` on every rank. Only the main one reads the run's folder and decides what to do."""
 
     def __init__(self, train: Train, ranks: Ranks) -> None:
-        self._train, self.ranks, self.started = train, ranks, False
+        self._train = train
+        self.ranks = ranks
+        self.started = False
         self._waiting_room: Any = (
             dist.new_group(backend="gloo", timeout=_SETUP_TIMEOUT) if ranks.world > 1 else None
         )
@@ -66,7 +68,8 @@ class Coordinator:
 
     def start(self, setup: Setup, task: Task, checkpoint: Checkpoint, folder: RunFolder, stop: Stop) -> None:
         """Train on all ranks, and return when they are done."""
-        self.started, trainer = True, setup.config.trainer
+        self.started = True
+        trainer = setup.config.trainer
         if trainer.devices > self.ranks.world:
             spawn(partial(_spawned_rank, self._train, setup.config, folder), trainer.devices, stop)
         else:

@@ -30,7 +30,8 @@ def spawn(work: Work, world: int, stop: Stop) -> None:
     """Run `work` on each rank, and raise what the first one to fail raised. Signals come here alone."""
     context = process_context("spawn")
     signalled = context.RawValue("i", 0)
-    processes, waiting = [], {}
+    processes = []
+    waiting = {}
     with tempfile.TemporaryDirectory(prefix="visionrig-") as scratch:
         try:
             with signals_held_back():
@@ -42,16 +43,19 @@ def spawn(work: Work, world: int, stop: Stop) -> None:
                     sender.close()
                     processes.append(process)
                     waiting[receiver] = rank
-            suspect, deadline = None, math.inf
+            suspect = None
+            deadline = math.inf
             while waiting and time.monotonic() < deadline:
                 signalled.value = stop()
                 ready = wait(list(waiting), timeout=0.05)
-                for receiver in [each for each in waiting if each in ready]:
+                for receiver in [pipe for pipe in waiting if pipe in ready]:
                     rank = waiting.pop(receiver)
                     # A death or a refusal is the cause. The others' broken connections follow from it, but
                     # word of those can arrive a moment sooner.
-                    if isinstance(error := _outcome(receiver, rank, processes[rank]), RankFailed):
-                        suspect, deadline = suspect or error, min(deadline, time.monotonic() + _GRACE_SECONDS)
+                    error = _outcome(receiver, rank, processes[rank])
+                    if isinstance(error, RankFailed):
+                        suspect = suspect or error
+                        deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
                     elif error:
                         raise error
             if suspect:

@@ -15,7 +15,6 @@ from visionrig.data.loading.batch import Batch
 from visionrig.errors import UserError, suggest
 from visionrig.inference.predictor import Predictor
 from visionrig.models.activation_maps import activation_map
-from visionrig.tasks import Classification, MultilabelClassification, Regression
 from visionrig.tasks.answers import Answer
 
 _OPACITY, _UNSEEN = 0.65, 0.35  # of the colour at the peak, and the brightness of what the crop leaves out
@@ -28,8 +27,9 @@ class Explainer:
     layer: str | None = None
 
     def __post_init__(self) -> None:
-        task, classes = self.predictor.task, self.predictor.classes
-        if not isinstance(task, Classification | MultilabelClassification | Regression):
+        task = self.predictor.task
+        classes = self.predictor.classes
+        if not task.traits.has_plain_head:
             raise UserError(
                 f"explain is for labels, tags and numbers, and this is a {type(task).__name__} run. "
                 "visionrig predict draws masks, boxes and densities."
@@ -43,7 +43,8 @@ class Explainer:
             if image is None:
                 yield {"path": path, "error": result}
                 continue
-            original, (label, evidence, layer, shape) = image.open(0), result
+            original = image.open(0)
+            (label, evidence, layer, shape) = result
             place = self._placement(original, shape)
             smooth = v2.functional.resize(evidence[None], list(shape), v2.InterpolationMode.BICUBIC)
             heat, seen = place.planes_back(
@@ -54,12 +55,13 @@ class Explainer:
             yield {"path": path, "label": label, "x": int(x), "y": int(y), "layer": layer, "map": picture}
 
     def _maps(self, batch: Batch) -> Iterator[tuple[str, Tensor, str, Sequence[int]]]:
-        classes, chosen = list(self.predictor.classes), []
+        classes = list(self.predictor.classes)
+        chosen = []
 
         def target(outputs: Tensor) -> Tensor:
             chosen.append(int(outputs.argmax()) if self.label is None else classes.index(self.label))
             # A softmax is blind to whatever raises all classes alike.
-            return outputs[chosen[-1]] - outputs.mean() * isinstance(self.predictor.task, Classification)
+            return outputs[chosen[-1]] - outputs.mean() * self.predictor.task.traits.is_classifier
 
         for image in batch.images:
             evidence, layer = activation_map(self.predictor.model, image, target, self.layer)

@@ -16,24 +16,20 @@ from visionrig.build.preprocessing import Preprocessing
 from visionrig.build.task import task_class
 from visionrig.errors import UserError, require_extra
 from visionrig.lifecycle.stored_run import StoredRun
+from visionrig.models.layers import Normalizing
 from visionrig.private_apis import drop_size_assertions
 from visionrig.system.storage import replacing, write_text
-from visionrig.tasks import Detection
 
 _NOTES, _NOTES_FORMAT = "visionrig.json", 1
 
 
-class _Normalizing(nn.Module):
-    """Takes RGB or grey floats from 0 to 1."""
-
+class _WithNormalization(Normalizing):
     def __init__(self, model: nn.Module, normalize: Normalize) -> None:
-        super().__init__()
-        self.model, self.scale, self.bgr = model, normalize.scale, normalize.bgr
-        self.mean = nn.Buffer(torch.tensor(normalize.mean, dtype=torch.float32)[:, None, None])
-        self.std = nn.Buffer(torch.tensor(normalize.std, dtype=torch.float32)[:, None, None])
+        super().__init__(normalize)
+        self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model(((images.flip(1) if self.bgr else images) * self.scale - self.mean) / self.std)
+        return self.model(super().forward(images))
 
 
 def export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str] = ()) -> Path:
@@ -45,7 +41,7 @@ def export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str] = ()) 
 
 
 def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> Path:
-    allowed = ["task.confidence", "task.nms"] if issubclass(task_class(run.config), Detection) else []
+    allowed = [f"task.{name}" for name in task_class(run.config).traits.export_settings]
     task = run.task(torch.device("cpu"), run.request(overrides, allowed).config)
     for parameter in task.parameters():
         parameter.data = parameter.data.contiguous()
@@ -53,8 +49,8 @@ def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> P
     preprocessing = run.preprocessing(task.predicts_on)
     if len(preprocessing.config.aug.view_names("eval")) > 1:
         raise UserError("A run that is evaluated on several views cannot be exported. Use visionrig.load.")
-    model = _Normalizing(network, preprocessing.normalize).eval()
-    batches = task.exports_batches
+    model = _WithNormalization(network, preprocessing.normalize).eval()
+    batches = getattr(network, "takes_batches", True)
     example = (torch.zeros(2 if batches else 1, *preprocessing.eval_shape),)  # A size of 1 would be fixed.
     notes = json.dumps(_notes(run, preprocessing, output, batches) | task.export_notes(), indent=2)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -70,7 +66,8 @@ def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> P
             raise UserError(f"torch cannot export this model: {cause}") from None
     with replacing(out) as file:
         file.write(content)
-    write_text(sidecar := out.with_name(f"{out.name}.json"), notes + "\n")
+    sidecar = out.with_name(f"{out.name}.json")
+    write_text(sidecar, notes + "\n")
     return sidecar
 
 
@@ -93,8 +90,11 @@ def _as_pt2(program: torch.export.ExportedProgram, notes: str) -> bytes:
 
 
 def _notes(run: StoredRun, preprocessing: Preprocessing, output: str, batches: bool) -> dict[str, Any]:
-    for_any_size, shape = preprocessing.config_for(None), preprocessing.eval_shape
-    steps = [{"step": step.target, **step.arguments} for step in for_any_size.aug.steps("eval")]
+    shape = preprocessing.eval_shape
+    value_range = preprocessing.config.dataset.value_range
+    steps = [
+        {"step": step.target, **step.arguments} for step in preprocessing.config_for(None).aug.steps("eval")
+    ]
     return {
         "format": _NOTES_FORMAT,
         "classes": run.folder.result().output_classes,
@@ -103,7 +103,7 @@ def _notes(run: StoredRun, preprocessing: Preprocessing, output: str, batches: b
             "dtype": "float32",
             "range": [0, 1],
             "channels": "RGB" if shape[0] == 3 else "grey",
-            **({"value_range": ends} if (ends := preprocessing.config.dataset.value_range) else {}),
+            **({"value_range": value_range} if value_range else {}),
         },
         "resize": steps,
         "output": output,

@@ -22,6 +22,7 @@ from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.evaluating import evaluating
 from visionrig.system.console import log
 from visionrig.tasks.answers import Answer
+from visionrig.tasks.task import answering_network
 from visionrig.training.devices import choose_device
 
 
@@ -31,13 +32,14 @@ class Predictor:
         with self.own_code():
             kind = task_class(run.config)
             request = run.request(overrides, [f"task.{name}" for name in kind.predict_settings])
-            self._device, self.task = device, run.task(device, request.config)
+            self._device = device
+            self.task = run.task(device, request.config)
         self.preprocessing = run.preprocessing(self.task.predicts_on)
         targets = KINDS.get(kind.needs.targets or "", LABELS)
         # New images have no targets. Their kind matters only if predictions must be mapped back onto them.
         self._kind = targets if targets.spatial else LABELS
         self.classes: Sequence[str] = run.folder.result().output_classes
-        self.model = self.task.answering  # takes what `preprocess` gives, stacked into a batch
+        self.model = answering_network(self.task)  # takes what `preprocess` gives, stacked into a batch
 
     @classmethod
     def of(cls, run: str | Path, device: str, trust_code: bool, overrides: Sequence[str] = ()) -> "Predictor":
@@ -89,14 +91,16 @@ class Predictor:
         """For each image, its path, its pixels and its result. A bad file has no pixels, and a message."""
         sources = each_image(inputs)
         while batch := list(islice(sources, self.preprocessing.config.loader.eval_batch_size)):
-            ready, results = {}, dict[int, Any]()
+            ready = {}
+            results = dict[int, Any]()
             for number, source in enumerate(batch):
                 try:
-                    ready[number] = (store := self._store(source)), self._batch(store)
+                    store = self._store(source)
+                    ready[number] = store, self._batch(store)
                 except (UnreadableImage, UserError) as error:
                     results[number] = str(error)
-            for shapes in {each.shapes for _, each in ready.values()}:
-                alike = {number: each for number, (_, each) in ready.items() if each.shapes == shapes}
+            for shapes in {one.shapes for _, one in ready.values()}:
+                alike = {number: one for number, (_, one) in ready.items() if one.shapes == shapes}
                 with self.own_code(), evaluating():
                     results.update(zip(alike, work(joined(list(alike.values()))), strict=True))
             for number, source in enumerate(batch):

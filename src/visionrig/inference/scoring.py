@@ -44,7 +44,7 @@ def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
     for note in run.edit_notes():
         log.info(note)
     with run.importer.active():
-        return _evaluate(run, [each for each in overrides if each != "on_change=keep"])
+        return _evaluate(run, [override for override in overrides if override != "on_change=keep"])
 
 
 def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
@@ -67,7 +67,7 @@ def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
         task = run.task(device, config)
         for part in ("val", "test"):
             if loaders := task.evaluation(feed, part):
-                log.info(f"Scoring {sum(len(each.rows) for each in loaders):,} {part} images")
+                log.info(f"Scoring {sum(len(loader.rows) for loader in loaders):,} {part} images")
                 records = observe(task, loaders, Ranks(), final=True, shown=f"Scoring {part}")
                 metrics |= {f"{part}/{name}": value for name, value in score(task, records).items()}
     if not metrics:

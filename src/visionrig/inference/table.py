@@ -1,6 +1,7 @@
 """Predictions as the lines of a table, with any pictures among them saved as files."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,13 @@ import numpy as np
 from PIL import Image
 
 from visionrig.pictures import save_png
-from visionrig.tasks.answers import Answer
-from visionrig.tasks.regression import answer_column
+from visionrig.tasks.answers import Answer, answer_column
 
 
 class Table:
     def __init__(self, pictures: Path) -> None:
-        self.folder, self._stems = pictures, set[str]()
+        self.folder = pictures
+        self._stems = set[str]()
         self.has_pictures = False
         self._lines: list[dict[str, Any]] = []
 
@@ -23,11 +24,12 @@ class Table:
 
         The row's first column names the image.
         """
-        stem, first = self._unused_stem(Path(image).stem), next(iter(row))
+        stem = self._unused_stem(Path(image).stem)
+        first = next(iter(row))
         cells = {key: cell for name, value in row.items() for key, cell in self._cells(name, value, stem)}
         several = next((value for value in row.values() if isinstance(value, list)), [])
         blank = dict.fromkeys(getattr(several, "columns", ()))
-        self._lines += [{first: row[first], **each, **cells} for each in several or [blank]]
+        self._lines += [{first: row[first], **line, **cells} for line in several or [blank]]
 
     def rows(self) -> list[list[Any]]:
         fullest: dict[str, Any] = max(self._lines, key=len)
@@ -37,11 +39,12 @@ class Table:
     def _cells(self, name: str, value: Any, stem: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Image.Image):
             self.folder.mkdir(parents=True, exist_ok=True)
-            save_png(value, path := self.folder / f"{stem}_{name}.png")
+            path = self.folder / f"{stem}_{name}.png"
+            save_png(value, path)
             self.has_pictures = True
             yield name, str(path)
         elif isinstance(value, np.ndarray):
-            yield from ((f"{name}_{n}", round(each, 6)) for n, each in enumerate(value.tolist(), start=1))
+            yield from ((f"{name}_{n}", round(number, 6)) for n, number in enumerate(value.tolist(), start=1))
         elif isinstance(value, tuple):
             yield name, "|".join(map(str, value))
         elif not isinstance(value, list):
@@ -49,9 +52,8 @@ class Table:
 
     def _unused_stem(self, stem: str) -> str:
         """Images of one name, from different folders, must not share their pictures."""
-        name, copy = stem, 1
-        while name.casefold() in self._stems:
-            name = f"{stem}-{(copy := copy + 1)}"
+        names = chain([stem], (f"{stem}-{copy}" for copy in count(2)))
+        name = next(name for name in names if name.casefold() not in self._stems)
         self._stems.add(name.casefold())
         return name
 
@@ -59,7 +61,8 @@ class Table:
 def as_in_training(answer: Answer, table: Mapping[str, Any]) -> Answer:
     """Only the label columns, filled in as the training `table` was. Other tasks' answers stay whole."""
     columns = table.get("labels") or ["label"]
-    if isinstance(given := answer.get("labels"), tuple):
+    given = answer.get("labels")
+    if isinstance(given, tuple):
         if table.get("separator") is not None:
             return {columns[0]: table["separator"].join(given)}
         return {name: int(name in given) for name in columns}

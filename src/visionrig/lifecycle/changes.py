@@ -29,32 +29,27 @@ def version_of(request: Request, setup: Setup) -> Version:
 
 def choose_folder(request: Request, first: RunFolder, ranks: Ranks) -> tuple[Request, RunFolder]:
     """Of a run and those that retrained it, the one with this code and data, or a new one if asked."""
-    beside = (
-        RunFolder(each.parent)
-        for each in first.path.parent.glob(f"{glob.escape(first.path.name)}_v*/provenance.json")
-    )
-    later = natsorted((each for each in beside if first_of(each) == first), key=lambda each: each.path.name)
-    begun, retrains = (
-        [each for each in (first, *later) if each.has_progress],
-        request.config.on_change == "retrain",
-    )
+    files = first.path.parent.glob(f"{glob.escape(first.path.name)}_v*/provenance.json")
+    beside = [RunFolder(file.parent) for file in natsorted(files, key=lambda file: file.parent.name)]
+    later = [run for run in beside if first_of(run) == first]
+    begun = [run for run in (first, *later) if run.has_progress]
+    retrains = request.config.on_change == "retrain"
     if not begun or not (later or retrains):
         return request, first
     with console_log(muted=True):
         setup = resolve(with_earlier_choices(request, begun[-1]), ranks)
-    if same := [each for each in begun if _is_current(each, version_of(request, setup))]:
+    if same := [run for run in begun if _is_current(run, version_of(request, setup))]:
         return request, same[-1]
     if not retrains:
         return request, begun[-1]
     _refuse_other_config(request, setup, begun[-1])
     names = (RunFolder(first.path.with_name(f"{first.path.name}_v{number}")) for number in count(2))
-    free = next(each for each in names if each not in begun and (each in later or not each.path.exists()))
+    free = next(run for run in names if run not in begun and (run in later or not run.path.exists()))
     note = (
         f"The code or the data has changed since {begun[-1].path.name}, so this run goes to {free.path.name}."
     )
-    return replace(
-        request, origin=request.origin | {"retrains": first.path.name}, notes=[*request.notes, note]
-    ), free
+    origin = request.origin | {"retrains": first.path.name}
+    return replace(request, origin=origin, notes=[*request.notes, note]), free
 
 
 def first_of(folder: RunFolder) -> RunFolder:
@@ -67,20 +62,21 @@ def refuse_changes(request: Request, setup: Setup, folder: RunFolder) -> None:
     if not folder.has_progress:
         return
     _refuse_other_config(request, setup, folder)
-    if _is_current(folder, now := version_of(request, setup)):
+    now = version_of(request, setup)
+    if _is_current(folder, now):
         return
-    changes = describe_changes(
-        folder, request.code, None if stored_version(folder).has_data_of(now) else setup
-    )
+    has_same_data = stored_version(folder).has_data_of(now)
+    changes = describe_changes(folder, request.code, None if has_same_data else setup)
     if request.config.on_change != "keep":
         raise UserError(f"{changes}\nIts results are untouched. {WAYS_ON}")
-    if not folder.is_completed and not stored_version(folder).has_data_of(now):
+    if not folder.is_completed and not has_same_data:
         raise UserError(f"{changes}\nAn unfinished run cannot go on with other data. Use on_change=retrain.")
 
 
 def accept_changes(request: Request, setup: Setup, folder: RunFolder) -> None:
     """Record whatever `refuse_changes` has let through. An unfinished run goes on with the new code."""
-    if not folder.has_progress or _is_current(folder, now := version_of(request, setup)):
+    now = version_of(request, setup)
+    if not folder.has_progress or _is_current(folder, now):
         return
     if folder.is_completed:
         log.warning("Keeping this run, although it was made with other code or data.")
@@ -97,12 +93,14 @@ def accept_changes(request: Request, setup: Setup, folder: RunFolder) -> None:
 
 def describe_changes(folder: RunFolder, code: Snapshot, other_data: Setup | None) -> str:
     sentences = []
-    if (stored := Snapshot.read(folder.code)).files and (lines := stored.changes_to(code)):
+    stored = Snapshot.read(folder.code)
+    if stored.files and (lines := stored.changes_to(code)):
         sentences.append(
             f"The code has changed since the run in {folder.path} began:{indented(lines, _MOST_LINES)}"
         )
     if other_data:
-        result, data = folder.result(), other_data.feed.data
+        result = folder.result()
+        data = other_data.feed.data
         before = {"images": result.counts, "classes": result.classes}
         lines = changed_facts(before, {"images": data.counts, "classes": list(data.classes)})
         lines = lines or ["as many images as before, but with other contents or labels"]
@@ -112,12 +110,12 @@ def describe_changes(folder: RunFolder, code: Snapshot, other_data: Setup | None
 
 def _is_current(folder: RunFolder, now: Version) -> bool:
     versions = [stored_version(folder), *(kept_versions(folder) if folder.is_completed else ())]
-    return any(each.has_code_of(now) and each.has_data_of(now) for each in versions)
+    return any(version.has_code_of(now) and version.has_data_of(now) for version in versions)
 
 
 def _refuse_other_config(request: Request, setup: Setup, folder: RunFolder) -> None:
     provenance = folder.provenance()
-    changed = differences(*(settings_of(each.resolved()) for each in (read_config(folder), setup.config)))
+    changed = differences(*(settings_of(config.resolved()) for config in (read_config(folder), setup.config)))
     for key, written in request.settings.items():
         if follows_machine(key, written) and provenance.settings.get(key) == written:
             changed.pop(key, None)

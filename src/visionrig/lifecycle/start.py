@@ -1,27 +1,32 @@
-"""What a run's folder records about its start, and what of that holds for a resume."""
+"""The start of a run: its task is built and tried, and its folder records what it begins with."""
 
 from dataclasses import replace
 
 from visionrig.build.feeds import MAIN_SET
-from visionrig.build.metrics import settle_monitor
+from visionrig.build.objectives import settle_monitor
 from visionrig.build.observers import build_callbacks, build_loggers
 from visionrig.build.setup import Setup
-from visionrig.build.task import build_task, check_resizing, try_model
-from visionrig.build.untrained import check_untrained
-from visionrig.checks.data import check_task_fits
-from visionrig.checks.task import check_loss_is_used, check_metrics_are_scored, check_outputs_fit
+from visionrig.build.task import build_task
+from visionrig.build.untrained import head_ids
+from visionrig.checks.task import (
+    check_head_is_trained,
+    check_loss_is_used,
+    check_metrics_are_scored,
+    check_model_fits,
+    check_outputs_fit,
+    check_settings_fit,
+)
 from visionrig.config.request import Request
 from visionrig.config.stored import read_config, write_config
 from visionrig.errors import indented
-from visionrig.lifecycle.teacher import build_teacher
+from visionrig.lifecycle.teacher import load_teacher
 from visionrig.own_code.definitions import why_unwritable
 from visionrig.own_code.snapshot import Snapshot
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.provenance import environment, git_state
-from visionrig.runs.records import Resumption, now
+from visionrig.runs.records import Monitor, Resumption, now
 from visionrig.runs.versions import changed_facts
 from visionrig.system.console import log
-from visionrig.tasks.distillation import Distillation
 from visionrig.tasks.task import Task
 
 
@@ -37,18 +42,19 @@ def with_earlier_choices(request: Request, folder: RunFolder) -> Request:
 
 
 def prepare_task(setup: Setup, *, fresh: bool) -> Task:
-    """Whatever the task cannot do with this config is refused here, before the run starts."""
+    """Build the run's task. Whatever it cannot do with this config is refused here, before the run starts."""
     config, feed = setup.config, setup.feed
-    task = build_task(config, feed.data.classes, feed.shape, setup.facts, fresh=fresh)
-    try_model(task, config, [feed.shape, feed.eval_shape, *feed.view_shapes])
-    check_resizing(task, config, feed)
-    if not config.trainer.trains:
-        check_untrained(config, feed.data.classes, setup.facts)
-    else:
-        if isinstance(task, Distillation):
-            task.learn_from(build_teacher(task, feed))
+    task = build_task(
+        config, feed.data.classes, feed.shape, setup.facts, fresh=fresh, load_teacher=load_teacher
+    )
+    check_model_fits(task, config, feed)
+    if config.trainer.trains:
         task.stream(feed.throughout(world=config.trainer.devices))
-    check_task_fits(task, config, feed, build_callbacks(config).values())
+    elif config.init_from is not None:
+        check_head_is_trained(task, config.init_from, feed.data.classes, setup.facts)
+    elif head_ids(config) is None:
+        log.warning("trainer.epochs=0 scores weights of which some or all have never been trained.")
+    check_settings_fit(task, config, feed, build_callbacks(config).values())
     settle_monitor(config, task)
     build_loggers(config)
     if fresh:
@@ -90,14 +96,14 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
         )
         folder.write_provenance(provenance)
         write_config(setup.config, folder)
-    inputs = {name: each.record() for name, each in setup.preprocessing.items()}
+    inputs = {name: steps.record() for name, steps in setup.preprocessing.items()}
     folder.update_result(
         status="running",
         error=None,
         counts=feed.data.counts,
         classes=list(feed.data.classes),
-        monitor={"metric": task.monitor, "higher_is_better": task.higher_is_better},
-        directions={name: each.higher_is_better for name, each in task.chosen_metrics.items()},
+        monitor=Monitor(metric=task.monitor, higher_is_better=bool(task.higher_is_better)),
+        directions={name: metric.higher_is_better for name, metric in task.chosen_metrics.items()},
         facts=setup.facts,
         table=feed.data.table,
         input=inputs.pop(MAIN_SET) | {"sets": inputs},

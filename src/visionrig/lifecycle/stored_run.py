@@ -8,7 +8,7 @@ import torch
 
 from visionrig.build.feeds import MAIN_SET
 from visionrig.build.preprocessing import Preprocessing
-from visionrig.build.task import build_task, load_weights
+from visionrig.build.task import build_task
 from visionrig.checks.settings import validate
 from visionrig.config.identity import own_key
 from visionrig.config.options import use_config_dirs
@@ -23,7 +23,7 @@ from visionrig.lifecycle.trust import refuse_foreign_code
 from visionrig.own_code.finding import collect
 from visionrig.own_code.importing import Importer
 from visionrig.own_code.snapshot import Snapshot
-from visionrig.runs.checkpoints import load_best
+from visionrig.runs.checkpoints import load_best, load_weights
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.records import RunResult
 from visionrig.tasks.task import Task
@@ -48,11 +48,9 @@ class StoredRun:
         if not trust_code:
             refuse_foreign_code(config, path)
             return cls(folder, config, result, Importer(Snapshot()), [])
-        use_config_dirs(
-            config_dirs := [each for each in folder.provenance().config_dirs if Path(each).is_dir()]
-        )
-        code = Snapshot.read(folder.code)
-        return cls(folder, config, result, Importer(code), config_dirs)
+        config_dirs = [path for path in folder.provenance().config_dirs if Path(path).is_dir()]
+        use_config_dirs(config_dirs)
+        return cls(folder, config, result, Importer(Snapshot.read(folder.code)), config_dirs)
 
     def request(self, overrides: Sequence[str], allowed: Sequence[str]) -> Request:
         """The stored config, fitted to this machine, with overrides of the `allowed` keys.
@@ -69,7 +67,8 @@ class StoredRun:
         asked = self.folder.provenance()
         # A report must still see it as the same job, whatever was `auto` the first time.
         origin = {"overrides": asked.overrides, "settings": asked.settings}
-        config, code = with_overrides(config, overrides, self.config_dirs), self.importer.code
+        config = with_overrides(config, overrides, self.config_dirs)
+        code = self.importer.code
         if not code.files or config.on_change != "stop":  # Those settings ask for the files as they are now.
             code = collect(config.targets())
         return Request(config, overrides, asked.choices, asked.config_dirs, origin=origin, code=code)
@@ -77,7 +76,9 @@ class StoredRun:
     def edit_notes(self) -> list[str]:
         """A line for the log, if some of the user's files are no longer what the run has a copy of."""
         edited = [
-            file for file, each in self.importer.code.files.items() if each.origin and not each.is_on_disk
+            file
+            for file, source in self.importer.code.files.items()
+            if source.origin and not source.is_on_disk
         ]
         way_out = "on_change=keep would use the files as they are now"
         return [f"code: using the run's copy of {some(edited, 3)}; {way_out}"] if edited else []
@@ -90,8 +91,9 @@ class StoredRun:
     def task(self, device: torch.device, config: Config | None = None) -> Task:
         """The task with the chosen weights, ready to evaluate."""
         config = config or self.config
-        validate(config)
-        given, chosen = config.task.component.arguments, self.result.chosen
+        validate(config, reads_data=False)
+        given = config.task.component.arguments
+        chosen = self.result.chosen
         if decided := {name: value for name, value in chosen.items() if given.get(name) == "auto"}:
             config = config.with_task_settings(**decided)
         shape = self.preprocessing().shape

@@ -29,7 +29,7 @@ _RECORD = "trackers.json"
 
 @contextmanager
 def started(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterator[list[Logger]]:
-    trackers = {key: each for key, each in loggers.items() if isinstance(each, Tracker)}
+    trackers = {key: logger for key, logger in loggers.items() if isinstance(logger, Tracker)}
     run = _with_ids(_described(folder), folder) if trackers else _described(folder)
     stored = set(map(destination_of, read_config(folder).logger.values())) if trackers else set()
     with ExitStack() as stack:
@@ -37,16 +37,18 @@ def started(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterator[list[L
             logger.start(replace(run, stores_logger=key in stored))
             stack.push(partial(_close, logger))
         yield list(loggers.values())
-    if sent := [key for key, each in trackers.items() if each.has_everything]:
+    if sent := [key for key, tracker in trackers.items() if tracker.has_everything]:
         record = _record(folder.path)
         write_versioned(folder.path / _RECORD, record | {"sent": [*record["sent"], *sent]})
 
 
 def send_completed_run(config: Config, folder: RunFolder) -> None:
     """To the trackers that were down at the time, or that have been added to the command since."""
-    trackers = {key: each for key, each in build_loggers(config).items() if isinstance(each, Tracker)}
-    if lacking := {key: each for key, each in trackers.items() if key not in _record(folder.path)["sent"]}:
-        log.info(f"Sending it to {' and '.join(each.title for each in lacking.values())}")
+    trackers = {key: logger for key, logger in build_loggers(config).items() if isinstance(logger, Tracker)}
+    if lacking := {
+        key: tracker for key, tracker in trackers.items() if key not in _record(folder.path)["sent"]
+    }:
+        log.info(f"Sending it to {' and '.join(tracker.title for tracker in lacking.values())}")
         result = folder.result()
         with started(lacking, folder) as loggers:
             for logger in loggers:
@@ -66,13 +68,14 @@ def _described(folder: RunFolder) -> LoggedRun:
     provenance = folder.provenance()
     # A tracker's address may hold a password.
     settings = {
-        key: each
-        for key, each in flattened(read_config(folder).resolved()).items()
+        key: value
+        for key, value in flattened(read_config(folder).resolved()).items()
         if not within(key, ["logger"])
     }
     hyperparameters: dict[str, Any] = dict(provenance.choices)
     for key in (*_HPARAMS, *map(override_key, provenance.overrides)):
-        if (value := settings.get(key)) is not None:
+        value = settings.get(key)
+        if value is not None:
             hyperparameters[key] = value if isinstance(value, int | float) else str(value)
     return LoggedRun(folder.path, folder.page, settings, hyperparameters)
 

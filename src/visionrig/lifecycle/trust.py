@@ -24,7 +24,11 @@ _LIBRARIES = (
 
 
 def foreign_code(config: Config) -> list[str]:
-    named = [f"{each.key}: {each.target}" for each in config.components() if not _is_harmless(each)]
+    named = [
+        f"{component.key}: {component.target}"
+        for component in config.components()
+        if not _is_harmless(component)
+    ]
     task = config.tree.get("task")
     trusts_teacher = isinstance(task, dict) and task.get("trust_code")
     return [*named, "task.trust_code: any code of its teacher's run"] if trusts_teacher else named

@@ -1,6 +1,5 @@
 """The options of the `loss` group, and the arithmetic of the tasks' own losses."""
 
-from visionrig.losses.classification import BinaryCrossEntropy, CrossEntropy, Focal
-from visionrig.losses.segmentation import Dice, DiceCrossEntropy
+from visionrig.losses.classification import BinaryCrossEntropy, CrossEntropy, Dice, DiceCrossEntropy, Focal
 
 __all__ = ["BinaryCrossEntropy", "CrossEntropy", "Dice", "DiceCrossEntropy", "Focal"]

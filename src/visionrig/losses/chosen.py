@@ -19,7 +19,8 @@ class ChosenLoss(nn.Module):
     def __init__(self, function: Callable[[Tensor, Tensor], Tensor], label_smoothing: float = 0.0) -> None:
         """`label_smoothing` is for a loss that cannot do that itself. It then gets smoothed probabilities."""
         super().__init__()
-        self.function, self.label_smoothing = function, label_smoothing
+        self.function = function
+        self.label_smoothing = label_smoothing
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.label_smoothing:

@@ -68,13 +68,15 @@ class Focal(ClassLoss):
         multilabel: bool = False,
     ) -> None:
         super().__init__()
-        self.gamma, self.label_smoothing, self.multilabel = gamma, label_smoothing, multilabel
+        self.gamma = gamma
+        self.label_smoothing = label_smoothing
+        self.multilabel = multilabel
         self.weight = nn.Buffer(class_weights(weight, class_counts, classes), persistent=False)
 
     def of_rows(self, logits: Tensor, truth: Tensor, *, soft: bool) -> Tensor:
         if self.multilabel:
             truth = truth + self.label_smoothing * (0.5 - truth)
-            given, withheld = (nn.functional.logsigmoid(each) for each in (logits, -logits))
+            given, withheld = (nn.functional.logsigmoid(signed) for signed in (logits, -logits))
             return -(self._terms(truth, given) + self._terms(1 - truth, withheld)).mean()
         terms = self._terms(smoothed(truth, self.label_smoothing), logits.log_softmax(1))
         return -terms.sum() / truth.sum().clamp(min=1)
@@ -90,7 +92,8 @@ class BinaryCrossEntropy(ClassLoss):
 
     def __init__(self, label_smoothing: BelowOne = 0.0, multilabel: bool = False) -> None:
         super().__init__()
-        self.label_smoothing, self.multilabel = label_smoothing, multilabel
+        self.label_smoothing = label_smoothing
+        self.multilabel = multilabel
 
     def of_rows(self, logits: Tensor, truth: Tensor, *, soft: bool) -> Tensor:
         if self.multilabel:
@@ -130,3 +133,35 @@ def class_weights(weight: ClassWeights, counts: Tensor | None, classes: Sequence
     if not any(weight):
         raise UserError("loss.weight is 0 for every class, so nothing would be learnt.")
     return torch.tensor(weight, dtype=torch.float32)
+
+
+def soft_dice(chances: Tensor, truth: Tensor) -> Tensor:
+    """One less the Dice overlap of two [pixels, classes], on average over the classes that the batch has."""
+    chances = chances * truth.sum(1, keepdim=True)
+    sizes = truth.sum(0)
+    missed = 1 - 2 * (chances * truth).sum(0) / (chances.sum(0) + sizes).clamp(min=1)
+    return (missed * (sizes > 0)).sum() / (sizes > 0).sum().clamp(min=1)
+
+
+class Dice(ClassLoss):
+    def of_rows(self, logits: Tensor, truth: Tensor, *, soft: bool) -> Tensor:
+        return soft_dice(logits.softmax(1), truth)
+
+
+class DiceCrossEntropy(CrossEntropy):
+    def __init__(
+        self,
+        dice: NonNegativeFloat = 1.0,
+        cross_entropy: NonNegativeFloat = 1.0,
+        weight: ClassWeights = None,
+        label_smoothing: BelowOne = 0.0,
+        class_counts: Tensor | None = None,
+        classes: Sequence[str] = (),
+    ) -> None:
+        super().__init__(weight, label_smoothing, class_counts, classes)
+        self.dice = dice
+        self.cross_entropy = cross_entropy
+
+    def of_rows(self, logits: Tensor, truth: Tensor, *, soft: bool) -> Tensor:
+        entropy = super().of_rows(logits, truth, soft=soft)
+        return self.cross_entropy * entropy + self.dice * soft_dice(logits.softmax(1), truth)

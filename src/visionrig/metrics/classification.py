@@ -14,6 +14,18 @@ from torch import Tensor
 from visionrig.metrics.metric import FunctionMetric, Metric
 
 
+def count_guesses(labels: np.ndarray, guesses: np.ndarray, classes: int) -> np.ndarray:
+    """[3, classes] of how often each is guessed rightly, is the true one, and is the guess."""
+    counted = labels[labels == guesses], labels, guesses
+    return np.array([np.bincount(numbers, minlength=classes) for numbers in counted])
+
+
+def precision_recall_f1(right: np.ndarray, true: np.ndarray, guessed: np.ndarray) -> dict[str, np.ndarray]:
+    """For each class, from its counts. A share of nothing is NaN."""
+    with np.errstate(invalid="ignore"):
+        return {"precision": right / guessed, "recall": right / true, "f1": 2 * right / (true + guessed)}
+
+
 class ClassMetric(Metric):
     """Marks the metrics that have a meaning only for classes."""
 
@@ -22,19 +34,14 @@ class _Counted(ClassMetric):
     higher_is_better = True
 
     def summarize(self, outputs: Tensor, targets: Tensor) -> np.ndarray:
-        """For each class, how often it is guessed rightly, is the true one, and is the guess."""
-        labels, guesses = targets.numpy(), outputs.numpy().argmax(1)
-        counted = (labels[labels == guesses], labels, guesses)
-        return np.array([np.bincount(each, minlength=outputs.shape[1]) for each in counted], float)
+        return count_guesses(targets.numpy(), outputs.numpy().argmax(1), outputs.shape[1]).astype(float)
 
 
 class MacroF1(_Counted):
     """The mean over the classes that are among the labels or the guesses."""
 
     def score(self, summaries: Sequence[np.ndarray]) -> float:
-        right, true, guessed = np.sum(summaries, axis=0)
-        seen = true + guessed > 0
-        return (2 * right[seen] / (true + guessed)[seen]).mean()
+        return float(np.nanmean(precision_recall_f1(*np.sum(summaries, axis=0))["f1"]))
 
 
 class MatthewsCorrelation(_Counted):
@@ -55,7 +62,7 @@ class Kappa(ClassMetric):
         """How often each distance between guess and label occurs, each label, and each guess."""
         labels, guesses = targets.numpy(), outputs.numpy().argmax(1)
         counted = (np.abs(labels - guesses), labels, guesses)
-        return np.array([np.bincount(each, minlength=outputs.shape[1]) for each in counted], float)
+        return np.array([np.bincount(numbers, minlength=outputs.shape[1]) for numbers in counted], float)
 
     def score(self, summaries: Sequence[np.ndarray]) -> float:
         distances, true, guessed = np.sum(summaries, axis=0)
@@ -74,15 +81,17 @@ class CalibrationError(ClassMetric):
         self.bins = bins
 
     def summarize(self, outputs: Tensor, targets: Tensor) -> np.ndarray:
-        """For each bin, its samples, and the sum of their confidences less the number that are right."""
-        confidence, guesses = (each.numpy() for each in outputs.double().softmax(1).max(1))
-        bins = np.ceil(confidence * self.bins).astype(int) - 1
-        excess = confidence - (guesses == targets.numpy())
-        return np.array([np.bincount(bins, each, self.bins) for each in (None, excess)])
+        confidence, guesses = outputs.double().softmax(1).max(1)
+        return self.fill_bins(confidence.numpy(), (guesses == targets).numpy())
+
+    def fill_bins(self, confidence: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+        """[3, bins] of the samples in each, the sum of their confidences, and how many are right."""
+        bins = np.ceil(confidence.astype(float) * self.bins).astype(int).clip(1, self.bins) - 1
+        return np.array([np.bincount(bins, weights, self.bins) for weights in (None, confidence, is_right)])
 
     def score(self, summaries: Sequence[np.ndarray]) -> float:
-        samples, excess = np.sum(summaries, axis=0)
-        return np.abs(excess).sum() / samples.sum()
+        samples, confidence, right = np.sum(summaries, axis=0)
+        return np.abs(confidence - right).sum() / samples.sum()
 
 
 class Auroc(FunctionMetric, ClassMetric):
@@ -95,9 +104,11 @@ class Auroc(FunctionMetric, ClassMetric):
 
 
 def _mean_auroc(outputs: Tensor, targets: Tensor) -> float:
-    chances, labels, areas = outputs.double().softmax(1).numpy(), targets.numpy(), []
-    if len(present := np.unique(labels)) < 2:
+    chances, labels = outputs.double().softmax(1).numpy(), targets.numpy()
+    present = np.unique(labels)
+    if len(present) < 2:
         return math.nan
+    areas = []
     for label in present:
         own, others = chances[labels == label, label], np.sort(chances[labels != label, label])
         # The area is the chance that a sample of the class outranks one of the rest. A tie counts as half.

@@ -1,82 +1,117 @@
-"""COCO's average precision, by pycocotools."""
+"""COCO's average precision, with the values that pycocotools gives for objects of all sizes.
 
-import io
-from collections import defaultdict
+Each image's guesses are matched by themselves, so any subset of the images is quickly scored again.
+"""
+
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from visionrig.data.targets.boxes import Boxes
-from visionrig.errors import require_extra
+
+RIGHT, WRONG, IGNORED = 1, 0, -1
+OVERLAPS = np.linspace(0.5, 0.95, 10)
+_RECALLS = np.linspace(0, 1, 101)
+_MOST_GUESSES = 100  # of one class in one image
 
 
-def require_pycocotools() -> None:
-    require_extra("pycocotools", "coco", "Scoring a detector")
+@dataclass(frozen=True)
+class Matches:
+    """How the guesses in one image have fared."""
+
+    guesses: Boxes  # the surest first
+    verdicts: np.ndarray  # [overlaps, guesses] of RIGHT, WRONG and IGNORED
+    objects: np.ndarray  # the class of each true object that counts
+
+    def above(self, confidence: float) -> "Matches":
+        """Leaving out less sure guesses changes nothing for the surer ones."""
+        kept = np.asarray(self.guesses.scores) > confidence
+        return Matches(self.guesses.only(kept), self.verdicts[:, kept], self.objects)
+
+    def count(self, verdict: int) -> int:
+        """At an overlap of 0.5."""
+        return int((self.verdicts[0] == verdict).sum())
+
+
+def match_boxes(truth: Boxes, guesses: Boxes) -> Matches:
+    """In turn, each guess takes the free object of its class that it overlaps most."""
+    guesses = guesses.only(np.argsort(-np.asarray(guesses.scores), kind="stable"))
+    overlaps = _overlaps(truth, guesses)
+    ignored = truth.ignored
+    verdicts = np.full((len(OVERLAPS), len(guesses.boxes)), WRONG, np.int8)
+    free = np.tile(~ignored, (len(OVERLAPS), 1))
+    for number in np.flatnonzero((overlaps >= OVERLAPS[0]).any(1)):
+        offers = overlaps[number] * free
+        is_right = offers.max(1) >= OVERLAPS
+        taken = len(ignored) - 1 - offers[:, ::-1].argmax(1)  # Of equal ones, COCO takes the last.
+        free[is_right, taken[is_right]] = False
+        verdicts[overlaps[number, ignored].max(initial=0) >= OVERLAPS, number] = IGNORED
+        verdicts[is_right, number] = RIGHT
+    return Matches(guesses, verdicts, truth.labels[~ignored])
+
+
+def _overlaps(truth: Boxes, guesses: Boxes) -> np.ndarray:
+    """[guesses, objects] of one class. With a crowd, only the share of the guess that lies in it counts."""
+
+    def area(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return (ends - starts).clip(min=0).prod(2)
+
+    ours, theirs = guesses.boxes[:, None].astype(float), truth.boxes[None].astype(float)
+    shared = area(np.maximum(ours, theirs)[..., :2], np.minimum(ours, theirs)[..., 2:])
+    own = area(ours[..., :2], ours[..., 2:])
+    union = own + area(theirs[..., :2], theirs[..., 2:]) - shared
+    whole = union if truth.crowds is None else np.where(truth.crowds, own, union)
+    return shared / whole.clip(min=1e-30) * (guesses.labels[:, None] == truth.labels)
+
+
+def _pool(images: Sequence[Matches]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The scores, the labels and the verdicts of all guesses, the surest first."""
+    scores = np.concatenate([np.asarray(image.guesses.scores, float) for image in images])
+    labels = np.concatenate([image.guesses.labels for image in images])
+    verdicts = np.concatenate([image.verdicts for image in images], axis=1)
+    order = np.argsort(-scores, kind="stable")
+    return scores[order], labels[order], verdicts[:, order]
+
+
+def _limit_guesses(image: Matches) -> Matches:
+    labels = image.guesses.labels
+    verdicts = image.verdicts.copy()
+    for label in np.flatnonzero(np.bincount(labels) > _MOST_GUESSES):
+        verdicts[:, np.flatnonzero(labels == label)[_MOST_GUESSES:]] = IGNORED
+    return replace(image, verdicts=verdicts)
+
+
+def count_objects(images: Sequence[Matches], classes: int) -> np.ndarray:
+    return np.bincount(np.concatenate([image.objects for image in images]), minlength=classes)
+
+
+def precisions_by_class(images: Sequence[Matches], classes: int) -> np.ndarray:
+    """[overlaps, classes] of average precisions. A class without objects has NaN."""
+    _, labels, verdicts = _pool([_limit_guesses(image) for image in images])
+    objects = count_objects(images, classes)
+    table = np.full((len(OVERLAPS), classes), np.nan)
+    for label in np.flatnonzero(objects):
+        for row, found in enumerate(verdicts[:, labels == label]):
+            places = np.flatnonzero(found[found != IGNORED] == RIGHT) + 1
+            hits = np.arange(1, len(places) + 1)
+            # At each recall, the precision is the best that any higher recall has.
+            precisions = np.maximum.accumulate(np.append(hits / places, 0)[::-1])[::-1]
+            table[row, label] = precisions[np.searchsorted(hits / objects[label], _RECALLS)].mean()
+    return table
 
 
 def average_precisions(truths: Sequence[Boxes], guesses: Sequence[Boxes], classes: int) -> np.ndarray:
-    """[10, classes], at overlaps from 0.5 to 0.95. NaN for a class without objects."""
-    return precisions_of_subsets(truths, guesses, classes, [np.arange(len(truths))])[0]
+    return precisions_by_class(list(map(match_boxes, truths, guesses)), classes)
 
 
-def precisions_of_subsets(
-    truths: Sequence[Boxes], guesses: Sequence[Boxes], classes: int, subsets: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    """`average_precisions` for each array of image numbers. Matching is the slow part, and is done once."""
-    require_pycocotools()
-    from pycocotools.cocoeval import COCOeval
-
-    class Judge(COCOeval):
-        def computeIoU(self, image: int, category: int) -> Any:
-            """A difficult object is ignored as a crowd is, but a guess that merely lies in it is no match."""
-            objects = truth[image, category]
-            for each in objects:
-                each["iscrowd"] = each["crowd"]
-            overlaps = super().computeIoU(image, category)
-            for each in objects:
-                each["iscrowd"] = each["ignored"]
-            return overlaps
-
-    with redirect_stdout(io.StringIO()):
-        known, truth = _as_coco(truths, classes), defaultdict(list)
-        for each in known.dataset["annotations"]:
-            truth[each["image_id"], each["category_id"]].append(each)
-        judge = Judge(known, _as_coco(guesses, classes), "bbox")
-        # Only the figure for objects of all sizes, and 100 guesses an image, is wanted.
-        judge.params.areaRng, judge.params.areaRngLbl, judge.params.maxDets = [[0, 1e10]], ["all"], [100]
-        judge.evaluate()
-        matches, tables = judge.evalImgs, []
-        for images in (set(each.tolist()) for each in subsets):
-            judge.evalImgs = [each if each and each["image_id"] in images else None for each in matches]
-            judge.accumulate()
-            precision = judge.eval["precision"][..., 0, 0]
-            tables.append(np.where(precision < 0, np.nan, precision).mean(1))
-    return tables
-
-
-def _as_coco(targets: Sequence[Boxes], classes: int) -> Any:
-    from pycocotools.coco import COCO
-
-    objects: list[dict[str, Any]] = []
-    for image, target in enumerate(targets):
-        ignored = target.ignored
-        for number, (left, top, right, bottom) in enumerate(target.boxes.tolist()):
-            objects.append(
-                {
-                    "id": len(objects) + 1,  # 0 would read as "matched to nothing"
-                    "image_id": image,
-                    "category_id": int(target.labels[number]),
-                    "bbox": [left, top, right - left, bottom - top],
-                    "area": (right - left) * (bottom - top),
-                    "crowd": int(target.crowds is not None and target.crowds[number]),
-                    **dict.fromkeys(("ignored", "iscrowd"), int(ignored[number])),
-                    "score": None if target.scores is None else float(target.scores[number]),
-                }
-            )
-    coco: Any = COCO()
-    images, categories = ([{"id": n} for n in range(count)] for count in (len(targets), classes))
-    coco.dataset = {"images": images, "categories": categories, "annotations": objects}
-    coco.createIndex()
-    return coco
+def best_confidence(images: Sequence[Matches]) -> float | None:
+    """That which gives the highest F1 at an overlap of 0.5, halfway to the next box's, if any is right."""
+    scores, _, verdicts = _pool(images)
+    counts = verdicts[0] != IGNORED
+    hits = (verdicts[0, counts] == RIGHT).cumsum()
+    if not hits.any():
+        return None
+    objects = sum(len(image.objects) for image in images)
+    best = np.argmax(hits / (np.arange(1, len(hits) + 1) + objects))
+    return round(float(np.append(scores[counts], 0)[best : best + 2].mean()), 6)

@@ -50,11 +50,13 @@ class FunctionMetric(Metric):
 
 class TorchMetric(Metric):
     def __init__(self, metric: Any, name: str) -> None:
-        self.metric, self.name = metric, name
+        self.metric = metric
+        self.name = name
         # Whole parts are scored on each rank, so there is nothing for it to gather.
-        metric.sync_on_compute, metric.distributed_available_fn = False, bool
+        metric.sync_on_compute = False
+        metric.distributed_available_fn = bool
         stock = [
-            each for each in type(metric).__mro__ if each.__module__.startswith("torchmetrics.classification")
+            base for base in type(metric).__mro__ if base.__module__.startswith("torchmetrics.classification")
         ]
         self._binary = bool(stock) and stock[0].__name__.startswith("Binary")
         self._wants_chances = bool(stock)
@@ -80,8 +82,8 @@ class TorchMetric(Metric):
 
     def score(self, summaries: Sequence[Any]) -> Any:
         whole = summaries[0].clone()
-        for each in summaries[1:]:
-            whole.merge_state(each)
+        for summary in summaries[1:]:
+            whole.merge_state(summary)
         return whole.compute()
 
 

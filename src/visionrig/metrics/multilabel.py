@@ -30,9 +30,9 @@ def best_threshold(logits: np.ndarray, truth: np.ndarray) -> float:
     return float(values[best : best + 2].mean(dtype=float) if best + 1 < len(values) else values[best] - 1)
 
 
-def counted(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def count_label_guesses(guesses: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """[3, labels] of how often each is guessed rightly, is true, and is guessed."""
-    return np.array([(guesses & truth).sum(0), truth.sum(0), guesses.sum(0)], float)
+    return np.array([(guesses & truth).sum(0), truth.sum(0), guesses.sum(0)])
 
 
 class ForEachLabel(FunctionMetric):
@@ -40,16 +40,18 @@ class ForEachLabel(FunctionMetric):
 
     def __init__(self, metric: Metric) -> None:
         super().__init__(self._mean)
-        self.metric, self.higher_is_better = metric, metric.higher_is_better
+        self.metric = metric
+        self.higher_is_better = metric.higher_is_better
 
     def _mean(self, outputs: Tensor, targets: Tensor) -> float:
         metric = self.metric
         if isinstance(metric, MacroF1):
-            return metric.score([counted(outputs.numpy() > 0, targets.numpy() > 0)])
+            return metric.score([count_label_guesses(outputs.numpy() > 0, targets.numpy() > 0)])
         pairs = torch.stack([torch.zeros_like(outputs), outputs], 2).unbind(1)
         scores = [
             metric.score([metric.summarize(logits, truth.long())])
             for logits, truth in zip(pairs, targets.unbind(1), strict=True)
             if truth.any()
         ]
-        return float(np.mean(known)) if (known := list(filter(np.isfinite, scores))) else np.nan
+        known = list(filter(np.isfinite, scores))
+        return float(np.mean(known)) if known else np.nan

@@ -27,10 +27,8 @@ class Retrieval:
     def rankings(self, queries: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Each query with the gallery, nearest first, less its own identity as its own camera saw it."""
         gallery = np.flatnonzero(~self.is_query)
-        known, step = (
-            self.embeddings[gallery].astype(np.float64),
-            max(1, _PAIRS_AT_ONCE // len(self.is_query)),
-        )
+        known = self.embeddings[gallery].astype(np.float64)
+        step = max(1, _PAIRS_AT_ONCE // len(self.is_query))
         for start in range(0, len(queries), step):
             some = queries[start : start + step]
             for query, likeness in zip(some, self.embeddings[some] @ known.T, strict=True):
@@ -42,7 +40,8 @@ class Retrieval:
         """The queries that have a match in another camera, and each metric for each of them."""
         queries, firsts, precisions = [], [], []
         for query, order in self.rankings(self.queries):
-            if len(places := np.flatnonzero(self.identities[order] == self.identities[query]) + 1):
+            places = np.flatnonzero(self.identities[order] == self.identities[query]) + 1
+            if len(places):
                 queries.append(query)
                 firsts.append(places[0])
                 precisions.append(np.mean(np.arange(1, len(places) + 1) / places))

@@ -46,7 +46,9 @@ def activation_map(
         for name in layers if layer is None else [layer]:
             hooks.enter_context(layers[name].register_forward_hook(partial(note, name)))
         score = target(model(image[None].clone().requires_grad_() * 1)[0])
-        gradients = torch.autograd.grad(score, [each for _, each in seen], allow_unused=True) if seen else ()
+        gradients = (
+            torch.autograd.grad(score, [output for _, output in seen], allow_unused=True) if seen else ()
+        )
     maps = []
     for (name, output), gradient in zip(seen, gradients, strict=True):
         grid = None if gradient is None else _as_grid(output.detach() * gradient, image.shape[1:])
@@ -55,7 +57,7 @@ def activation_map(
     if not maps:
         which = "No layer of this model has" if layer is None else f"The layer '{layer}' does not have"
         raise UserError(f"{which} outputs for each place in the image, so there is no map to draw.")
-    return next((each for each in reversed(maps) if min(each[0].shape) >= _LEAST_SIDE), maps[-1])
+    return next((found for found in reversed(maps) if min(found[0].shape) >= _LEAST_SIDE), maps[-1])
 
 
 def _layers(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -72,15 +74,12 @@ def _as_grid(output: Tensor, sides: Sequence[int]) -> Tensor | None:
         return None
     if output.ndim == 4:
         layouts = output[0].permute(1, 2, 0), output[0]
-        return next((each for each in layouts if _has_shape_of(each.shape[:2], sides)), None)
+        return next((layout for layout in layouts if _has_shape_of(layout.shape[:2], sides)), None)
     for patch in range(1, min(sides)):
         for rounded in (math.floor, math.ceil):
             rows, columns = (rounded(side / patch) for side in sides)
-            if (
-                0
-                <= (extra := output.shape[1] - rows * columns)
-                <= min(_MOST_EXTRA_TOKENS, rows + columns - 2)
-            ):
+            extra = output.shape[1] - rows * columns
+            if 0 <= extra <= min(_MOST_EXTRA_TOKENS, rows + columns - 2):
                 return output[0, extra:].unflatten(0, (rows, columns))
     return None
 

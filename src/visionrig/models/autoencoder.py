@@ -20,7 +20,8 @@ class Autoencoder(nn.Module):
         variational: bool = False,
     ) -> None:
         super().__init__()
-        self.image_size, self.variational = image_size, variational
+        self.image_size = image_size
+        self.variational = variational
         steps = list(pairwise([in_channels, *widths]))
         grid = (widths[-1], *(math.ceil(side / 2 ** len(widths)) for side in image_size))
         self.encoder = nn.Sequential()
@@ -34,7 +35,8 @@ class Autoencoder(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """Pixels from 0 to 1, the code, and its log-variance if variational. Only training adds noise."""
-        code, log_variance = self.encoder(images).float(), None
+        code = self.encoder(images).float()
+        log_variance = None
         if self.variational:
             code, log_variance = code.chunk(2, dim=1)
         drawn = code

@@ -1,15 +1,15 @@
-"""Running a model that has an output for each pixel, on whole images or in tiles."""
+"""Maps with a value for each pixel: running a model on whole images or in tiles, and resizing its maps."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionrig.augment.tensors import on_device, put
-from visionrig.models.bilinear import bilinear
-from visionrig.models.outputs import checked
+from visionrig.augment.tensors import on_device, put, to_device
+from visionrig.models.head import check_output
 
 Tile = int | Sequence[int] | None
 
@@ -20,7 +20,7 @@ def planes(
     """[N, depth, H, W], at the images' size. A tile with none of the `real` [N, H, W] pixels stays 0."""
     if tile is None:
         wanted = f"{depth} map{'s' if depth > 1 else ''} for each image"
-        output = checked(model(images), (images.shape[0], depth, -1, -1), wanted)
+        output = check_output(model(images), (images.shape[0], depth, -1, -1), wanted)
         return output if output.shape[2:] == images.shape[2:] else bilinear(output, images.shape[2:])
     tiles = cut(images, tile).contiguous(memory_format=torch.channels_last)
     if real is None:
@@ -41,7 +41,7 @@ def cut(images: Tensor, tile: int | Sequence[int]) -> Tensor:
 
 
 def stitch(tiles: Tensor, size: Sequence[int]) -> Tensor:
-    rows, columns = (-(-side // each) for side, each in zip(size, tiles.shape[2:], strict=True))
+    rows, columns = (-(-side // tile_side) for side, tile_side in zip(size, tiles.shape[2:], strict=True))
     grid = tiles.unflatten(0, (-1, rows, columns)).permute(0, 3, 1, 4, 2, 5)
     return grid.flatten(4).flatten(2, 3)[..., : size[0], : size[1]]
 
@@ -51,7 +51,39 @@ class Whole(nn.Module):
 
     def __init__(self, model: nn.Module, depth: int, tile: Tile, scale: float = 1.0) -> None:
         super().__init__()
-        self.model, self.depth, self.tile, self.scale = model, depth, tile, scale
+        self.model = model
+        self.depth = depth
+        self.tile = tile
+        self.scale = scale
 
     def forward(self, images: Tensor) -> Tensor:
         return planes(self.model, images, self.depth, self.tile) * self.scale
+
+
+def bilinear(maps: Tensor, size: int | Sequence[int]) -> Tensor:
+    """`interpolate(maps, size, mode="bilinear")` for float32 [N, C, H, W], repeatable and cheap on a GPU.
+
+    The gradient of torch's own GPU kernel does not repeat, so deterministic mode swaps in Python code that
+    allocates about 11 times the memory (pytorch#166114). Resizing is linear, so two matrix products do it.
+    """
+    if maps.is_cpu or not torch.are_deterministic_algorithms_enabled():
+        return functional.interpolate(maps, size, mode="bilinear")
+    return by_products(maps, *((size, size) if isinstance(size, int) else size))
+
+
+@torch.compiler.disable
+def by_products(maps: Tensor, height: int, width: int) -> Tensor:
+    """The result lies channels last in memory."""
+    count, channels, old_height, old_width = maps.shape
+    with torch.autocast(maps.device.type, enabled=False):
+        widened = maps @ _weights(old_width, width, maps.device)
+        lines = widened.permute(0, 2, 3, 1).flatten(2)
+        resized = torch.bmm(_weights(old_height, height, maps.device).T.expand(count, -1, -1), lines)
+    return resized.view(count, height, width, channels).permute(0, 3, 1, 2)
+
+
+@lru_cache(maxsize=32)
+def _weights(old: int, new: int, device: torch.device) -> Tensor:
+    """[old, new]: each row is what torch makes of a line with a single lit pixel."""
+    with torch.inference_mode(False):
+        return to_device(functional.interpolate(torch.eye(old)[None], new, mode="linear")[0], device)

@@ -21,12 +21,14 @@ class Encoder(nn.Module):
             net = timm_net(name, pretrained, load_weights, image_size, arguments)
         except RuntimeError as error:
             raise UserError(f"timm's {name} gives no feature maps: {error}") from None
-        self.net, self.widths, self.strides = net, net.feature_info.channels(), net.feature_info.reduction()
+        self.net = net
+        self.widths = net.feature_info.channels()
+        self.strides = net.feature_info.reduction()
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.net(images)
         return (
-            [each.permute(0, 3, 1, 2) for each in maps]
+            [features.permute(0, 3, 1, 2) for features in maps]
             if getattr(self.net, "output_fmt", "") == "NHWC"
             else maps
         )

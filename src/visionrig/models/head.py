@@ -1,5 +1,6 @@
-"""The part of any classifier that depends on the classes, and what goes into it."""
+"""The part of any classifier that depends on the classes, what goes into it, and what must come out."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,9 +13,10 @@ def head_name(model: nn.Module) -> str:
     """The name of the model's own `get_classifier()`, or else of its last linear or convolutional layer."""
     modules = dict(model.named_modules())
     for module in modules.values():
-        if callable(find := getattr(module, "get_classifier", None)):
+        find = getattr(module, "get_classifier", None)
+        if callable(find):
             head = find()
-            if named := [name for name, each in modules.items() if each is head]:
+            if named := [name for name, part in modules.items() if part is head]:
                 return named[0]
     return next((name for name in reversed(modules) if isinstance(modules[name], nn.Linear | nn.Conv2d)), "")
 
@@ -37,7 +39,7 @@ class Features:
     def __init__(self, model: nn.Module, layer: str | int | None = None) -> None:
         """`layer` names another linear or convolutional layer to listen to."""
         known = {
-            name: each for name, each in model.named_modules() if isinstance(each, nn.Linear | nn.Conv2d)
+            name: part for name, part in model.named_modules() if isinstance(part, nn.Linear | nn.Conv2d)
         }
         name = head_name(model) if layer is None else str(layer)
         if name not in known:
@@ -45,7 +47,8 @@ class Features:
                 f"The model has no linear or convolutional layer '{name}'. {suggest(name, known)}"
             )
         head = known[name]
-        self._axis, self._heard = -1 if isinstance(head, nn.Linear) else 1, torch.empty(0)
+        self._axis = -1 if isinstance(head, nn.Linear) else 1
+        self._heard = torch.empty(0)
         self.width = head.in_features if isinstance(head, nn.Linear) else head.in_channels
         head.register_forward_pre_hook(self)
 
@@ -73,11 +76,42 @@ def pooled_head_input(model: nn.Module, images: Tensor) -> Tensor:
     return _pooled(head_input(model, images)[0], -1 if isinstance(_entrance(model), nn.Linear) else 1)
 
 
+def ends_in_linear_layer(model: nn.Module, shape: Sequence[int]) -> bool:
+    """Whether the outputs are those of a linear head on one vector. This leaves the model in eval mode."""
+    head = head_of(model)
+    if not isinstance(head, nn.Linear):
+        return False
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        image = torch.linspace(0, 1, math.prod(shape), device=head.weight.device).view(1, *shape)
+        features, outputs = head_input(model.eval(), image)
+        return features.ndim == 2 and isinstance(outputs, Tensor) and torch.equal(head(features), outputs)
+
+
 def _entrance(model: nn.Module) -> nn.Module:
     """The head's first linear or convolutional layer. A segmenter's head is its whole decoder."""
     head = head_of(model)
-    return next((each for each in head.modules() if isinstance(each, nn.Linear | nn.Conv2d)), head)
+    return next((part for part in head.modules() if isinstance(part, nn.Linear | nn.Conv2d)), head)
 
 
 def _pooled(features: Tensor, axis: int) -> Tensor:
     return features.movedim(axis, -1).flatten(1, -2).mean(1) if features.ndim > 2 else features
+
+
+def check_output(output: object, shape: tuple[int, ...], wanted: str) -> Tensor:
+    """A model's output in full precision, if it has this shape, in which -1 stands for any size."""
+    if (
+        not isinstance(output, Tensor)
+        or output.ndim != len(shape)
+        or any(size not in (found, -1) for size, found in zip(shape, output.shape, strict=True))
+    ):
+        returned = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise UserError(
+            f"The model must return {wanted}, but it returned {returned}. See: visionrig list model"
+        )
+    return output.float()
+
+
+def check_logits(output: object, count: int, classes: int) -> Tensor:
+    return check_output(
+        output, (count, classes), f"one score for each of the {classes} classes (num_classes)"
+    )

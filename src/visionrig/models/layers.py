@@ -1,8 +1,9 @@
 """Pieces that several architectures use."""
 
+import torch
 from torch import Tensor, nn
 
-from visionrig.errors import UserError
+from visionrig.augment.normalize import Normalize
 
 
 class GlobalAverage(nn.Module):
@@ -10,21 +11,22 @@ class GlobalAverage(nn.Module):
         return nn.functional.adaptive_avg_pool2d(x, 1).flatten(1)
 
 
+class Normalizing(nn.Module):
+    """A run's normalisation as a layer. It takes RGB or grey floats from 0 to 1."""
+
+    def __init__(self, normalize: Normalize) -> None:
+        super().__init__()
+        self.scale = normalize.scale
+        self.bgr = normalize.bgr
+        self.mean = nn.Buffer(torch.tensor(normalize.mean, dtype=torch.float32)[:, None, None])
+        self.std = nn.Buffer(torch.tensor(normalize.std, dtype=torch.float32)[:, None, None])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return ((images.flip(1) if self.bgr else images) * self.scale - self.mean) / self.std
+
+
 def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
     """A size-keeping convolution that a batch norm follows, with He's initialisation."""
     layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
     return layer
-
-
-def widened(x: Tensor, channels: int) -> Tensor:
-    """A shortcut without parameters: the missing channels are zero."""
-    return x if x.shape[1] == channels else nn.functional.pad(x, (0, 0, 0, 0, 0, channels - x.shape[1]))
-
-
-def blocks_per_stage(depth: int, other_layers: int) -> int:
-    """For three stages of two-layer blocks."""
-    blocks, rest = divmod(depth - other_layers, 6)
-    if rest or blocks < 1:
-        raise UserError(f"model.depth must be 6n + {other_layers}, such as {18 + other_layers}, not {depth}.")
-    return blocks

@@ -29,7 +29,8 @@ def fit_head(
         optimizer.zero_grad()
         logits = functional.linear(features, weight, bias)
         value = functional.cross_entropy(logits, labels, class_weights, label_smoothing=label_smoothing)
-        (value := value + decay / 2 * weight.square().sum()).backward()
+        value = value + decay / 2 * weight.square().sum()
+        value.backward()
         return value.detach()
 
     optimizer.step(loss)

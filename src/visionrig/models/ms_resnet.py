@@ -48,7 +48,8 @@ class MSResNet(nn.Module):
     ) -> None:
         super().__init__()
         self.time_steps = time_steps
-        small, inputs = max(image_size) <= _SMALL_IMAGE, width
+        small = max(image_size) <= _SMALL_IMAGE
+        inputs = width
         self.stem = nn.Sequential(conv(in_channels, width, *((3, 1) if small else (7, 2))), _norm(width))
         self.stages = nn.Sequential()
         for stage, blocks in enumerate(_STAGES[depth]):

@@ -38,7 +38,8 @@ class _LibraryModel(nn.Module):
             raise UserError(
                 f"model.freeze={str(freeze).lower()} would freeze random weights. Set model.pretrained=true."
             )
-        self.net, self.freeze = net, True if freeze == 1 else freeze
+        self.net = net
+        self.freeze = True if freeze == 1 else freeze
         for layer in self._frozen_layers():
             for parameter in layer.parameters(recurse=False):
                 parameter.requires_grad_(False)
@@ -56,7 +57,9 @@ class _LibraryModel(nn.Module):
             return []
         head = set(head_of(self.net).modules())
         layers = [
-            each for each in self.net.modules() if list(each.parameters(recurse=False)) and each not in head
+            layer
+            for layer in self.net.modules()
+            if list(layer.parameters(recurse=False)) and layer not in head
         ]
         return layers[: round(self.freeze * len(layers))]
 
@@ -128,7 +131,8 @@ class TorchvisionModel(_LibraryModel):
         kept_outputs: Sequence[int] | None = None,
     ) -> None:
         weights = torchvision_weights(name, pretrained)
-        fetches, arguments = bool(weights and load_weights), dict(options or {})
+        fetches = bool(weights and load_weights)
+        arguments = dict(options or {})
         if name in ("googlenet", "inception_v3"):  # Their builders change the network when given weights.
             arguments |= {
                 "transform_input": bool(weights),
@@ -144,10 +148,8 @@ class TorchvisionModel(_LibraryModel):
         if kept_outputs:
             keep_outputs(net, kept_outputs)
         else:
-            inputs, is_conv = (
-                head_of(net).get_parameter("weight").shape[1],
-                isinstance(head_of(net), nn.Conv2d),
-            )
+            inputs = head_of(net).get_parameter("weight").shape[1]
+            is_conv = isinstance(head_of(net), nn.Conv2d)
             new = nn.Conv2d(inputs, num_classes, 1) if is_conv else nn.Linear(inputs, num_classes)
             net.set_submodule(head_name(net), new)
         super().__init__(net, bool(weights), freeze)
@@ -164,10 +166,12 @@ class TorchvisionModel(_LibraryModel):
     def preprocessing(
         name: str = "resnet18", pretrained: bool | str = True, **_: Any
     ) -> ExpectedInput | None:
-        if not (weights := torchvision_weights(name, pretrained)):
+        weights = torchvision_weights(name, pretrained)
+        if not weights:
             return None
         preset = weights.transforms()
-        size, norm = preset.crop_size[0], {"mean": list(preset.mean), "std": list(preset.std)}
+        size = preset.crop_size[0]
+        norm = {"mean": list(preset.mean), "std": list(preset.std)}
         fraction = size / preset.resize_size[0]
         return ExpectedInput(f"the weights {weights}", size, 3, preset.interpolation.value, fraction, norm)
 
@@ -185,7 +189,8 @@ def timm_net(
     """A model that is made for one input size is made for `image_size`."""
     import timm
 
-    known, fetches = _timm_config(name, pretrained), pretrained and load_weights
+    known = _timm_config(name, pretrained)
+    fetches = pretrained and load_weights
     sized: dict[str, Any] = {"img_size": image_size} if known and known.fixed_input_size else {}
     with _building(name, fetches):
         return timm.create_model(name, pretrained=fetches, **sized | arguments)

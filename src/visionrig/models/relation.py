@@ -36,7 +36,9 @@ class RelationNetwork(nn.Module):
             raise UserError("A relation network answers questions: it needs task=vqa.")
         if source == "scenes" and not facts["scene_width"]:
             raise UserError("model.source=scenes needs the set's scenes/CLEVR_train_scenes.json.")
-        self.source, self.eye, width = source, nn.Sequential(), relation_width
+        self.source = source
+        self.eye = nn.Sequential()
+        width = relation_width
         self.shape = in_channels, *image_size
         for inputs, outputs in pairwise([in_channels, *widths] if source != "scenes" else []):
             self.eye.extend([conv(inputs, outputs, stride=2), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])

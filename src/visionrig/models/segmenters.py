@@ -1,13 +1,16 @@
-"""Networks that give each pixel a score for each class."""
+"""Networks that give each pixel a score for each class, or a density."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
 import torchvision
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionrig.models.bilinear import bilinear
+from visionrig.models.dense import bilinear
 from visionrig.models.encoder import Encoder, encoder_preprocessing
 from visionrig.models.layers import conv
 from visionrig.models.pretrained import ExpectedInput, refitted, torchvision_weights
@@ -33,7 +36,8 @@ class UNet(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = Encoder(name, pretrained, load_weights, in_channels, image_size)
-        self.decoder, inputs = nn.ModuleList(), self.encoder.widths[-1]
+        self.decoder = nn.ModuleList()
+        inputs = self.encoder.widths[-1]
         for skip, width in zip(self.encoder.widths[-2::-1], widths, strict=False):
             self.decoder.append(nn.Sequential(*_layer(inputs + skip, width), *_layer(width, width)))
             inputs = width
@@ -75,9 +79,38 @@ class TorchvisionSegmenter(nn.Module):
     def preprocessing(
         name: str = "lraspp_mobilenet_v3_large", pretrained: bool | str = True, **_: Any
     ) -> ExpectedInput | None:
-        if not (weights := torchvision_weights(name, pretrained, _SEGMENTATION)):
+        weights = torchvision_weights(name, pretrained, _SEGMENTATION)
+        if not weights:
             return None
         preset = weights.transforms()
         return ExpectedInput(
             f"the weights {weights}", None, 3, None, None, {"mean": preset.mean, "std": preset.std}
         )
+
+
+class DilatedCounter(nn.Module):
+    """After CSRNet (Li et al.): pooling stages, then dilated convolutions that see far at that resolution.
+
+    Returns a density for each pixel.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        widths: Sequence[PositiveInt] = (32, 64, 128),
+        dilated: Sequence[PositiveInt] = (128, 128, 64),
+    ) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        sizes = [in_channels, *widths, *dilated]
+        for number, (inputs, outputs) in enumerate(pairwise(sizes)):
+            pools = number < len(widths)
+            spacing = 1 if pools else 2
+            self.layers.append(nn.Conv2d(inputs, outputs, 3, padding=spacing, dilation=spacing, bias=False))
+            if pools:
+                self.layers.append(nn.MaxPool2d(2, ceil_mode=True))
+            self.layers.extend([nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
+        self.head = nn.Conv2d(sizes[-1], 1, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return bilinear(self.head(self.layers(images)).float(), images.shape[2:])

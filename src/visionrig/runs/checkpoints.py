@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from visionrig.errors import UserError
+from visionrig.errors import UserError, some
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.records import FORMAT, check_format
 from visionrig.system.console import log
@@ -81,11 +81,25 @@ def load_best(folder: RunFolder) -> Weights:
     try:
         return _load(best)["weights"]
     except _Damaged as error:
-        if not last.exists() or not (weights := _load(last)["best_weights"]):
+        weights = _load(last)["best_weights"] if last.exists() else {}
+        if not weights:
             unfinished = f"{folder.path} has no validated weights yet. Resume it first."
             raise UserError(str(error) if best.exists() else unfinished) from None
         log.warning(f"{error} Using the copy of its weights in last.pt.")
         return weights
+
+
+def load_weights(task: nn.Module, weights: Weights, source: object, advice: str = "") -> None:
+    own = task.state_dict()
+    unlike = [
+        name
+        for name in own | weights
+        if name not in own or name not in weights or own[name].shape != weights[name].shape
+    ]
+    if unlike:
+        fault = f"The weights in {source} are those of another model: {some(unlike, 3)} do not fit."
+        raise UserError(f"{fault} {advice}".strip())
+    task.load_state_dict(weights)
 
 
 def weights_sha256(weights: Mapping[str, Tensor]) -> str:

@@ -58,7 +58,7 @@ class RunFolder:
         folder = cls(Path(path).expanduser().absolute())
         if not folder.exists:
             inside = sorted(file.parent.name for file in folder.path.glob("*/result.json"))
-            near = [each for each in (*Path(path).parents, Path("outputs", path)) if cls(each).exists]
+            near = [place for place in (*Path(path).parents, Path("outputs", path)) if cls(place).exists]
             hint = f" Did you mean {near[0]}?" if near else ""
             hint = f" It holds these runs: {some(inside, 5)}." if inside else hint
             why = "it has no result.json" if folder.path.exists() else "it does not exist"
@@ -122,7 +122,8 @@ class RunFolder:
         if not self.exists and self.path.is_dir():
             names = {path.name for path in self.path.glob("[!.]*")}
             ours = "provenance.json" in names or "config.yaml" not in names
-            if (others := names - _HARMLESS if ours else names) and not self.exists:
+            others = names - _HARMLESS if ours else names
+            if others and not self.exists:
                 raise UserError(
                     f"{self.path} holds {some(sorted(others), 3)}, and no run. Choose another name."
                 )

@@ -31,12 +31,12 @@ def stored_version(folder: RunFolder) -> Version:
 
 def kept_versions(folder: RunFolder) -> list[Version]:
     file = folder.path / "kept.json"
-    return [Version(**each) for each in read_versioned(file)["versions"]] if file.exists() else []
+    return [Version(**fields) for fields in read_versioned(file)["versions"]] if file.exists() else []
 
 
 def keep(folder: RunFolder, version: Version) -> None:
     """The last one is that which the run now stands for."""
-    versions = [*(each for each in kept_versions(folder) if each != version), version]
+    versions = [*(kept for kept in kept_versions(folder) if kept != version), version]
     write_versioned(folder.path / "kept.json", {"versions": list(map(asdict, versions)), "at": now()})
 
 

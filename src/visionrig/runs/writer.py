@@ -15,7 +15,8 @@ from visionrig.runs.folder import RunFolder
 class RunWriter:
     def __init__(self, folder: RunFolder, loggers: Sequence[Logger], step: int) -> None:
         """Go on after `step`. Any later rows are dropped, because they will be written again."""
-        self.folder, self._loggers = folder, loggers
+        self.folder = folder
+        self._loggers = loggers
         rows = [row for row in folder.history() if row["step"] <= step]
         self._jsonl = JsonlLogger(folder.path / "metrics.jsonl", rows)
         for logger in loggers:
@@ -36,7 +37,8 @@ class RunWriter:
         self.folder.update_result(steps=progress["step"], total_steps=total_steps, seconds=seconds)
 
     def picture(self, name: str, picture: Image.Image, step: int) -> None:
-        save_png(picture, file := self.folder.path / f"{name}.png")
+        file = self.folder.path / f"{name}.png"
+        save_png(picture, file)
         for logger in self._loggers:
             logger.picture(file, step)
 

@@ -62,11 +62,9 @@ def console_log(*, muted: bool = False, quiet: bool | None = None, prefix: str =
     Jobs that have a prefix draw no bars.
     """
     before = _handler.muted, _handler.quiet, _handler.prefix
-    _handler.muted, _handler.quiet, _handler.prefix = (
-        muted or before[0],
-        before[1] if quiet is None else quiet,
-        prefix or before[2],
-    )
+    _handler.muted = muted or before[0]
+    _handler.quiet = before[1] if quiet is None else quiet
+    _handler.prefix = prefix or before[2]
     try:
         yield
     finally:

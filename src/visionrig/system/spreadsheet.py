@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,10 +21,6 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     write_text(path, csv_text(rows))
 
 
-def nan_as_blank(values: Iterable[float]) -> list[float | None]:
-    return [None if math.isnan(value) else value for value in values]
-
-
 def _inert(cell: object) -> object:
     if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
@@ -35,9 +30,3 @@ def _inert(cell: object) -> object:
 def as_written(cell: str) -> str:
     """The text that a cell was made from."""
     return cell[1:] if cell[:1] == "'" and _inert(cell[1:]) == cell else cell
-
-
-def read_csv(path: Path) -> list[list[str]]:
-    """A file that `write_csv` wrote."""
-    with path.open(encoding="utf-8", newline="") as file:
-        return [list(map(as_written, row)) for row in csv.reader(file)]

@@ -22,7 +22,8 @@ class HeldOpen(UserError):
 
 def rename(source: Path, target: Path, seconds: float = BRIEF_WAIT) -> None:
     """Put `source` in the place of `target`, trying for this long while either is held open."""
-    start, warned = time.monotonic(), False
+    start = time.monotonic()
+    warned = False
     while True:
         try:
             source.replace(target)

@@ -16,8 +16,8 @@ from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.data.subset import within_classes
 from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError
-from visionrig.losses.adaptation import coral, reversed_gradient
 from visionrig.losses.chosen import supervised
+from visionrig.losses.features import coral, reversed_gradient
 from visionrig.models.head import Features
 from visionrig.tasks.classification import Averaging, Classification
 from visionrig.tasks.needs import Needs
@@ -41,7 +41,9 @@ class Adaptation(Classification):
         tta: Averaging = "none",
     ) -> None:
         super().__init__(model, classes, tta=tta)
-        self.method, self.weight, self.features = method, weight, Features(model, layer)
+        self.method = method
+        self.weight = weight
+        self.features = Features(model, layer)
         if method == "dann":
             layers = nn.Linear(self.features.width, critic_width), nn.ReLU(), nn.Linear(critic_width, 1)
             self.critic = nn.Sequential(*layers)
@@ -57,11 +59,9 @@ class Adaptation(Classification):
 
     def forward(self, batch: Batches, progress: float) -> dict[str, Tensor]:
         source = batch.parts[0]
-        logits = self.logits(torch.cat([each.images for each in batch.parts]))
-        features, values = (
-            self.features.take(),
-            supervised(logits[: len(source)], source.targets, self.chosen_loss),
-        )
+        logits = self.logits(torch.cat([part.images for part in batch.parts]))
+        features = self.features.take()
+        values = supervised(logits[: len(source)], source.targets, self.chosen_loss)
         if self.method == "coral":
             values["coral"] = coral(features[: len(source)], features[len(source) :])
             values["loss"] = values["loss"] + self.weight * values["coral"]

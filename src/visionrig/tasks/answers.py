@@ -16,18 +16,26 @@ class Rows(list[Answer]):
         self.columns = columns
 
 
-def ranked(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def rank_classes(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The likeliest classes' probabilities and numbers. Of equals, the first class comes first."""
     order = logits.argsort(dim=1, descending=True, stable=True)[:, :count].clone()
     return logits.softmax(1).gather(1, order), order
 
 
-def named(logits: Tensor, classes: Sequence[str], top_k: int) -> list[Answer]:
+def name_classes(logits: Tensor, classes: Sequence[str], top_k: int) -> list[Answer]:
     """`label`, `confidence`, `label_2` and so on."""
-    answers: list[Answer] = [{} for _ in logits]
-    confidence, guesses = ranked(logits, top_k)
-    for place, column in enumerate(zip(guesses.T.tolist(), confidence.T.tolist(), strict=True), start=1):
-        suffix = f"_{place}" if place > 1 else ""
-        for answer, guess, probability in zip(answers, *column, strict=True):
-            answer |= {f"label{suffix}": classes[guess], f"confidence{suffix}": round(probability, 6)}
+    confidences, guesses = rank_classes(logits, top_k)
+    answers = []
+    for labels, probabilities in zip(guesses.tolist(), confidences.tolist(), strict=True):
+        answer: Answer = {}
+        for place, (label, probability) in enumerate(zip(labels, probabilities, strict=True), start=1):
+            suffix = f"_{place}" if place > 1 else ""
+            answer[f"label{suffix}"] = classes[label]
+            answer[f"confidence{suffix}"] = round(probability, 6)
+        answers.append(answer)
     return answers
+
+
+def answer_column(name: str) -> str:
+    """`predict` has columns of its own, which the name of a predicted number must not take."""
+    return f"predicted_{name}" if name in ("path", "error") else name

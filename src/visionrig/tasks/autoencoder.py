@@ -11,10 +11,10 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError
-from visionrig.models.outputs import checked
+from visionrig.models.head import check_output
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Pictures, Records, Task, means
+from visionrig.tasks.task import Description, Records, Task, Traits, means
 from visionrig.viz.sheets import contact_sheet
 
 _SHOWN = 16
@@ -28,7 +28,7 @@ class Autoencoding(Task):
     """
 
     needs = Needs(targets=None, known_classes=False)
-    compares_with = "numbers"
+    traits = Traits(compares_with="numbers")
     monitor = "loss"
     higher_is_better = False
     can_resize = False
@@ -37,54 +37,28 @@ class Autoencoding(Task):
         super().__init__(model)
         self.beta = beta
 
-    def trial(self, images: Tensor) -> Tensor:
-        if not isinstance(output := self.model(images), tuple):
-            raise UserError(
-                "An autoencoder returns pixels, a code and a variance, as model=autoencoder does."
-            )
-        return checked(output[0], tuple(images.shape), "an image like the one that it is given")
-
     def stream(self, feed: Feed) -> Stream:
-        if not len(unlabelled := feed.data.rows("unlabelled")):
+        unlabelled = feed.data.rows("unlabelled")
+        if not len(unlabelled):
             return feed.training()
         return feed.without_labels().training(np.concatenate([feed.data.rows("train"), unlabelled]))
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        _, pixels, errors = self._reconstruct(batch)
-        values = {name: each.mean() for name, each in errors.items()}
+        _, pixels, errors = self.compute_outputs(batch)
+        values = {name: per_image.mean() for name, per_image in errors.items()}
         if self.chosen_loss:
             penalty = values.get("kl", 0.0) * (self.beta / pixels[0].numel())
             values["loss"] = self.chosen_loss(pixels, batch.pixels) + penalty
         return values
 
-    def _reconstruct(self, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The codes, the pixels, and each image's errors."""
-        pixels, mean, log_variance = self.model(batch.images)
-        error = (pixels - batch.pixels).square().mean((1, 2, 3))
-        if log_variance is None:
-            return mean, pixels, {"loss": error, "mse": error}
-        kl = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2
-        return mean, pixels, {"loss": error + kl * (self.beta / pixels[0].numel()), "mse": error, "kl": kl}
-
     def observe(self, batch: Batch, final: bool) -> Records:
-        _, pixels, errors = self._reconstruct(batch)
+        _, pixels, errors = self.compute_outputs(batch)
         return {**errors, "psnr": psnr(errors["mse"]), **self.for_metrics(pixels, batch.pixels)}
 
     def score(self, records: Records) -> dict[str, float]:
         return means(records, *records)
 
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        codes, pixels, errors = self._reconstruct(batch)
-        columns = (
-            errors["mse"].tolist(),
-            psnr(errors["mse"]).tolist(),
-            to_pictures(pixels),
-            codes.cpu().numpy(),
-        )
-        names = "mse", "psnr", "reconstruction", "code"
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         batch = next(loader.only(loader.some_rows(_SHOWN)).batches())
         images, captions = [], []
         for original, answer in zip(batch.pictures(), self.predict(batch, 1), strict=True):
@@ -92,8 +66,32 @@ class Autoencoding(Task):
             captions += ["original", f"{answer['psnr']:.1f} dB"]
         return {"reconstructions": contact_sheet(images, captions, title="Images and their reconstructions")}
 
+    def compute_outputs(self, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The codes, the pixels, and each image's errors."""
+        output = self.model(batch.images)
+        if not isinstance(output, tuple):
+            raise UserError(
+                "An autoencoder returns pixels, a code and a variance, as model=autoencoder does."
+            )
+        pixels, code, log_variance = output
+        check_output(pixels, tuple(batch.images.shape), "an image like the one that it is given")
+        error = (pixels - batch.pixels).square().mean((1, 2, 3))
+        if log_variance is None:
+            return code, pixels, {"loss": error, "mse": error}
+        kl = (code.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2
+        return code, pixels, {"loss": error + kl * (self.beta / pixels[0].numel()), "mse": error, "kl": kl}
+
+    def format_answers(self, outputs: tuple[Tensor, Tensor, dict[str, Tensor]], top_k: int) -> list[Answer]:
+        codes, pixels, errors = outputs
+        return [
+            {"mse": float(error), "psnr": float(psnr(error)), "reconstruction": picture, "code": code}
+            for error, picture, code in zip(
+                errors["mse"].cpu(), to_pictures(pixels), codes.cpu().numpy(), strict=True
+            )
+        ]
+
     def embeddings_of(self, batch: Batch) -> Tensor:
-        return self._reconstruct(batch)[0]
+        return self.compute_outputs(batch)[0]
 
     def exported(self) -> tuple[nn.Module, str]:
         return _Pixels(self.model), "pixels"

@@ -1,5 +1,6 @@
 """One label for each image."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
@@ -14,22 +15,31 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised
-from visionrig.models.outputs import checked_logits
+from visionrig.metrics.classification import CalibrationError, count_guesses, precision_recall_f1
+from visionrig.models.head import check_logits
 from visionrig.ranges import BelowOne
-from visionrig.system.spreadsheet import nan_as_blank, write_csv
-from visionrig.tasks.answers import Answer, named, ranked
+from visionrig.tasks.answers import Answer, name_classes, rank_classes
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Findings, Pictures, Records, Task
-from visionrig.viz.classification import confusion, mistakes, of_guesses
-from visionrig.viz.samples import Samples
+from visionrig.tasks.task import (
+    Columns,
+    Description,
+    Records,
+    Task,
+    Traits,
+    answering_network,
+)
+from visionrig.viz import charts
+from visionrig.viz.page import Figure, Gallery, Table
+from visionrig.viz.samples import Samples, highest_first, write_score_table
 
 Averaging = Literal["none", "flip", "shift", "flip_shift"]
 Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
+_MOST_PAIRS = 10
 
 
 class Classification(Task):
     needs = Needs(mixed_labels=True)
-    compares_with = "classes"
+    traits = Traits(compares_with="classes", has_plain_head=True)
     eval_settings: ClassVar[tuple[str, ...]] = ("tta",)
 
     def __init__(
@@ -45,21 +55,20 @@ class Classification(Task):
             raise UserError(
                 f"Classification needs at least two classes, but the set has only {list(classes)}."
             )
-        self.classes, self.label_smoothing, self.tta = classes, label_smoothing, tta
+        self.classes = classes
+        self.label_smoothing = label_smoothing
+        self.tta = tta
         self.monitor = monitor
 
     def logits(self, images: Tensor) -> Tensor:
-        return checked_logits(self.answering(images), len(images), len(self.classes))
-
-    def trial(self, images: Tensor) -> Tensor:
-        return self.logits(images)
+        return check_logits(answering_network(self)(images), len(images), len(self.classes))
 
     def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
         return supervised(self.logits(batch.images), batch.targets, self.chosen_loss, self.label_smoothing)
 
     def observe(self, batch: Batch, final: bool) -> Records:
         logits, labels = self.logits(batch.images), batch.targets
-        confidence, guesses = ranked(logits, 5)
+        confidence, guesses = rank_classes(logits, 5)
         records = {
             "label": labels,
             "loss": functional.cross_entropy(logits, labels, reduction="none"),
@@ -71,12 +80,6 @@ class Classification(Task):
             views = (self.logits(view).softmax(1) for view in self._other_views(batch.images))
             records["tta_guess"] = sum(views, logits.softmax(1)).argmax(1)
         return records
-
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        return named(self.logits(batch.images), self.classes, top_k)
-
-    def exported(self) -> tuple[nn.Module, str]:
-        return self.answering, "logits"
 
     def score(self, records: Records) -> dict[str, float]:
         labels = records["label"]
@@ -90,7 +93,7 @@ class Classification(Task):
         }
         if "tta_guess" in records:
             values["top1_tta"] = (records["tta_guess"] == labels).double()
-        return {name: float(each.numpy().mean()) for name, each in values.items()}
+        return {name: float(samples.numpy().mean()) for name, samples in values.items()}
 
     def per_image(self, records: Records) -> dict[str, np.ndarray]:
         labels = records["label"].numpy()
@@ -104,20 +107,31 @@ class Classification(Task):
             values["top1_tta"] = records["tta_guess"].numpy() == labels
         return values
 
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         labels, guesses = records["label"].numpy(), records["guesses"][:, 0].numpy()
-        _write_class_table(folder / "classes.csv", self.classes, labels, guesses)
-        return {
-            "confusion": confusion(self.classes, labels, guesses),
-            "mistakes": mistakes(loader.data, loader.rows, guesses, records["confidence"].numpy()),
+        confidence = records["confidence"].numpy()
+        description: Description = {"classes": _write_class_table(folder, self.classes, labels, guesses)}
+        if (labels != guesses).any():
+            description["pairs"] = _confused_pairs(self.classes, labels, guesses)
+        return description | {
+            "mistakes": _mistakes(self.classes, Samples([loader]), labels, guesses, confidence),
+            "calibration": _calibration(confidence, labels == guesses),
+            "confusion": charts.confusion_matrix(self.classes, labels, guesses),
         }
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
+        if "guesses" not in records:  # A subclass may observe other things.
+            return super().tabulate(records, samples)
         return guess_columns(self.classes, records, records["guesses"][:, 0])
 
-    def findings(self, records: Records, samples: Samples) -> Findings:
-        guesses, confidence = records["guesses"][:, 0].numpy(), records["confidence"].numpy()
-        return of_guesses(self.classes, samples, records["label"].numpy(), guesses, confidence)
+    def compute_outputs(self, batch: Batch) -> Tensor:
+        return self.logits(batch.images)
+
+    def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
+        return name_classes(outputs, self.classes, top_k)
+
+    def exported(self) -> tuple[nn.Module, str]:
+        return answering_network(self), "logits"
 
     def _other_views(self, images: Tensor) -> Iterator[Tensor]:
         """Mirrored, or moved diagonally by 1/32 of the side, or both."""
@@ -134,20 +148,60 @@ class Classification(Task):
 
 def guess_columns(classes: Sequence[str], records: Records, guesses: Tensor) -> Columns:
     return {
-        "label": [classes[each] for each in guesses.tolist()],
+        "label": [classes[guess] for guess in guesses.tolist()],
         "confidence": records["confidence"].tolist(),
-        "true_label": [classes[each] for each in records["label"].tolist()],
+        "true_label": [classes[label] for label in records["label"].tolist()],
         "loss": records["loss"].tolist(),
     }
 
 
-def _write_class_table(path: Path, classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> None:
+def _write_class_table(
+    folder: Path, classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray
+) -> Table:
     """A class's `accuracy` is its recall."""
-    true, right, guessed = (
-        np.bincount(each, minlength=len(classes)) for each in (labels, labels[labels == guesses], guesses)
+    right, true, guessed = count_guesses(labels, guesses, len(classes))
+    shares = precision_recall_f1(right, true, guessed)
+    columns = {"class": classes, "images": true, "correct": right, "accuracy": shares["recall"], **shares}
+    return write_score_table(
+        folder / "classes.csv",
+        "By class",
+        columns,
+        counted_by="images",
+        ranked_by="f1",
+        file_only=["accuracy"],
     )
-    with np.errstate(invalid="ignore"):
-        shares = right / true, right / guessed, right / true, 2 * right / (true + guessed)
-    columns = (nan_as_blank(each.tolist()) for each in shares)
-    rows = zip(classes, true.tolist(), right.tolist(), *columns, strict=True)
-    write_csv(path, [("class", "images", "correct", "accuracy", "precision", "recall", "f1"), *rows])
+
+
+def _confused_pairs(classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> Table:
+    wrong = labels != guesses
+    sizes = np.bincount(labels)
+    pairs = Counter(zip(labels[wrong].tolist(), guesses[wrong].tolist(), strict=True))
+    rows = [
+        (classes[label], classes[guess], f"{count:,}", f"{count / sizes[label]:.1%}")
+        for (label, guess), count in pairs.most_common(_MOST_PAIRS)
+    ]
+    return Table("The most confused pairs", ("true class", "taken for", "images", "of the class"), rows, 2)
+
+
+def _mistakes(
+    classes: Sequence[str], samples: Samples, labels: np.ndarray, guesses: np.ndarray, confidence: np.ndarray
+) -> Gallery:
+    def lines(number: int) -> list[str]:
+        return [f"is {classes[labels[number]]}", f"{confidence[number]:.0%} for {classes[guesses[number]]}"]
+
+    wrong = np.flatnonzero(labels != guesses)
+    cards = samples.cards(wrong[highest_first(confidence[wrong])], lines)
+    note = (
+        f"{len(wrong):,} of {len(labels):,} are wrong. These had the most confidence, so check their labels."
+    )
+    return Gallery("The worst mistakes", cards, note if cards else "There are none.", is_saved=True)
+
+
+def _calibration(confidence: np.ndarray, is_right: np.ndarray) -> Figure:
+    metric = CalibrationError()
+    bins = metric.fill_bins(confidence, is_right)
+    note = (
+        f"The mean confidence is {confidence.mean():.1%}, and {is_right.mean():.1%} of the answers "
+        f"are right. The expected calibration error is {metric.score([bins]):.1%}."
+    )
+    return Figure("Calibration", charts.reliability(*bins), note)

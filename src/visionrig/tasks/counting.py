@@ -1,5 +1,6 @@
 """How many things an image shows, as the sum of a density map."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -9,27 +10,44 @@ from PIL import Image
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
+from visionrig.augment.placement import Size
 from visionrig.augment.tensors import on_device
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.masks import IGNORED, stacked_masks
-from visionrig.metrics.regression import errors_by_number
 from visionrig.models import dense
 from visionrig.ranges import Sides
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Findings, Pictures, Records, Task
-from visionrig.viz.page import Card, Figure, Gallery
-from visionrig.viz.predictions import truth_and_guess
-from visionrig.viz.regression import predicted_against_true
-from visionrig.viz.samples import IN_PAIRS, WORST_REDONE, Samples, highest_first
+from visionrig.tasks.regression import errors_by_number
+from visionrig.tasks.task import Columns, Description, Records, Task, Traits
+from visionrig.viz import charts
+from visionrig.viz.page import Figure
+from visionrig.viz.samples import Samples, pair_galleries
 
 _UNIT = 100.0  # The model predicts the count for each 100 pixels, which keeps its outputs near 1.
 
 
+@dataclass(frozen=True)
+class DensityMap:
+    values: np.ndarray  # [h, w] over the whole original, at the model's scale, which keeps the sum exact
+    size: Size  # of the original
+
+    @property
+    def count(self) -> float:
+        return max(0.0, float(self.values.astype(float).sum()))
+
+    def heat_map(self) -> Image.Image:
+        from matplotlib import colormaps
+
+        values = self.values.clip(0)
+        colours = colormaps["inferno"](values / max(values.max(), 1e-3), bytes=True)
+        return Image.fromarray(colours[..., :3]).resize(self.size[::-1])
+
+
 class Counting(Task):
     needs = Needs(targets="points", known_classes=False)
-    compares_with = "numbers"
+    traits = Traits(compares_with="numbers")
     higher_is_better = False
 
     def __init__(
@@ -40,17 +58,17 @@ class Counting(Task):
         monitor: Literal["mae", "rmse"] = "mae",
     ) -> None:
         super().__init__(model)
-        self.sigma, self.tile, self.monitor = sigma, tile, monitor
-
-    def trial(self, images: Tensor) -> Tensor:
-        return dense.planes(self.model, images, 1, self.tile)
+        self.sigma = sigma
+        self.tile = tile
+        self.monitor = monitor
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         unpadded = stacked_masks(batch.targets, batch.images.shape[2:]) != IGNORED
         guessed = dense.planes(self.model, batch.images, 1, self.tile, unpadded)[:, 0]
         real = on_device(unpadded, guessed)
         true = [
-            density(target.points, each, self.sigma) for target, each in zip(batch.targets, real, strict=True)
+            density(target.points, pixels, self.sigma)
+            for target, pixels in zip(batch.targets, real, strict=True)
         ]
         targets = torch.stack(true) * _UNIT
         errors = (guessed - targets) * real
@@ -60,49 +78,39 @@ class Counting(Task):
             loss = errors.square().sum() / real.sum().clamp(min=1)
         return {"loss": loss, "mae": errors.sum((1, 2)).abs().mean() / _UNIT}
 
-    def _densities(self, batch: Batch) -> list[Tensor]:
-        """Each image's [h, w], at the model's scale and without the padding."""
-        maps = dense.planes(self.model, batch.images, 1, self.tile) / _UNIT
-        return [place.unpadded(each)[0] for place, each in zip(batch.placements, maps, strict=True)]
-
     def observe(self, batch: Batch, final: bool) -> Records:
-        true = torch.tensor([len(each.points) for each in batch.targets])
-        guessed = torch.tensor(list(map(_count, self._densities(batch))), dtype=torch.float64)
+        true = torch.tensor([len(target.points) for target in batch.targets])
+        guessed = torch.tensor([output.count for output in self.compute_outputs(batch)], dtype=torch.float64)
         return {"true": true, "guessed": guessed, **self.for_metrics(guessed.float(), true.float())}
 
     def score(self, records: Records) -> dict[str, float]:
-        errors = (records["guessed"] - records["true"]).numpy()
-        return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.square(errors).mean()))}
+        errors = errors_by_number(records["true"][:, None], records["guessed"][:, None])
+        return {name: float(errors[name][0]) for name in ("mae", "rmse")}
 
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        return [
-            {"count": round(_count(each), 3), "density": _heat(each).resize(place.size[::-1])}
-            for each, place in zip(self._densities(batch), batch.placements, strict=True)
-        ]
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
+        true, guessed = records["true"][:, None], records["guessed"][:, None]
 
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
-        def guess(batch: Batch, original: Image.Image) -> tuple[Image.Image, str]:
-            (answer,) = self.predict(batch, 1)
-            return answer["density"], f"counted {answer['count']:.1f} of {len(batch.targets[0].points)}"
+        def guess(number: int, batch: Batch) -> tuple[Image.Image, str]:
+            (output,) = self.compute_outputs(batch)
+            return output.heat_map(), f"counted {output.count:.1f} of {int(true[number])}"
 
-        return {"densities": truth_and_guess(loader, guess)}
+        errors = errors_by_number(true, guessed)
+        scatter = charts.predicted_against_true(["count"], true.numpy(), guessed.numpy(), errors)
+        galleries = pair_galleries("densities", loader, guess, (guessed - true).abs().numpy()[:, 0])
+        return {"scatter": Figure("Counts", scatter), **galleries}
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         return {"count": records["guessed"].tolist(), "true_count": records["true"].tolist()}
 
-    def findings(self, records: Records, samples: Samples) -> Findings:
-        true, guessed = records["true"].numpy(), records["guessed"].numpy()
+    def compute_outputs(self, batch: Batch) -> list[DensityMap]:
+        maps = dense.planes(self.model, batch.images, 1, self.tile) / _UNIT
+        return [
+            DensityMap(place.unpadded(planes)[0].cpu().numpy(), place.size)
+            for place, planes in zip(batch.placements, maps, strict=True)
+        ]
 
-        def card(number: int) -> Card:
-            (answer,) = self.predict(samples.batch(number), 1)
-            return samples.pair(
-                number, lambda _: answer["density"], f"counted {guessed[number]:.1f} of {true[number]}"
-            )
-
-        cards = list(map(card, highest_first(np.abs(guessed - true))[:WORST_REDONE].tolist()))
-        scores = errors_by_number(true[:, None], guessed[:, None])
-        chart = predicted_against_true(["count"], true[:, None], guessed[:, None], scores)
-        return {"scatter": Figure("Counts", chart), "mistakes": Gallery("The worst counts", cards, IN_PAIRS)}
+    def format_answers(self, outputs: list[DensityMap], top_k: int) -> list[Answer]:
+        return [{"count": round(output.count, 3), "density": output.heat_map()} for output in outputs]
 
     def exported(self) -> tuple[nn.Module, str]:
         return dense.Whole(self.model, 1, self.tile, 1 / _UNIT), "density"
@@ -110,7 +118,8 @@ class Counting(Task):
 
 def density(points: np.ndarray, real: Tensor, sigma: float) -> Tensor:
     """A Gaussian on each point that adds up to 1 over the `real` [H, W] pixels, even at their edge."""
-    centres, weights = on_device(points, real), real.float()
+    centres = on_device(points, real)
+    weights = real.float()
     with torch.autocast(real.device.type, enabled=False):
         down, across = (
             ((torch.arange(side, device=real.device) - centres[:, axis, None]) / sigma)
@@ -121,14 +130,3 @@ def density(points: np.ndarray, real: Tensor, sigma: float) -> Tensor:
         )
         masses = (down @ weights * across).sum(1, keepdim=True).clamp(min=1e-20)
         return (down / masses).T @ across * weights
-
-
-def _count(density: Tensor) -> float:
-    return max(0.0, float(density.cpu().double().numpy().sum()))
-
-
-def _heat(density: Tensor) -> Image.Image:
-    from matplotlib import colormaps
-
-    values = density.cpu().numpy().clip(0)
-    return Image.fromarray(colormaps["inferno"](values / max(values.max(), 1e-3), bytes=True)[..., :3])

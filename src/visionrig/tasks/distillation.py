@@ -1,19 +1,115 @@
 """A student that learns from the labels and a teacher's softened probabilities (Hinton et al., 2015)."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
+import numpy as np
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
+from torchvision.transforms import v2
 
+from visionrig.augment import Normalize
+from visionrig.augment.operations import rescales
+from visionrig.augment.pipeline import Pipeline
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised
+from visionrig.models.layers import Normalizing
 from visionrig.ranges import BelowOne, Fraction
+from visionrig.runs.checkpoints import weights_sha256
 from visionrig.tasks.classification import Averaging, Classification, Monitor
-from visionrig.tasks.teacher import Teacher
+from visionrig.tasks.features import fit_to_features
+
+_FITTED_IMAGES, _FITTED_DECAY = 100, 0.01
+_LUMA = 0.299, 0.587, 0.114
+
+
+class Conversion(Normalizing):
+    """From images that are normalised for one model to the size, channels and statistics of another."""
+
+    def __init__(
+        self, source: Normalize, target: Normalize, shape: Sequence[int], interpolation: str
+    ) -> None:
+        super().__init__(target)
+        self.source = source
+        self.shape = shape
+        self.mode = "bilinear" if interpolation in ("bilinear", "nearest") else "bicubic"
+        self.luma = nn.Buffer(torch.tensor(_LUMA)[:, None, None])
+
+    def forward(self, images: Tensor) -> Tensor:
+        channels, *sides = self.shape
+        pixels = self.source.inverse(images)
+        if pixels.shape[1] > channels:
+            pixels = (pixels * self.luma).sum(1, keepdim=True)
+        if list(pixels.shape[2:]) != sides:
+            pixels = functional.interpolate(pixels, sides, mode=self.mode, antialias=True).clamp(0, 1)
+        return super().forward(pixels.expand(-1, channels, -1, -1))
+
+
+class Teacher:
+    """A model that is shown a student's images, with the same crops and flips, in its own preprocessing."""
+
+    def __init__(self, conversion: Conversion, model: nn.Module, *, needs_head: bool = False) -> None:
+        """With `needs_head`, the model's head has yet to be fitted to the classes."""
+        self.network = nn.Sequential(conversion, model)
+        self.side = min(conversion.shape[1:])
+        self.digest = bytes.fromhex(weights_sha256(self.network.state_dict()))
+        self.needs_head = needs_head
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Copies of the task, such as its moving average, share their teacher."""
+        return self
+
+    def prepared_for(self, feed: Feed) -> Feed:
+        """The feed that it gets its images from. Photos that the student shrinks more are read again."""
+        ratio = self.side / min(feed.shape[1:])
+        if ratio > 1 and not feed.data.in_memory and _can_enlarge(feed.train_pipeline):
+            train, evaluation = (
+                _enlarge(pipeline, ratio) for pipeline in (feed.train_pipeline, feed.eval_pipeline)
+            )
+            feed = replace(feed, train_pipeline=train, eval_pipeline=evaluation)
+        self.network.to(feed.device).eval().requires_grad_(False)
+        if self.needs_head and feed.trains:
+            fit_to_features(self.network, feed, _FITTED_IMAGES, _FITTED_DECAY)
+        return feed
+
+    def __call__(self, images: Tensor) -> Tensor:
+        with torch.no_grad():
+            return self.network(images).float()
+
+
+def _can_enlarge(pipeline: Pipeline) -> bool:
+    """torchvision's `RandomCrop` would draw an unrelated corner in a larger image."""
+    return rescales(next(iter(pipeline.steps.values()), None)) and not any(
+        isinstance(step, v2.RandomCrop) for step in pipeline.per_image.values()
+    )
+
+
+def _enlarge(pipeline: Pipeline, ratio: float) -> Pipeline:
+    """The steps keep their names, and with those their random draws."""
+
+    def enlarge(step: Any) -> Any:
+        step = copy.copy(step)
+        for name in ("size", "max_size", "padding"):
+            if value := getattr(step, name, None):
+                scaled = np.rint(np.multiply(value, ratio)).astype(int).tolist()
+                setattr(step, name, tuple(scaled) if isinstance(value, tuple) else scaled)
+        return step
+
+    head, tail = (
+        {key: enlarge(step) for key, step in steps.items()}
+        for steps in (pipeline.per_image, pipeline.batched)
+    )
+    return replace(pipeline, per_image=head, batched=tail)
+
+
+TeacherLoader = Callable[[str, bool, Feed], Teacher]  # from `teacher` and `trust_code`
 
 
 class Distillation(Classification):
@@ -33,28 +129,35 @@ class Distillation(Classification):
         label_smoothing: BelowOne = 0.0,
         tta: Averaging = "none",
         monitor: Monitor = "top1",
+        load_teacher: TeacherLoader | None = None,
     ) -> None:
         super().__init__(model, classes, label_smoothing, tta, monitor)
-        self.teacher_name, self.trust_code = teacher, trust_code
-        self.weight, self.temperature = weight, temperature
+        self.teacher_name = teacher
+        self._load_teacher = load_teacher and partial(load_teacher, teacher, trust_code)
+        self.teacher: Teacher | None = None
+        self.weight = weight
+        self.temperature = temperature
         self.taught_by = nn.Buffer(torch.zeros(32, dtype=torch.uint8))  # the digest of the teacher's weights
 
-    def learn_from(self, teacher: Teacher) -> None:
-        self.teacher = teacher
-        self.taught_by.copy_(torch.tensor(list(teacher.digest)))
-
     def stream(self, feed: Feed) -> Stream:
+        """The first call loads the teacher. A checkpoint then brings the digest that the run began with."""
+        if self.teacher is None:
+            assert self._load_teacher
+            self.teacher = self._load_teacher(feed)
+            self.taught_by.copy_(torch.tensor(list(self.teacher.digest)))
         if bytes(self.taught_by.tolist()) != self.teacher.digest:
             raise UserError(
                 f"{self.teacher_name} has other weights than when this run began. Use another name."
             )
         own = self.teacher.prepared_for(feed)
-        return Together([each.training() for each in ([feed] if own is feed else [feed, own])])
+        return Together([source.training() for source in ([feed] if own is feed else [feed, own])])
 
     def forward(self, batch: Batches, progress: float) -> dict[str, Tensor]:
-        logits, taught = self.logits(batch.parts[0].images), self.teacher(batch.parts[-1].images)
+        assert self.teacher
+        logits = self.logits(batch.parts[0].images)
+        taught = self.teacher(batch.parts[-1].images)
         values = supervised(logits, batch.parts[0].targets, self.chosen_loss, self.label_smoothing)
-        student, teacher = ((each / self.temperature).log_softmax(1) for each in (logits, taught))
+        student, teacher = ((scores / self.temperature).log_softmax(1) for scores in (logits, taught))
         # The square keeps the gradient's size the same at any temperature.
         divergence = (
             functional.kl_div(student, teacher, reduction="batchmean", log_target=True) * self.temperature**2

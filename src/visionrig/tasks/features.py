@@ -37,7 +37,7 @@ class FeatureLoader(Loader):
 
     @classmethod
     def like(cls, loader: Loader, table: "FeatureTable") -> Self:
-        return cls(**{each.name: getattr(loader, each.name) for each in fields(loader)}, table=table)
+        return cls(**{setting.name: getattr(loader, setting.name) for setting in fields(loader)}, table=table)
 
     def batches(self, start: int = 0, stop: int | None = None) -> Generator[Batch, None, None]:
         """The features are computed now, so that no training step waits for them."""
@@ -65,7 +65,9 @@ class FeatureTable:
     @cached_property
     def array(self) -> np.ndarray:
         head = f"{head_name(self.model)}."
-        backbone = {name: each for name, each in self.model.state_dict().items() if not name.startswith(head)}
+        backbone = {
+            name: value for name, value in self.model.state_dict().items() if not name.startswith(head)
+        }
         # A few features stand for all else that decides them: the steps, the model's code and the kernels.
         heights, widths = self.feed.data.images.sizes[self.rows].T
         ratios = heights / widths
@@ -75,10 +77,12 @@ class FeatureTable:
         def build(folder: Path) -> None:
             log.info(f"Computing the features of {len(self.rows):,} images, for this run and later ones")
             shape = len(self.rows), sample.shape[1]
-            array, end = np.lib.format.open_memmap(folder / "features.npy", "w+", np.float32, shape), 0
+            array = np.lib.format.open_memmap(folder / "features.npy", "w+", np.float32, shape)
+            start = 0
             with progress_bar("Computing features", len(self.rows)) as advance:
                 for features in self._computed(self.rows):
-                    array[end : (end := end + len(features))] = features
+                    array[start : start + len(features)] = features
+                    start += len(features)
                     advance(len(features))
             array.flush()
 
@@ -100,6 +104,7 @@ def fit_to_features(
     """Fit the model's linear head to at most `each_class` training images of each class."""
     rows = np.unique(feed.data.rows("train"))
     rows = rows[ranks_in_class(feed.data.labels[rows], Draws.of("head"))[0] < each_class]
-    head, labels = head_of(model), torch.from_numpy(feed.data.labels[rows])
+    labels = torch.from_numpy(feed.data.labels[rows])
+    head = head_of(model)
     assert isinstance(head, nn.Linear)
     fit_head(head, FeatureTable(model, feed, rows)[rows], labels, decay, label_smoothing)

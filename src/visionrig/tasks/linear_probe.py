@@ -1,10 +1,10 @@
 """A new head that learns from a frozen backbone's features: by itself, or as the start of fine-tuning."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
-import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -12,8 +12,7 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError
-from visionrig.models.head import head_input, head_of
-from visionrig.models.outputs import checked_logits
+from visionrig.models.head import check_logits, ends_in_linear_layer, head_of
 from visionrig.ranges import BelowOne
 from visionrig.tasks.classification import Averaging, Classification, Monitor
 from visionrig.tasks.features import FeatureLoader, FeatureTable, fit_to_features
@@ -24,8 +23,9 @@ _INSTEAD = "task=classification model.freeze=true runs the backbone in every epo
 
 class LinearProbe(Classification):
     needs = Needs()
+    traits = replace(Classification.traits, learns_from_features=True)
     eval_settings = ()
-    can_resize = saves_each_epoch = False
+    can_resize = False
 
     def __init__(
         self,
@@ -46,16 +46,12 @@ class LinearProbe(Classification):
     def logits(self, images: Tensor) -> Tensor:
         """Of images, or of their features."""
         network = head_of(self.model) if images.ndim == 2 else self.model
-        return checked_logits(network(images), len(images), len(self.classes))
-
-    def trial(self, images: Tensor) -> Tensor:
-        return _tried_as_linear(
-            self, images, f"A linear probe needs a model that ends in a linear layer. {_INSTEAD}"
-        )
+        return check_logits(network(images), len(images), len(self.classes))
 
     def stream(self, feed: Feed) -> Stream:
         train, evaluation = (
-            [type(step) for step in each.steps.values()] for each in (feed.train_pipeline, feed.eval_pipeline)
+            [type(step) for step in pipeline.steps.values()]
+            for pipeline in (feed.train_pipeline, feed.eval_pipeline)
         )
         if train != evaluation or feed.shape != feed.eval_shape:
             raise UserError(
@@ -64,16 +60,16 @@ class LinearProbe(Classification):
         return self._on_features(feed.training(), feed, "train")
 
     def evaluation(self, feed: Feed, part: str) -> list[Loader]:
-        return [self._on_features(each, feed, part) for each in super().evaluation(feed, part)]
+        return [self._on_features(loader, feed, part) for loader in super().evaluation(feed, part)]
 
     def _on_features(self, loader: Loader, feed: Feed, part: str) -> Loader:
         """Training and validation have one table, which all folds and splits of them can then share."""
+        if not ends_in_linear_layer(self.model, feed.eval_shape):
+            raise UserError(f"A linear probe needs a model that ends in a linear layer. {_INSTEAD}")
         if not feed.trains:
             return loader
-        rows = (
-            feed.data.rows("test")
-            if part == "test"
-            else np.append(feed.data.rows("train"), feed.data.rows("val"))
+        rows = np.concatenate(
+            [feed.data.rows(name) for name in (["test"] if part == "test" else ["train", "val"])]
         )
         return FeatureLoader.like(loader, FeatureTable(self.model, feed, np.unique(rows)))
 
@@ -83,8 +79,6 @@ class ProbeThenFinetune(Classification):
 
     A random head would send large, meaningless gradients into the backbone, which later steps must undo.
     """
-
-    always_initializes = True
 
     def __init__(
         self,
@@ -97,21 +91,15 @@ class ProbeThenFinetune(Classification):
         probe_decay: PositiveFloat = 0.01,
     ) -> None:
         super().__init__(model, classes, label_smoothing, tta, monitor)
-        self.probe_images, self.probe_decay = probe_images, probe_decay
+        self.probe_images = probe_images
+        self.probe_decay = probe_decay
 
-    def trial(self, images: Tensor) -> Tensor:
-        refusal = "Only a model that ends in a linear layer can have it fitted. Use task=classification."
-        return _tried_as_linear(self, images, refusal)
+    def stream(self, feed: Feed) -> Stream:
+        if not ends_in_linear_layer(self.model, feed.eval_shape):
+            raise UserError(
+                "Only a model that ends in a linear layer can have it fitted. Use task=classification."
+            )
+        return super().stream(feed)
 
-    def initialize(self, feed: Feed) -> None:
+    def initialize(self, feed: Feed, *, from_scratch: bool) -> None:
         fit_to_features(self.model.eval(), feed, self.probe_images, self.probe_decay, self.label_smoothing)
-
-
-def _tried_as_linear(task: Classification, images: Tensor, refusal: str) -> Tensor:
-    """The model's logits, if they are those of a linear head on one vector for each image."""
-    head = head_of(task.model)
-    features, outputs = head_input(task.model, torch.rand_like(images))
-    logits = checked_logits(outputs, len(images), len(task.classes))
-    if not (isinstance(head, nn.Linear) and features.ndim == 2 and torch.equal(head(features), logits)):
-        raise UserError(refusal)
-    return logits

@@ -1,6 +1,7 @@
 """Any number of labels for each image."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,21 +13,23 @@ from torch.nn import functional
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
-from visionrig.metrics.multilabel import average_precision, best_threshold, counted
-from visionrig.models.outputs import checked_logits
-from visionrig.system.spreadsheet import nan_as_blank, write_csv
+from visionrig.metrics.classification import precision_recall_f1
+from visionrig.metrics.multilabel import average_precision, best_threshold, count_label_guesses, curve
+from visionrig.models.head import check_logits
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Pictures, Records, Task, means
-from visionrig.viz.multilabel import precision_recall
-from visionrig.viz.samples import Samples
+from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
+from visionrig.viz import charts
+from visionrig.viz.samples import Samples, highest_first, write_score_table
+from visionrig.viz.sheets import shortened
 
 _MOST_CONFIDENCES = 100  # With more labels than this, predictions.csv has no column for each.
+_MOST_CURVES = 10
 
 
 class MultilabelClassification(Task):
     needs = Needs(targets="label sets", mixed_labels=True)
-    compares_with = "label sets"
+    traits = Traits(compares_with="label sets", has_plain_head=True)
 
     def __init__(
         self,
@@ -35,14 +38,12 @@ class MultilabelClassification(Task):
         monitor: Literal["map", "f1", "micro_f1", "loss"] = "map",
     ) -> None:
         super().__init__(model)
-        self.classes, self.monitor = classes, monitor
+        self.classes = classes
+        self.monitor = monitor
         self.thresholds = nn.Buffer(torch.zeros(len(classes)))  # A label is given if its logit is higher.
 
     def logits(self, images: Tensor) -> Tensor:
-        return checked_logits(self.model(images), len(images), len(self.classes))
-
-    def trial(self, images: Tensor) -> Tensor:
-        return self.logits(images)
+        return check_logits(self.model(images), len(images), len(self.classes))
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         loss = self.chosen_loss or functional.binary_cross_entropy_with_logits
@@ -60,66 +61,70 @@ class MultilabelClassification(Task):
 
     def calibrate(self, records: Records) -> None:
         pairs = zip(records["logits"].numpy().T, records["truth"].numpy().T, strict=True)
-        self.thresholds.copy_(torch.tensor([best_threshold(*each) for each in pairs]))
+        self.thresholds.copy_(torch.tensor([best_threshold(*pair) for pair in pairs]))
 
     def _by_label(self, records: Records) -> tuple[np.ndarray, np.ndarray]:
         """Each label's average precision, and its counts at its threshold."""
         logits, truth = records["logits"].numpy(), records["truth"].numpy()
-        precisions = [average_precision(*each) for each in zip(logits.T, truth.T, strict=True)]
-        return np.array(precisions), counted(logits > self.thresholds.cpu().numpy(), truth)
+        precisions = [average_precision(*pair) for pair in zip(logits.T, truth.T, strict=True)]
+        return np.array(precisions), count_label_guesses(logits > self.thresholds.cpu().numpy(), truth)
 
     def score(self, records: Records) -> dict[str, float]:
         """The means are over the labels that some image of the part has."""
         precisions, (right, true, guessed) = self._by_label(records)
-        if not (present := true > 0).any():
+        present = true > 0
+        if not present.any():
             raise UserError("None of the scored images has a label, so there is no precision to measure.")
         return means(records, "loss") | {
             "map": float(precisions[present].mean()),
-            "f1": float((2 * right[present] / (true + guessed)[present]).mean()),
+            "f1": float(precision_recall_f1(right, true, guessed)["f1"][present].mean()),
             "micro_f1": float(2 * right.sum() / (true + guessed).sum()),
         }
 
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        logits = self.logits(batch.images)
-        return [
-            {"labels": tuple(name for name, is_given in zip(self.classes, given, strict=True) if is_given)}
-            | {f"confidence_{name}": round(each, 6) for name, each in zip(self.classes, chances, strict=True)}
-            for given, chances in zip(
-                (logits > self.thresholds).tolist(), logits.sigmoid().tolist(), strict=True
-            )
-        ]
-
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         precisions, (right, true, guessed) = self._by_label(records)
-        with np.errstate(invalid="ignore"):
-            shares = right / guessed, right / true, 2 * right / (true + guessed)
-        columns = (nan_as_blank(each.tolist()) for each in (precisions, self.thresholds.sigmoid(), *shares))
-        rows = zip(self.classes, true.astype(int).tolist(), *columns, strict=True)
-        write_csv(
-            folder / "classes.csv",
-            [("class", "images", "ap", "threshold", "precision", "recall", "f1"), *rows],
+        shares = precision_recall_f1(right, true, guessed)
+        thresholds = self.thresholds.sigmoid().tolist()
+        columns = {"class": self.classes, "images": true, "ap": precisions, "threshold": thresholds, **shares}
+        table = write_score_table(
+            folder / "classes.csv", "By class", columns, counted_by="images", ranked_by="f1"
         )
-        chart = precision_recall(
-            self.classes, records["logits"].numpy(), records["truth"].numpy(), *shares[:2]
-        )
-        return {"precision_recall": chart}
+
+        shown = [label for label in highest_first(true)[:_MOST_CURVES] if true[label]]
+        names, curves = [], []
+        for label in shown:
+            _, hits, guesses = curve(records["logits"][:, label].numpy(), records["truth"][:, label].numpy())
+            names.append(f"{shortened(self.classes[label], 18)} ({true[label]:,})")
+            curves.append(
+                (hits / hits[-1], hits / guesses, shares["recall"][label], shares["precision"][label])
+            )
+        title = "Each label" if np.count_nonzero(true) == len(shown) else f"The {len(shown)} commonest labels"
+        return {"classes": table, "precision_recall": charts.precision_recall(title, names, curves)}
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
-        def joined(given: Tensor) -> list[str]:
-            return [
-                "|".join(self.classes[each] for each in np.flatnonzero(row).tolist()) for row in given.numpy()
-            ]
-
         logits = records["logits"]
         columns: Columns = {
-            "labels": joined(logits > self.thresholds.cpu()),
-            "true_labels": joined(records["truth"]),
+            "labels": list(map("|".join, self._names(logits > self.thresholds.cpu()))),
+            "true_labels": list(map("|".join, self._names(records["truth"]))),
+            "loss": records["loss"].tolist(),
         }
-        columns["loss"] = records["loss"].tolist()
         if len(self.classes) <= _MOST_CONFIDENCES:
-            chances = zip(self.classes, logits.sigmoid().T.tolist(), strict=True)
-            columns |= {f"confidence_{name}": each for name, each in chances}
+            for name, chances in zip(self.classes, logits.sigmoid().T.tolist(), strict=True):
+                columns[f"confidence_{name}"] = chances
         return columns
+
+    def _names(self, given: Tensor) -> list[tuple[str, ...]]:
+        return [tuple(compress(self.classes, row)) for row in given.tolist()]
+
+    def compute_outputs(self, batch: Batch) -> Tensor:
+        return self.logits(batch.images)
+
+    def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
+        answers: list[Answer] = [{"labels": names} for names in self._names(outputs > self.thresholds)]
+        for answer, chances in zip(answers, outputs.sigmoid().tolist(), strict=True):
+            for name, chance in zip(self.classes, chances, strict=True):
+                answer[f"confidence_{name}"] = round(chance, 6)
+        return answers
 
     def exported(self) -> tuple[nn.Module, str]:
         return nn.Sequential(self.model, nn.Sigmoid()), "probabilities"

@@ -35,12 +35,12 @@ class Needs:
                 f"For those, use task={TASK_FOR[found]}." if found in TASK_FOR else "See: visionrig list task"
             )
             raise UserError(f"{task} learns from {self.targets}, but the dataset has {found}. {advice}")
-        views = [name for each in (feed, *feed.sets.values()) for name in each.train_views]
+        views = [name for own in (feed, *feed.sets.values()) for name in own.train_views]
         for key, names, pattern in (("sets", feed.sets, self.sets), ("aug.views", views, self.views)):
             for name in names:
                 if not fnmatchcase(name, pattern):
                     takes = f"only {key}.{pattern}" if pattern else f"no {key}"
                     raise UserError(f"{key}.{name} would have no effect: {task} takes {takes}.")
-        for key, step in (each for pipeline in feed.pipelines for each in pipeline.after_norm.items()):
+        for key, step in (item for pipeline in feed.pipelines for item in pipeline.after_norm.items()):
             if takes_labels(step) and not self.mixed_labels:
                 raise UserError(f"{key} blends images and their labels, which {task} cannot learn from.")

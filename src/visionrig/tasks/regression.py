@@ -13,14 +13,12 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
-from visionrig.metrics.regression import errors_by_number
-from visionrig.models.outputs import checked
-from visionrig.system.spreadsheet import write_csv
-from visionrig.tasks.answers import Answer
+from visionrig.models.head import check_output
+from visionrig.tasks.answers import Answer, answer_column
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Pictures, Records, Task, means
-from visionrig.viz.regression import predicted_against_true
-from visionrig.viz.samples import Samples
+from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
+from visionrig.viz import charts
+from visionrig.viz.samples import Samples, write_score_table
 
 _MOST_LOGGED = 8  # With more numbers than this, only numbers.csv has each one's scores.
 
@@ -28,7 +26,8 @@ _MOST_LOGGED = 8  # With more numbers than this, only numbers.csv has each one's
 class _OwnUnits(nn.Module):
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
-        self.mean, self.std = (nn.Buffer(torch.tensor(each), persistent=False) for each in (mean, std))
+        self.mean = nn.Buffer(torch.tensor(mean), persistent=False)
+        self.std = nn.Buffer(torch.tensor(std), persistent=False)
 
     def forward(self, standardized: Tensor) -> Tensor:
         return standardized * self.std + self.mean
@@ -41,7 +40,7 @@ class Regression(Task):
     """The model and the loss work on numbers that have mean 0 and std 1 over the training images."""
 
     needs = Needs(targets="numbers", mixed_labels=True)
-    compares_with = "numbers"
+    traits = Traits(compares_with="numbers", has_plain_head=True)
 
     def __init__(
         self,
@@ -51,7 +50,9 @@ class Regression(Task):
         monitor: Literal["mae", "rmse", "r2", "loss"] = "mae",
     ) -> None:
         super().__init__(model)
-        self.names, self.monitor, self.units = classes, monitor, _OwnUnits(facts["mean"], facts["std"])
+        self.names = classes
+        self.monitor = monitor
+        self.units = _OwnUnits(facts["mean"], facts["std"])
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
@@ -63,60 +64,70 @@ class Regression(Task):
                 )
         return {"mean": numbers.mean(0).tolist(), "std": numbers.std(0).tolist()}
 
-    def outputs(self, images: Tensor) -> Tensor:
+    def _standardized(self, images: Tensor) -> Tensor:
         wanted = f"{len(self.names)} numbers for each image (num_classes)"
-        return checked(self.model(images), (len(images), len(self.names)), wanted)
-
-    def trial(self, images: Tensor) -> Tensor:
-        return self.outputs(images)
+        return check_output(self.model(images), (len(images), len(self.names)), wanted)
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        outputs, loss = self.outputs(batch.images), self.chosen_loss or functional.mse_loss
+        outputs = self._standardized(batch.images)
+        criterion = self.chosen_loss or functional.mse_loss
         errors = self.units(outputs.detach()) - batch.targets
-        return {"loss": loss(outputs, self.units.inverse(batch.targets)), "mae": errors.abs().mean()}
+        return {"loss": criterion(outputs, self.units.inverse(batch.targets)), "mae": errors.abs().mean()}
 
     def observe(self, batch: Batch, final: bool) -> Records:
-        outputs, true = self.outputs(batch.images), batch.targets
-        losses, guessed = (outputs - self.units.inverse(true)).square().mean(1), self.units(outputs)
+        outputs = self._standardized(batch.images)
+        guessed, true = self.units(outputs), batch.targets
+        losses = (outputs - self.units.inverse(true)).square().mean(1)
         return {"loss": losses, "true": true, "guessed": guessed, **self.for_metrics(guessed, true)}
-
-    def _by_number(self, records: Records) -> dict[str, np.ndarray]:
-        return errors_by_number(records["true"].double().numpy(), records["guessed"].double().numpy())
 
     def score(self, records: Records) -> dict[str, float]:
         """Each is the mean over the numbers. Their units may differ, so a few also get their own MAE."""
-        found = self._by_number(records)
-        scores = means(records, "loss") | {name: float(each.mean()) for name, each in found.items()}
+        errors = errors_by_number(records["true"], records["guessed"])
+        scores = means(records, "loss") | {name: float(values.mean()) for name, values in errors.items()}
         if 1 < len(self.names) <= _MOST_LOGGED:
             scores |= {
-                f"mae_{name}": each for name, each in zip(self.names, found["mae"].tolist(), strict=True)
+                f"mae_{name}": mae for name, mae in zip(self.names, errors["mae"].tolist(), strict=True)
             }
         return scores
 
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        columns = list(map(answer_column, self.names))
-        numbers = self.units(self.outputs(batch.images)).tolist()
-        return [
-            {name: float(f"{each:.7g}") for name, each in zip(columns, row, strict=True)} for row in numbers
-        ]
-
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
-        found = self._by_number(records)
-        rows = zip(self.names, *(each.tolist() for each in found.values()), strict=True)
-        write_csv(folder / "numbers.csv", [("name", *found), *rows])
-        true, guessed = records["true"].numpy(), records["guessed"].numpy()
-        return {"scatter": predicted_against_true(self.names, true, guessed, found)}
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
+        true, guessed = records["true"], records["guessed"]
+        errors = errors_by_number(true, guessed)
+        return {
+            "numbers": write_score_table(folder / "numbers.csv", "By number", {"name": self.names, **errors}),
+            "scatter": charts.predicted_against_true(self.names, true.numpy(), guessed.numpy(), errors),
+        }
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         columns: Columns = {}
         for name, guessed, true in zip(self.names, records["guessed"].T, records["true"].T, strict=True):
-            columns |= {answer_column(name): guessed.tolist(), f"true_{name}": true.tolist()}
-        return {**columns, "loss": records["loss"].tolist(), **columns}
+            columns[answer_column(name)] = guessed.tolist()
+            columns[f"true_{name}"] = true.tolist()
+        columns.setdefault("loss", records["loss"].tolist())  # One of the numbers may have that name.
+        return columns
+
+    def compute_outputs(self, batch: Batch) -> Tensor:
+        return self.units(self._standardized(batch.images))
+
+    def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
+        return [
+            {
+                answer_column(name): float(f"{number:.7g}")
+                for name, number in zip(self.names, row, strict=True)
+            }
+            for row in outputs.tolist()
+        ]
 
     def exported(self) -> tuple[nn.Module, str]:
         return nn.Sequential(self.model, self.units), "numbers"
 
 
-def answer_column(name: str) -> str:
-    """`predict` has columns of its own, which a number's name must not take."""
-    return f"predicted_{name}" if name in ("path", "error") else name
+def errors_by_number(targets: Tensor, guesses: Tensor) -> dict[str, np.ndarray]:
+    """The scores of each column of two [samples, numbers] tensors, as scikit-learn gives them."""
+    true = targets.double().numpy()
+    errors = guesses.double().numpy() - true
+    squares = np.square(errors).mean(0)
+    spread = true.var(0)
+    # R² is 0 for a number that does not vary, unless it is guessed exactly.
+    unexplained = np.divide(squares, spread, out=np.sign(squares), where=spread > 0)
+    return {"mae": np.abs(errors).mean(0), "rmse": np.sqrt(squares), "r2": 1 - unexplained}

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
@@ -20,23 +21,24 @@ from visionrig.data.loading.streams import Stream
 from visionrig.data.subset import relabel
 from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised
-from visionrig.losses.triplet import batch_hard
+from visionrig.losses.features import batch_hard
 from visionrig.metrics.retrieval import Retrieval
-from visionrig.models.head import Features
-from visionrig.models.outputs import checked_logits
+from visionrig.models.head import Features, check_logits
 from visionrig.ranges import BelowOne
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Pictures, Records, Task
-from visionrig.viz.retrieval import nearest_matches
+from visionrig.tasks.task import Columns, Description, Records, Task, Traits
 from visionrig.viz.samples import Samples
+from visionrig.viz.sheets import contact_sheet
+
+_QUERIES_SHOWN, _MATCHES_SHOWN = 6, 7
 
 
 class Reidentification(Task):
     """The embedding is what the model's head takes in. The views share the model, and theirs are joined."""
 
     needs = Needs(views="*", known_classes=False)
-    compares_with = "classes"
+    traits = Traits(compares_with="identities")
 
     def __init__(
         self,
@@ -50,9 +52,14 @@ class Reidentification(Task):
         monitor: Literal["map", "rank1"] = "map",
     ) -> None:
         super().__init__(model)
-        self.classes, self.instances, self.margin, self.monitor = classes, instances, margin, monitor
-        self.triplet_weight, self.identity_weight = triplet_weight, identity_weight
-        self.label_smoothing, self.features = label_smoothing, Features(model)
+        self.classes = classes
+        self.instances = instances
+        self.margin = margin
+        self.monitor = monitor
+        self.triplet_weight = triplet_weight
+        self.identity_weight = identity_weight
+        self.label_smoothing = label_smoothing
+        self.features = Features(model)
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
@@ -60,13 +67,11 @@ class Reidentification(Task):
         trained = np.unique(feed.data.labels[feed.data.rows("train")])
         return {"classes": [feed.data.classes[label] for label in trained]}
 
-    def trial(self, images: Tensor) -> Tensor:
-        return checked_logits(self.model(images), len(images), len(self.classes))
-
     def stream(self, feed: Feed) -> Stream:
         feed = replace(feed, data=relabel(feed.data, self.classes))
-        size, rows = feed.settings.batch_size, feed.data.rows("train")
-        identities, known = size // self.instances, len(self.classes)
+        size = feed.settings.batch_size
+        identities = size // self.instances
+        known = len(self.classes)
         if size % (self.instances * feed.world) or not 2 * feed.world <= identities <= known:
             raise UserError(
                 f"loader.batch_size={size} must be task.instances={self.instances} times a number of "
@@ -75,27 +80,31 @@ class Reidentification(Task):
         if feed.settings.balanced:
             raise UserError("loader=balanced has no effect: these batches are balanced by identity anyway.")
         order = partial(identity_batches, identities, self.instances)
-        return feed.training(batches=max(1, len(rows) // size), views=list(feed.train_views), order=order)
+        batches = max(1, feed.data.counts["train"] // size)
+        return feed.training(batches=batches, views=list(feed.train_views), order=order)
 
     def _embed(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
         """The joined features, and each view's logits."""
-        outputs = [
-            (self.model(each).float(), self.features.take()) for each in (batch.images, *batch.views.values())
-        ]
-        return torch.cat([features for _, features in outputs], dim=1), [logits for logits, _ in outputs]
+        features, logits = [], []
+        for images in (batch.images, *batch.views.values()):
+            logits.append(check_logits(self.model(images), len(images), len(self.classes)))
+            features.append(self.features.take())
+        return torch.cat(features, dim=1), logits
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         features, logits = self._embed(batch)
         targets = batch.targets.repeat(len(logits))
         values = supervised(torch.cat(logits), targets, self.chosen_loss, self.label_smoothing)
-        identity, triplet = values["loss"], batch_hard(features, batch.targets, self.margin)
+        identity = values["loss"]
+        triplet = batch_hard(features, batch.targets, self.margin)
         loss = self.identity_weight * identity + self.triplet_weight * triplet
         return {**values, "loss": loss, "identity": identity, "triplet": triplet}
 
     def observe(self, batch: Batch, final: bool) -> Records:
         # Without cameras, each image counts as taken by one of its own.
-        cameras, queries = batch.extras.get("camera", batch.rows), batch.extras.get("query", batch.rows < 0)
-        embeddings = functional.normalize(self._embed(batch)[0])
+        cameras = batch.extras.get("camera", batch.rows)
+        queries = batch.extras.get("query", batch.rows < 0)
+        embeddings = self.compute_outputs(batch)
         return {
             **self.for_metrics(embeddings, batch.targets),
             "embeddings": embeddings,
@@ -109,17 +118,15 @@ class Reidentification(Task):
 
     def per_image(self, records: Records) -> dict[str, np.ndarray]:
         """The gallery is taken as given, so only the queries move a score."""
-        (queries, metrics), count = _retrieval(records).by_query(), len(records["identities"])
+        queries, metrics = _retrieval(records).by_query()
+        count = len(records["identities"])
         return {
             name: values.mean() + np.bincount(queries, values - values.mean(), count) * count / len(queries)
             for name, values in metrics.items()
         }
 
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        return [{"embedding": each} for each in functional.normalize(self._embed(batch)[0]).cpu().numpy()]
-
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
-        return {"retrieval": nearest_matches(_retrieval(records), loader)}
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
+        return {"retrieval": _draw_nearest(_retrieval(records), loader)}
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         """Only the queries have an `average_precision`."""
@@ -131,6 +138,12 @@ class Reidentification(Task):
             "average_precision": list(map(precisions.get, numbers)),
         }
 
+    def compute_outputs(self, batch: Batch) -> Tensor:
+        return functional.normalize(self._embed(batch)[0])
+
+    def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
+        return [{"embedding": embedding} for embedding in outputs.cpu().numpy()]
+
     def embeddings_of(self, batch: Batch) -> Tensor:
         return self._embed(batch)[0]
 
@@ -141,7 +154,8 @@ class Reidentification(Task):
 class _Embedder(nn.Module):
     def __init__(self, model: nn.Module, features: Features) -> None:
         super().__init__()
-        self.model, self.features = model, features
+        self.model = model
+        self.features = features
 
     def forward(self, images: Tensor) -> Tensor:
         self.model(images)
@@ -150,3 +164,20 @@ class _Embedder(nn.Module):
 
 def _retrieval(records: Records) -> Retrieval:
     return Retrieval(**{name: values.numpy() for name, values in records.items()})
+
+
+def _draw_nearest(retrieval: Retrieval, loader: Loader) -> Image.Image:
+    queries = retrieval.queries[:: max(1, len(retrieval.queries) // _QUERIES_SHOWN)][:_QUERIES_SHOWN]
+    rankings = list(retrieval.rankings(queries))
+    width = min(_MATCHES_SHOWN, *(len(order) for _, order in rankings))
+    data = loader.data
+    images = []
+    captions = []
+    for query, order in rankings:
+        for place, row in enumerate(loader.rows[[query, *order[:width]]]):
+            picture = data.thumbnail(row).convert("RGB")
+            ink = "green" if data.labels[row] == data.labels[loader.rows[query]] else "red"
+            images.append(ImageOps.expand(picture, max(picture.size) // 30 + 1, ink) if place else picture)
+            captions.append(f"{place or 'query'}: {data.caption(row)}")
+    title = "Queries and their nearest images; green is the same identity"
+    return contact_sheet(images, captions, columns=width + 1, title=title)

@@ -1,13 +1,11 @@
 """A class for each pixel."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL import Image
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,30 +14,25 @@ from visionrig.augment.tensors import to_device
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
+from visionrig.data.loading.streams import Stream
 from visionrig.data.targets.masks import IGNORED, Mask, stacked_masks
 from visionrig.errors import UserError
-from visionrig.losses.classification import IGNORE_INDEX, one_hot
-from visionrig.losses.segmentation import soft_dice
-from visionrig.metrics.segmentation import ious, overlap
+from visionrig.losses.classification import IGNORE_INDEX, one_hot, soft_dice
 from visionrig.models import dense
-from visionrig.models.bilinear import bilinear
+from visionrig.models.dense import bilinear
 from visionrig.pictures import PALETTE
 from visionrig.ranges import Sides
-from visionrig.system.spreadsheet import nan_as_blank, write_csv
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import SUMMARIES, Columns, Findings, Pictures, Records, Task
-from visionrig.viz.page import Card, Gallery
-from visionrig.viz.predictions import truth_and_guess
-from visionrig.viz.samples import IN_PAIRS, PAIR_SIDE, WORST_REDONE, Samples, highest_first
-from visionrig.viz.sheets import LARGE_CELL
+from visionrig.tasks.task import SUMMARIES, Columns, Description, Records, Task, Traits
+from visionrig.viz.samples import Samples, pair_galleries, write_score_table
 
 
 class Segmentation(Task):
     """Predictions go back through the eval steps, and are scored against the mask as it was stored."""
 
     needs = Needs(targets="masks")
-    compares_with = "classes"
+    traits = Traits(compares_with="classes")
     eval_settings = predict_settings = ("tta",)
 
     def __init__(
@@ -58,27 +51,28 @@ class Segmentation(Task):
             raise UserError(
                 f"Segmentation needs at least two classes, but the masks have only {list(classes)}."
             )
-        self.classes, self.cross_entropy, self.dice, self.mask_size = classes, cross_entropy, dice, mask_size
-        self.tile, self.tta, self.monitor = tile, tta, monitor
-
-    @staticmethod
-    def class_counts(feed: Feed, classes: Sequence[str]) -> list[int]:
-        """In pixels."""
-        masks = (feed.data.targets[row].mask for row in feed.data.rows("train").tolist())
-        counts = sum(np.bincount(each.ravel(), minlength=IGNORED + 1) for each in masks)
-        return np.asarray(counts)[: len(classes)].tolist()
-
-    def trial(self, images: Tensor) -> Tensor:
-        return self._logits(images)
+        self.classes = classes
+        self.cross_entropy = cross_entropy
+        self.dice = dice
+        self.mask_size = mask_size
+        self.tile = tile
+        self.tta = tta
+        self.monitor = monitor
 
     def _logits(self, images: Tensor) -> Tensor:
         return dense.planes(self.model, images, len(self.classes), self.tile)
 
+    def stream(self, feed: Feed) -> Stream:
+        if self.chosen_loss and (self.cross_entropy, self.dice) != (1, 1):
+            raise UserError(
+                "task.cross_entropy and task.dice weigh the task's own loss, so they have no effect on "
+                "another. loss=dice_ce has the same two weights."
+            )
+        return super().stream(feed)
+
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        masks, logits = (
-            torch.from_numpy(stacked_masks(batch.targets, batch.images.shape[2:])),
-            self._logits(batch.images),
-        )
+        masks = torch.from_numpy(stacked_masks(batch.targets, batch.images.shape[2:]))
+        logits = self._logits(batch.images)
         if self.mask_size:
             logits = bilinear(logits, self.mask_size)
             masks = functional.interpolate(masks[:, None], self.mask_size, mode="nearest-exact")[:, 0]
@@ -90,7 +84,8 @@ class Segmentation(Task):
         known = labels != IGNORED
         if rows.is_cpu:  # Dropping the ignored pixels saves a CPU work. A GPU does better to mask them.
             rows, labels = rows[known], labels[known]
-        log_chances, labels = rows.log_softmax(1), to_device(labels, rows.device).long()
+        log_chances = rows.log_softmax(1)
+        labels = to_device(labels, rows.device).long()
         entropies = functional.nll_loss(log_chances, labels, ignore_index=IGNORED, reduction="none")
         entropy = entropies.sum() / max(1, int(known.count_nonzero()))
         dice = soft_dice(log_chances.exp(), one_hot(labels, len(self.classes)))
@@ -100,100 +95,111 @@ class Segmentation(Task):
             "dice": dice,
         }
 
-    def _full_logits(self, batch: Batch, flipped: bool = False) -> list[Tensor]:
+    def _full_logits(self, batch: Batch, *, flipped: bool = False) -> list[Tensor]:
         """Each image's [classes, H, W], at its own size."""
         logits = self._logits(batch.images.flip(3)).flip(3) if flipped else self._logits(batch.images)
-        return [place.planes_back(each) for place, each in zip(batch.placements, logits, strict=True)]
+        return [place.planes_back(planes) for place, planes in zip(batch.placements, logits, strict=True)]
 
-    def _chances(self, batch: Batch, flipped: bool = False) -> list[Tensor]:
-        return [each.softmax(0) for each in self._full_logits(batch, flipped)]
-
-    def _averaged(self, batch: Batch, plain: list[Tensor]) -> list[Tensor]:
-        return [
-            (each + other) / 2 for each, other in zip(plain, self._chances(batch, flipped=True), strict=True)
-        ]
+    def _average_with_mirror(self, batch: Batch, chances: list[Tensor]) -> list[Tensor]:
+        mirrored = self._full_logits(batch, flipped=True)
+        return [(plain + logits.softmax(0)) / 2 for plain, logits in zip(chances, mirrored, strict=True)]
 
     def observe(self, batch: Batch, final: bool) -> Records:
         logits = self._full_logits(batch)
-        chances = [each.softmax(0) for each in logits]
-        masks = [torch.tensor(each.mask, device=batch.images.device).long() for each in batch.targets]
-        losses = [
-            functional.nll_loss(
-                each[None].clamp(min=1e-30).log(), mask[None], ignore_index=IGNORED, reduction="none"
-            ).sum()
-            for each, mask in zip(chances, masks, strict=True)
-        ]
+        chances = [planes.softmax(0) for planes in logits]
+        masks = [torch.tensor(target.mask, device=batch.images.device).long() for target in batch.targets]
         records: Records = {
-            "loss": torch.stack(losses),
-            "pixels": torch.stack(list(map(overlap, chances, masks))),
+            "loss": torch.stack(list(map(_summed_loss, chances, masks))),
+            "pixels": torch.stack(list(map(_count_pixels, chances, masks))),
         }
         if final and self.tta != "none":
-            records["tta_pixels"] = torch.stack(list(map(overlap, self._averaged(batch, chances), masks)))
+            averaged = self._average_with_mirror(batch, chances)
+            records["tta_pixels"] = torch.stack(list(map(_count_pixels, averaged, masks)))
         if self.chosen_metrics:
-            records[SUMMARIES] = list(map(self._summaries, logits, masks))
+            records[SUMMARIES] = list(map(self._summarize, logits, masks))
         return records
 
-    def _summaries(self, logits: Tensor, mask: Tensor) -> dict[str, Any]:
+    def _summarize(self, logits: Tensor, mask: Tensor) -> dict[str, Any]:
         """To a metric, each pixel that is not ignored is a sample."""
-        labels = mask.cpu().flatten()
-        rows, labels = logits.cpu().flatten(1).T[labels != IGNORED], labels[labels != IGNORED]
-        return {
-            name: each.summarize(rows, labels) for name, each in self.chosen_metrics.items() if len(labels)
-        }
+        known = mask.cpu() != IGNORED
+        if not known.any():
+            return {}
+        rows, labels = logits.cpu().permute(1, 2, 0)[known], mask.cpu()[known]
+        return {name: metric.summarize(rows, labels) for name, metric in self.chosen_metrics.items()}
 
     def score(self, records: Records) -> dict[str, float]:
-        right, true, _ = records["pixels"].sum(0).numpy()
-        if not true.sum():
+        right, true, _ = records["pixels"].sum((0, 2)).tolist()
+        if not true:
             raise UserError("Every pixel of the scored masks is ignored. Check dataset.ignore_index.")
-        means = {
-            name: float(np.nanmean(ious(records[key])))
-            for name, key in (("miou", "pixels"), ("miou_tta", "tta_pixels"))
-            if key in records
+        scores = {"loss": float(records["loss"].double().numpy().sum() / true)}
+        for name, key in (("miou", "pixels"), ("miou_tta", "tta_pixels")):
+            if key in records:
+                scores[name] = float(np.nanmean(_ious(records[key].sum(0)).numpy()))
+        return scores | {"pixel_accuracy": right / true}
+
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
+        counts = records["pixels"].sum(0)
+        colours = [f"#{colour.tobytes().hex()}" for colour in PALETTE[: len(self.classes)]]
+        columns = {
+            "class": self.classes,
+            "pixels": counts[1].numpy(),
+            "iou": _ious(counts).numpy(),
+            "colour": colours,
         }
-        loss = float(records["loss"].double().numpy().sum() / true.sum())
-        return {"loss": loss, **means, "pixel_accuracy": float(right.sum() / true.sum())}
-
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        chances = self._chances(batch)
-        masks = [
-            Mask(each.argmax(0).byte().cpu().numpy())
-            for each in (chances if self.tta == "none" else self._averaged(batch, chances))
-        ]
-        return [{"mask": mask.as_palette_picture(), "overlay": mask} for mask in masks]
-
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
-        pixels, colours = (
-            records["pixels"].sum(0)[1].tolist(),
-            [f"#{each.tobytes().hex()}" for each in PALETTE],
+        table = write_score_table(
+            folder / "classes.csv",
+            "By class",
+            columns,
+            counted_by="pixels",
+            ranked_by="iou",
+            file_only=["colour"],
         )
-        scores = nan_as_blank(ious(records["pixels"]).tolist())
-        rows = zip(self.classes, pixels, scores, colours, strict=False)
-        write_csv(folder / "classes.csv", [("class", "pixels", "iou", "colour"), *rows])
-
-        def guess(batch: Batch, original: Image.Image) -> tuple[Image.Image, str]:
-            return self.predict(batch, 1)[0]["overlay"].drawn(original, self.classes, LARGE_CELL), "predicted"
-
-        return {"masks": truth_and_guess(loader, guess)}
-
-    def tabulate(self, records: Records, samples: Samples) -> Columns:
-        """An image's `miou` is over the classes that it shows or is given."""
-        right, true, guessed = records["pixels"].double().unbind(1)
-        shares = (right / (true + guessed - right)).nanmean(1), right.sum(1) / true.sum(1)
-        return dict(
-            zip(("miou", "pixel_accuracy"), (nan_as_blank(each.tolist()) for each in shares), strict=True)
-        )
-
-    def findings(self, records: Records, samples: Samples) -> Findings:
         right, true, _ = records["pixels"].sum(2).numpy().T
         wrong = (true - right) / true.clip(min=1)
 
-        def card(number: int) -> Card:
-            mask = self.predict(samples.batch(number), 1)[0]["overlay"]
-            drawn = partial(mask.drawn, classes=self.classes, side=PAIR_SIDE)
-            return samples.pair(number, drawn, f"{wrong[number]:.1%} of the pixels are wrong")
+        def guess(number: int, batch: Batch) -> tuple[Mask, str]:
+            return _likeliest(self.compute_outputs(batch)[0]), f"{wrong[number]:.1%} of the pixels are wrong"
 
-        cards = list(map(card, highest_first(wrong)[:WORST_REDONE].tolist()))
-        return {"mistakes": Gallery("The worst masks", cards, IN_PAIRS)}
+        return {"classes": table, **pair_galleries("masks", loader, guess, wrong)}
+
+    def tabulate(self, records: Records, samples: Samples) -> Columns:
+        """An image's `miou` is over the classes that it shows or is given."""
+        right, true, _ = records["pixels"].double().sum(2).T
+        return {
+            "miou": _ious(records["pixels"]).nanmean(1).tolist(),
+            "pixel_accuracy": (right / true).tolist(),
+        }
+
+    def compute_outputs(self, batch: Batch) -> list[Tensor]:
+        """Each image's [classes, H, W] probabilities."""
+        chances = [logits.softmax(0) for logits in self._full_logits(batch)]
+        return chances if self.tta == "none" else self._average_with_mirror(batch, chances)
+
+    def format_answers(self, outputs: list[Tensor], top_k: int) -> list[Answer]:
+        return [{"mask": mask.as_palette_picture(), "overlay": mask} for mask in map(_likeliest, outputs)]
 
     def exported(self) -> tuple[nn.Module, str]:
         return dense.Whole(self.model, len(self.classes), self.tile), "logits"
+
+
+def _likeliest(chances: Tensor) -> Mask:
+    return Mask(chances.argmax(0).byte().cpu().numpy())
+
+
+def _summed_loss(chances: Tensor, mask: Tensor) -> Tensor:
+    log_chances = chances[None].clamp(min=1e-30).log()
+    return functional.nll_loss(log_chances, mask[None], ignore_index=IGNORED, reduction="none").sum()
+
+
+def _count_pixels(chances: Tensor, mask: Tensor) -> Tensor:
+    """[3, classes]: each class's rightly guessed pixels, its true ones, and those guessed to be it."""
+    known = mask != IGNORED
+    guessed, true = chances.max(0).indices[known], mask[known]
+    counted = true[true == guessed], true, guessed
+    return torch.stack([labels.bincount(minlength=len(chances)) for labels in counted])
+
+
+def _ious(counts: Tensor) -> Tensor:
+    """From [..., 3, classes] counts of pixels. A class that is neither there nor guessed gets NaN."""
+    right, true, guessed = counts.double().unbind(-2)
+    return right / (true + guessed - right)

@@ -4,6 +4,7 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised
-from visionrig.models.averaging import update_average
+from visionrig.models.parameters import update_average
 from visionrig.ranges import Fraction
 from visionrig.tasks.classification import Averaging, Classification, Monitor
 from visionrig.tasks.needs import Needs
@@ -34,8 +35,9 @@ class _SemiSupervised(Classification):
     def stream(self, feed: Feed) -> Stream:
         """An epoch is one pass over the unlabelled images."""
         pools = [(feed, feed.data.rows("unlabelled"))]
-        pools += [(each, each.data.rows("train")) for each in feed.sets.values()]
-        if not (total := sum(len(rows) for _, rows in pools)):
+        pools += [(own, own.data.rows("train")) for own in feed.sets.values()]
+        total = sum(len(rows) for _, rows in pools)
+        if not total:
             raise UserError(
                 "There are no unlabelled images. Hide labels with split=few_labels split.labels=N, or add a "
                 "folder with +dataset@sets.unlabelled=unlabelled sets.unlabelled.root=…"
@@ -43,14 +45,14 @@ class _SemiSupervised(Classification):
         size = self.ratio * feed.settings.batch_size
         batches = math.ceil(total / size)
         unlabelled = [
-            each.without_labels().training(
+            own.without_labels().training(
                 rows,
                 f"unlabelled {number}",
                 batch_size=max(feed.world, round(size * len(rows) / total)),
                 batches=batches,
                 views=["strong"],
             )
-            for number, (each, rows) in enumerate(pools)
+            for number, (own, rows) in enumerate(pools)
             if len(rows) and self.weight
         ]
         return Together([feed.training(batches=batches), *unlabelled])
@@ -91,10 +93,12 @@ class FixMatch(_SemiSupervised):
         monitor: Monitor = "top1",
     ) -> None:
         super().__init__(model, classes, tta=tta, monitor=monitor)
-        self.ratio, self.weight, self.threshold = ratio, weight, threshold
+        self.ratio = ratio
+        self.weight = weight
+        self.threshold = threshold
 
     def stream(self, feed: Feed) -> Stream:
-        if not all("strong" in each.train_views for each in (feed, *feed.sets.values())):
+        if not all("strong" in own.train_views for own in (feed, *feed.sets.values())):
             raise UserError("FixMatch needs a view called strong, as aug=weak_strong has.")
         return super().stream(feed)
 
@@ -111,6 +115,8 @@ class MeanTeacher(_SemiSupervised):
     statistics.
     """
 
+    traits = replace(Classification.traits, answered_by="teacher")
+
     def __init__(
         self,
         model: nn.Module,
@@ -123,12 +129,11 @@ class MeanTeacher(_SemiSupervised):
         monitor: Monitor = "top1",
     ) -> None:
         super().__init__(model, classes, tta=tta, monitor=monitor)
-        self.ratio, self.weight, self.decay, self.ramp_up = ratio, weight, decay, ramp_up
+        self.ratio = ratio
+        self.weight = weight
+        self.decay = decay
+        self.ramp_up = ramp_up
         self.teacher = copy.deepcopy(model).requires_grad_(False)
-
-    @property
-    def answering(self) -> nn.Module:
-        return self.teacher
 
     def after_step(self, batches: Sequence[Any], step: int) -> None:
         update_average(self.teacher, self.model, 1 - min(self.decay, step / (step + 1)))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from itertools import islice, takewhile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -17,41 +17,50 @@ from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError, suggest
 from visionrig.losses.chosen import ChosenLoss
 from visionrig.metrics.metric import Metric
-from visionrig.models.head import head_of, pooled_head_input
-from visionrig.runs.scores import figure
+from visionrig.models.head import pooled_head_input
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.viz.page import Gallery, Section
-from visionrig.viz.samples import Samples, highest_first
+from visionrig.viz.page import Section
+from visionrig.viz.samples import Samples
 
 Records = dict[str, Any]  # tensors or lists, each with one entry for each sample
-Pictures = dict[str, Image.Image]  # by name
+Description = dict[str, Image.Image | Section]  # of a scored part, by name
 Columns = dict[str, Sequence[Any]]  # of predictions.csv, by heading
-Findings = dict[str, Section]  # of the run's page, by name
-
 SAMPLE = "sample number"  # the column that says whose each line is, if samples may have several
-
 # The records that `metrics` are computed from. A task's own `score` never sees them.
 OUTPUTS, TARGETS, SUMMARIES = "outputs for metrics", "targets for metrics", "summaries for metrics"
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What shared code must know about a task, so that it never has to ask which task it has."""
+
+    # What the outputs are compared with. A loss or a metric for something else is refused.
+    compares_with: Literal["classes", "identities", "label sets", "numbers", "boxes"] | None = None
+    # Whether the network takes images alone, and gives one number for each of the set's classes.
+    has_plain_head: bool = False
+    answered_by: str = "model"  # the submodule that `predict` runs
+    learns_from_features: bool = False  # whether the backbone runs only once, which makes epochs very short
+    export_settings: tuple[str, ...] = ()  # those that `export` may change
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.has_plain_head and self.compares_with == "classes"
 
 
 class Task(nn.Module, ABC):
     """Its `state_dict` is all that a checkpoint keeps of it, so any state must be a parameter or a buffer."""
 
     needs: ClassVar[Needs] = Needs()
+    traits: ClassVar[Traits] = Traits()
     eval_settings: ClassVar[tuple[str, ...]] = ()  # those that `eval` may change after training
-    predict_settings: ClassVar[tuple[str, ...]] = ()  # likewise
+    predict_settings: ClassVar[tuple[str, ...]] = ()  # those that `predict` may change
     monitor: str  # the validation metric that picks the checkpoint and ranks a sweep
     higher_is_better: bool | None = None  # None suits a metric that visionrig knows, such as top1 or loss
     keeps_last = False  # for a task whose validation score cannot tell the best checkpoint
     can_average = True  # false if it holds state that `trainer.ema` would blur
     can_resize = True  # false if `trainer.progressive_sizes` must not shrink its training batches
-    saves_each_epoch = True  # false if an epoch takes less time than writing a checkpoint does
-    always_initializes = False  # true if `initialize` is also for a run that starts from `init_from`
-    exports_batches = True  # false if the module that `exported` gives takes one image at a time
     predicts_on = ""  # the one of `sets` whose preprocessing `predict` and `export` use, if not `dataset`'s
-    # What its outputs are compared with, so that a loss or a metric for something else can be refused.
-    compares_with: ClassVar[Literal["classes", "label sets", "numbers", "boxes"] | None] = None
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -59,41 +68,23 @@ class Task(nn.Module, ABC):
         # Both are set once the task has been built, if the config has `loss` or `metrics`.
         self.chosen_loss: ChosenLoss | None = None
         self.chosen_metrics: dict[str, Metric] = {}
-        self.is_concluding = False  # true once a run scores its chosen weights, for its page and its tables
+
+    # Training
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
         """Plain values that the model and the task are built with, as `facts`. The run keeps them."""
         return {}
 
-    @staticmethod
-    def class_counts(feed: Feed, classes: Sequence[str]) -> list[int]:
-        """How many training samples each of the model's classes has, for a loss that asks."""
-        labels = feed.data.kind.classes_in(feed.data, feed.data.rows("train"))
-        counts = dict(zip(feed.data.classes, np.bincount(labels).tolist(), strict=False))
-        return [counts.get(name, 0) for name in classes]
-
-    @property
-    def answering(self) -> nn.Module:
-        """The network that `predict` runs."""
-        return self.model
-
-    def trial(self, images: Tensor) -> object:
-        """Called on blank images before the run starts, to refuse a model that does not fit."""
-        return self.model(images)
-
-    def head_parameters(self) -> list[nn.Parameter]:
-        """Those that are not the backbone's: the model's head, and whatever the task adds."""
-        in_model = set(self.model.parameters())
-        return [*head_of(self.model).parameters(), *(p for p in self.parameters() if p not in in_model)]
+    def initialize(self, feed: Feed, *, from_scratch: bool) -> None:
+        """Called once, before the first step. A run with `init_from` does not start `from_scratch`."""
+        initialize_model = getattr(self.model, "initialize", None)
+        if from_scratch and callable(initialize_model):
+            initialize_model(next(feed.training().batches()).images)
 
     def stream(self, feed: Feed) -> Stream:
+        """The training batches. It is also called before the run starts, so it can refuse the data."""
         return feed.training()
-
-    def initialize(self, feed: Feed) -> None:
-        """Called once, before the first step of a run that starts from scratch."""
-        if callable(from_data := getattr(self.model, "initialize", None)):
-            from_data(next(feed.training().batches()).images)
 
     @abstractmethod
     def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
@@ -104,6 +95,8 @@ class Task(nn.Module, ABC):
 
     def after_step(self, batches: Sequence[Any], step: int) -> None:
         """Called on every rank, once the optimiser has learnt from these batches. Steps count from 0."""
+
+    # Scoring
 
     def evaluation(self, feed: Feed, part: str) -> list[Loader]:
         """What is scored as `val` or as `test`. The loaders' records are joined."""
@@ -117,8 +110,12 @@ class Task(nn.Module, ABC):
         """What `observe` adds to its records so that `metrics` can be computed. Without any, it is empty."""
         return {OUTPUTS: outputs, TARGETS: targets} if self.chosen_metrics else {}
 
-    def calibrate(self, records: Records) -> None:
-        """Called with each validation's records before they are scored, to set buffers such as thresholds."""
+    def calibrate(self, records: Records) -> dict[str, Any] | None:
+        """Called with each validation's records before they are scored, to set buffers such as thresholds.
+
+        It may return values for those of its settings that can be `auto`. The run keeps the final ones.
+        """
+        return None
 
     @abstractmethod
     def score(self, records: Records) -> dict[str, float]:
@@ -127,56 +124,47 @@ class Task(nn.Module, ABC):
     def per_image(self, records: Records) -> dict[str, np.ndarray]:
         """For metrics that are means over the samples, the values that they are the means of.
 
-        A record that is named as its metric is found without this. Other metrics need `scores_of_subsets`.
+        A record that is named as its metric is found without this.
         """
         return {}
 
-    def scores_of_subsets(self, records: Records, subsets: Sequence[np.ndarray]) -> list[dict[str, float]]:
-        """`score` for each of these arrays of sample numbers. A task may know a quicker way."""
-        return [self.score(subset(records, each)) for each in subsets]
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
+        """The tables and pictures of the run's page, in their order. Any CSV file goes into `folder`.
 
-    @abstractmethod
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
-        """An answer for each image. The batch's targets mean nothing.
-
-        An `Annotation` among the columns becomes a picture of it on the original image.
+        `loader` is the first of the scored part's. An image is also saved, as NAME.png.
         """
-
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
-        """Write any tables about a scored part into `folder`. `loader` is the first of that part's."""
         return {}
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         """What predictions.csv says of each scored sample. By default, each record that is one value."""
-        lists = {name: each.tolist() for name, each in records.items() if getattr(each, "ndim", 0) == 1}
-        return lists | {
-            name: each
-            for name, each in records.items()
-            if isinstance(each, list) and all(isinstance(one, str | int | float) for one in each)
-        }
+        columns: Columns = {}
+        for name, values in records.items():
+            if getattr(values, "ndim", 0) == 1:
+                columns[name] = values.tolist()
+            elif isinstance(values, list) and all(isinstance(value, str | int | float) for value in values):
+                columns[name] = values
+        return columns
 
-    def findings(self, records: Records, samples: Samples) -> Findings:
-        """Parts of the run's page. One that is named as a picture of `describe` stands in for that."""
-        if getattr(losses := records.get("loss"), "ndim", 0) != 1:
-            return {}
-        assert losses is not None
-        leading = takewhile(lambda each: each[0] != "loss", self.tabulate(records, samples).items())
-        columns = dict(islice(leading, 4)) | {"loss": losses.tolist()}
+    # Answering
 
-        def lines(number: int) -> list[str]:
-            cells = ((name, each[number]) for name, each in columns.items())
-            return [f"{name}: {figure(cell) if isinstance(cell, float) else cell}" for name, cell in cells]
+    def compute_outputs(self, batch: Batch) -> Any:
+        """What the model makes of each image, as numbers. Whatever has a place is in the original's pixels.
 
-        cards = samples.cards(highest_first(losses.float().numpy()), lines)
-        return {"mistakes": Gallery("The highest losses", cards)}
+        It is also tried on blank images before the run starts, to refuse a model that does not fit.
+        """
+        return self.model(batch.images)
 
-    def choose_settings(self, records: Records) -> dict[str, Any]:
-        """From the final validation, values for those of the task's settings that can be `auto`."""
-        return {}
+    def format_answers(self, outputs: Any, top_k: int) -> list[Answer]:
+        """Word the outputs as the columns of `predict`. An `Annotation` is drawn on the original image."""
+        raise UserError(f"{type(self).__name__} needs the method `predict`, or else `format_answers`.")
+
+    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+        """An answer for each image. The batch's targets mean nothing."""
+        return self.format_answers(self.compute_outputs(batch), top_k)
 
     def embeddings_of(self, batch: Batch) -> Tensor:
         """[N, width] features, as they go into the head."""
-        return pooled_head_input(self.answering, batch.images)
+        return pooled_head_input(answering_network(self), batch.images)
 
     def exported(self) -> tuple[nn.Module, str]:
         """A module from normalised images to one tensor, and that tensor's name."""
@@ -190,7 +178,11 @@ class Task(nn.Module, ABC):
         return {}
 
 
-def monitored(task: Task, scores: Mapping[str, float]) -> float:
+def answering_network(task: Task) -> nn.Module:
+    return task.get_submodule(task.traits.answered_by)
+
+
+def monitored_score(task: Task, scores: Mapping[str, float]) -> float:
     if task.monitor not in scores:
         raise UserError(
             f"{type(task).__name__} monitors '{task.monitor}', but scores no such metric. "
@@ -199,9 +191,9 @@ def monitored(task: Task, scores: Mapping[str, float]) -> float:
     return scores[task.monitor]
 
 
-def subset(records: Records, samples: np.ndarray) -> Records:
+def select_samples(records: Records, samples: np.ndarray) -> Records:
     return {
-        name: values[samples] if isinstance(values, Tensor) else [values[each] for each in samples]
+        name: values[samples] if isinstance(values, Tensor) else [values[sample] for sample in samples]
         for name, values in records.items()
     }
 

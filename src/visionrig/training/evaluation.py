@@ -16,7 +16,7 @@ from visionrig.metrics.metric import MetricError, as_number
 from visionrig.models.evaluating import evaluating
 from visionrig.system.console import log, progress_bar
 from visionrig.system.signals import Stop, never
-from visionrig.tasks.task import OUTPUTS, SUMMARIES, TARGETS, Records, Task, subset
+from visionrig.tasks.task import OUTPUTS, SUMMARIES, TARGETS, Records, Task, select_samples
 
 
 def observe(
@@ -29,7 +29,7 @@ def observe(
     task.eval()
     bar = progress_bar(shown, sum(map(len, loaders)), shown=bool(shown) and ranks.is_main)
     with evaluating(), bar as advance:
-        return _joined([_observe(task, loader, ranks, final, stop, advance) for loader in loaders])
+        return _join([_observe(task, loader, ranks, final, stop, advance) for loader in loaders])
 
 
 def score(task: Task, records: Records) -> dict[str, float]:
@@ -38,7 +38,8 @@ def score(task: Task, records: Records) -> dict[str, float]:
     for name in task.chosen_metrics:
         if name in scores:
             raise MetricError(f"metrics.{name} has the name of one of the task's own metrics. Rename it.")
-        if math.isfinite(value := chosen_score(task, records, name)):
+        value = chosen_score(task, records, name)
+        if math.isfinite(value):
             scores[name] = value
         elif name == task.monitor and all(map(math.isfinite, scores.values())):
             raise UserError(f"metrics.{name} is {value} on these images, so it cannot be task.monitor.")
@@ -50,7 +51,7 @@ def score(task: Task, records: Records) -> dict[str, float]:
 def chosen_score(task: Task, records: Records, name: str) -> float:
     metric = task.chosen_metrics[name]
     if SUMMARIES in records:
-        summaries = [each[name] for each in records[SUMMARIES] if each]
+        summaries = [image[name] for image in records[SUMMARIES] if image]
     elif OUTPUTS in records:
         summaries = [metric.summarize(records[OUTPUTS], records[TARGETS])]
     else:
@@ -62,7 +63,7 @@ def chosen_score(task: Task, records: Records, name: str) -> float:
 
 
 def own_records(records: Records) -> Records:
-    return {name: each for name, each in records.items() if name not in (OUTPUTS, TARGETS, SUMMARIES)}
+    return {name: values for name, values in records.items() if name not in (OUTPUTS, TARGETS, SUMMARIES)}
 
 
 def _observe(
@@ -71,23 +72,23 @@ def _observe(
     seen, rows = [], []
     with closing(loader.batches()) as batches:
         for batch in batches:
-            if number := ranks.all_reduce_max(stop())[0]:
-                raise Interrupted(number)
-            for each in batch.unpadded() if len(batch) else ():
-                seen.append(task.observe(each, final))
-                rows.append(each.rows)
+            if signal := ranks.all_reduce_max(stop())[0]:
+                raise Interrupted(signal)
+            for group in batch.unpadded() if len(batch) else ():
+                seen.append(task.observe(group, final))
+                rows += group.rows.tolist()
             advance(1)
-    shares = ranks.all_gather(([_joined(seen)] if seen else [], rows))
+    shares = [share for share in ranks.all_gather((_join(seen) if seen else {}, rows)) if share[1]]
     place = np.empty(len(loader.data.labels), np.int64)
     place[loader.rows] = np.arange(len(loader.rows))
-    order = np.argsort(place[np.concatenate([each for _, rows in shares for each in rows])])
-    return subset(_joined([each for own, _ in shares for each in own]), order)
+    order = np.argsort(place[np.concatenate([own_rows for _, own_rows in shares])])
+    return select_samples(_join([records for records, _ in shares]), order)
 
 
-def _joined(records: list[Records]) -> Records:
+def _join(batches: list[Records]) -> Records:
     def join(parts: list[Any]) -> Tensor | list:
         if isinstance(parts[0], Tensor):
             return torch.cat(parts).cpu()
         return [entry for part in parts for entry in part]
 
-    return {name: join([each[name] for each in records]) for name in records[0]}
+    return {name: join([records[name] for records in batches]) for name in batches[0]}

@@ -1,9 +1,13 @@
 """The end of a run: its chosen weights are scored, described and kept."""
 
+import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice, takewhile
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
@@ -12,73 +16,141 @@ from visionrig.pictures import save_png
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import write_per_image
-from visionrig.runs.records import now
+from visionrig.runs.records import ScoredPart, now
+from visionrig.runs.scores import figure
 from visionrig.runs.writer import RunWriter
-from visionrig.tasks.task import Findings, Records, Task
+from visionrig.system.spreadsheet import write_csv
+from visionrig.tasks.task import SAMPLE, Columns, Records, Task
 from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.loop import TrainingLoop
-from visionrig.training.per_image import Scored, per_image_results
-from visionrig.training.predictions import of_task, write_predictions
-from visionrig.viz import charts, preview
-from visionrig.viz.page import Figure
-from visionrig.viz.samples import Samples
+from visionrig.training.per_image import identify_samples, per_image_results
+from visionrig.training.state import TrainState
+from visionrig.viz import charts, preview, sheets
+from visionrig.viz.page import Figure, Gallery, Section
+from visionrig.viz.samples import Samples, highest_first
 
-PageWriter = Callable[[RunFolder, Mapping[str, float], Mapping[str, int], Findings], None]
+PageWriter = Callable[[RunFolder, Mapping[str, float], Mapping[str, ScoredPart], Sequence[Section]], None]
 
 
 def final_evaluation(loop: TrainingLoop, feed: Feed, write_page: PageWriter) -> None:
     """This is the only time that the test images are looked at."""
-    started, task, writer, progress = time.monotonic(), loop.state.task, loop.writer, loop.state.progress
+    started = time.monotonic()
+    task, progress = loop.state.task, loop.state.progress
     last_weights = checkpoints.weights_sha256(task.state_dict())
     task.load_state_dict(loop.state.best_weights)
-    task.is_concluding = True
     parts = {part: loaders for part in ("val", "test") if (loaders := task.evaluation(feed, part))}
     records = {
-        part: observe(task, each, loop.ranks, final=True, stop=loop.stop, shown=f"Scoring {part}")
-        for part, each in parts.items()
+        part: observe(task, loaders, loop.ranks, final=True, stop=loop.stop, shown=f"Scoring {part}")
+        for part, loaders in parts.items()
     }
+    chosen = _calibrate(loop.state, records["val"]) if "val" in records else {}
+    writer = loop.writer
     if writer is None:
         return
-    own = {part: own_records(each) for part, each in records.items()}
-    if "val" in own and not progress.step:  # Without training, no validation has set the thresholds.
-        task.calibrate(own["val"])
-        loop.state.keep_as_best(task)
-    chosen = of_task(task, "choose_settings", own["val"]) if "val" in own else {}
-    metrics, per_image, scored, counts = dict[str, float](), dict[str, np.ndarray](), {}, {}
+
+    metrics = dict[str, float]()
+    per_image = dict[str, np.ndarray]()
+    scored = {}
     for part, loaders in parts.items():
-        scores, samples = score(task, records[part]), Scored.by(loaders)
-        shares = per_image_results(task, records[part], scores, samples.units)
+        scores = score(task, records[part])
+        scored[part], units = identify_samples(loaders)
         metrics |= {f"{part}/{name}": value for name, value in scores.items()}
-        per_image |= {f"{part}/{name}": values for name, values in shares.items()}
-        counts[part] = len(samples.units)
-        scored[part] = {"images": counts[part], "digest": samples.digest}
+        for name, values in per_image_results(task, records[part], scores, units).items():
+            per_image[f"{part}/{name}"] = values
     write_per_image(writer.folder, per_image)
     metrics |= loop.hooks.take_logged(metrics)
+
     with evaluating():
-        write_predictions(writer.folder, task, own, parts)
-        last = list(parts)[-1:]
-        found = _described(task, writer, own[last[0]], parts[last[0]], progress.step) if last else {}
+        _write_predictions(writer.folder, task, records, parts)
+        sections = []
+        if parts:
+            last = list(parts)[-1]
+            sections = _describe(task, writer, own_records(records[last]), parts[last], progress.step)
     if progress.step:
-        found |= _of_training(task, writer, feed, progress.step)
-    write_page(writer.folder, metrics, counts, found)
+        curves = charts.curves(writer.folder.history(), list(dict.fromkeys(["loss", task.monitor])))
+        save_png(curves, writer.folder.path / "curves.png")
+        samples = preview.samples(feed)
+        writer.picture("samples", samples, progress.step)
+        sections = [Figure("Training", curves), *sections, Figure("What the model saw", samples)]
+    write_page(writer.folder, metrics, scored, sections)
+
     checkpoints.save_best(writer.folder, loop.state.best_weights, progress.best_step)
-    seconds = {"train": round(progress.seconds, 3), "conclude": round(time.monotonic() - started, 3)}
-    facts = {"best_step": progress.best_step, "weights_sha256": last_weights, "finished": now()}
-    writer.finish(metrics, progress.step, seconds=seconds, scored=scored, chosen=chosen, **facts)
+    writer.finish(
+        metrics,
+        progress.step,
+        seconds={"train": round(progress.seconds, 3), "conclude": round(time.monotonic() - started, 3)},
+        scored=scored,
+        chosen=chosen,
+        best_step=progress.best_step,
+        weights_sha256=last_weights,
+        finished=now(),
+    )
 
 
-def _described(task: Task, writer: RunWriter, records: Records, loaders: list[Loader], step: int) -> Findings:
-    """The task's pictures are saved, and join its findings."""
-    pictures = task.describe(writer.folder.path, records, loaders[0])
-    found: Findings = of_task(task, "findings", records, Samples(loaders))
-    for name, picture in pictures.items():
-        writer.picture(name, picture, step)
-        found.setdefault(name, Figure(name.replace("_", " ").capitalize(), picture))
-    return found
+def _calibrate(state: TrainState, records: Records) -> dict[str, Any]:
+    """The settings that the task chooses. Its buffers stay as the best step's validation has set them."""
+    chosen = state.task.calibrate(own_records(records))
+    if state.progress.step:
+        state.task.load_state_dict(state.best_weights)
+    else:
+        state.keep_as_best(state.task)
+    return chosen if isinstance(chosen, dict) else {}
 
 
-def _of_training(task: Task, writer: RunWriter, feed: Feed, step: int) -> Findings:
-    writer.picture("samples", samples := preview.samples(feed), step)
-    curves = charts.curves(writer.folder.history(), list(dict.fromkeys(["loss", task.monitor])))
-    save_png(curves, writer.folder.path / "curves.png")
-    return {"curves": Figure("Training", curves), "samples": Figure("What the model saw", samples)}
+def _describe(
+    task: Task, writer: RunWriter, records: Records, loaders: list[Loader], step: int
+) -> list[Section]:
+    """The task's sections of the page. Its pictures are saved on the way."""
+    description = task.describe(writer.folder.path, records, loaders[0])
+    sections: list[Section] = []
+    for name, item in description.items():
+        if isinstance(item, Image.Image):
+            writer.picture(name, item, step)
+            item = Figure(name.replace("_", " ").capitalize(), item)
+        elif isinstance(item, Gallery) and item.is_saved:
+            writer.picture(name, sheets.gallery_sheet(item), step)
+        sections.append(item)
+    if "mistakes" not in description and getattr(records.get("loss"), "ndim", 0) == 1:
+        sections.append(_highest_losses(task, records, Samples(loaders)))
+    return sections
+
+
+def _highest_losses(task: Task, records: Records, samples: Samples) -> Gallery:
+    """Each card has the first few columns of its line in predictions.csv."""
+    leading = takewhile(lambda column: column[0] != "loss", task.tabulate(records, samples).items())
+    columns = dict(islice(leading, 4)) | {"loss": records["loss"].tolist()}
+
+    def lines(number: int) -> list[str]:
+        cells = {name: values[number] for name, values in columns.items()}
+        return [
+            f"{name}: {figure(cell) if isinstance(cell, float) else cell}" for name, cell in cells.items()
+        ]
+
+    return Gallery("The highest losses", samples.cards(highest_first(records["loss"].float().numpy()), lines))
+
+
+def _write_predictions(
+    folder: RunFolder, task: Task, records: Mapping[str, Records], parts: Mapping[str, Sequence[Loader]]
+) -> None:
+    tables: list[Columns] = []
+    for part, loaders in parts.items():
+        samples = Samples(loaders)
+        columns = task.tabulate(own_records(records[part]), samples)
+        paths = [samples.names[number] for number in columns.pop(SAMPLE, range(len(samples)))]
+        ours: Columns = {"part": [part] * len(paths), "path": paths}
+        tables.append(
+            ours | {f"predicted_{name}" if name in ours else name: columns[name] for name in columns}
+        )
+    header = list(dict.fromkeys(["part", "path", *(name for table in tables for name in table)]))
+    lines: list[Sequence[object]] = [header]
+    for table in tables:
+        blank = [None] * len(table["path"])
+        lines += zip(*(map(_round_cell, table.get(name, blank)) for name in header), strict=True)
+    write_csv(folder.predictions, lines)
+
+
+def _round_cell(cell: object) -> object:
+    """The models compute in float32, whose further digits mean nothing."""
+    if not isinstance(cell, float):
+        return cell
+    return None if math.isnan(cell) else float(f"{cell:.7g}")

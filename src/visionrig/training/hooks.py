@@ -14,8 +14,8 @@ from torch import Tensor
 
 from visionrig.callbacks import Callback
 from visionrig.errors import UserError
+from visionrig.training.progress import StepValues, for_later
 from visionrig.training.state import TrainState
-from visionrig.training.step_values import StepValues, for_later
 
 _OURS = ("step", "epoch", "lr")
 
@@ -24,8 +24,11 @@ class Hooks:
     """This object is also the `callbacks.State` that each hook is given."""
 
     def __init__(self, callbacks: Mapping[str, Callback], train: TrainState, folder: Path | None) -> None:
-        self.callbacks, self._train, self._cleanup = callbacks, train, ExitStack()
-        self.model, self.optimizer = train.task.model, train.optimizer
+        self.callbacks = callbacks
+        self._train = train
+        self._cleanup = ExitStack()
+        self.model = train.task.model
+        self.optimizer = train.optimizer
         self.dir = folder or Path(self._cleanup.enter_context(TemporaryDirectory(prefix="visionrig-")))
         for callback in callbacks.values():
             self._cleanup.callback(callback.close)
@@ -42,8 +45,8 @@ class Hooks:
         """A step's values are read from the device only if a callback asks for them."""
         step = self._in_step or StepValues(0)
         own = {
-            f"train/{name}": float(each) * step.total / step.samples[name]
-            for name, each in step.shares.items()
+            f"train/{name}": float(share) * step.total / step.samples[name]
+            for name, share in step.shares.items()
         }
         return self._latest | own
 
@@ -58,7 +61,9 @@ class Hooks:
         self._wants_stop = True
 
     def call(self, hook: str, step: int, epoch: int, values: StepValues | None = None) -> None:
-        self.step, self.epoch, self._in_step = step, epoch, values
+        self.step = step
+        self.epoch = epoch
+        self._in_step = values
         groups = len(self.optimizer.param_groups)
         for name, callback in self.callbacks.items():
             getattr(callback, hook)(self)
@@ -90,7 +95,8 @@ class Hooks:
 
     def _read(self) -> None:
         for name, value in self._unread:
-            if math.isfinite(number := float(value)):  # In fp16, some steps overflow as a matter of course.
+            number = float(value)
+            if math.isfinite(number):  # In fp16, some steps overflow as a matter of course.
                 total, count = self._sums.get(name, (0.0, 0))
                 self._sums[name] = total + number, count + 1
         self._unread.clear()
@@ -109,7 +115,9 @@ class Hooks:
             "metrics": self._latest,
             "sums": self._sums,
             "stopped": self.stopped,
-            "frozen": [name for name, each in self.model.named_parameters() if not each.requires_grad],
+            "frozen": [
+                name for name, parameter in self.model.named_parameters() if not parameter.requires_grad
+            ],
         }
         return {"callbacks": saved}
 
@@ -120,14 +128,17 @@ class Hooks:
         own = saved["ranks"][self._train.ranks.rank % len(saved["ranks"])]
         for name, callback in self.callbacks.items():
             callback.load_state_dict(own[name])
-        self._latest, self._sums, self.stopped = saved["metrics"], saved["sums"], saved["stopped"]
+        self._latest = saved["metrics"]
+        self._sums = saved["sums"]
+        self.stopped = saved["stopped"]
         for name, parameter in self.model.named_parameters():
             parameter.requires_grad_(name not in saved["frozen"])
 
 
 def _saved_state(name: str, callback: Callback) -> dict[str, Any]:
     """A copy of the state as a resume would read it. Anything else in it would spoil the whole checkpoint."""
-    state, buffer = callback.state_dict(), io.BytesIO()
+    state = callback.state_dict()
+    buffer = io.BytesIO()
     try:
         torch.save(state, buffer)
         return dict(torch.load(io.BytesIO(buffer.getvalue()), map_location="cpu", weights_only=True))

@@ -17,9 +17,9 @@ def guard_narrow_convolutions(model: nn.Module) -> None:
     """In bf16, torch's CPU kernel leaves garbage in the weight gradient of a strided convolution on a map
     one pixel wide, as a ResNet makes of small images. A column of zeros avoids that, and changes no output.
     """
-    for each in model.modules():
-        if isinstance(each, nn.Conv2d) and each.stride[1] > 1 and each.padding_mode == "zeros":
-            each.register_forward_pre_hook(_widened)
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1 and layer.padding_mode == "zeros":
+            layer.register_forward_pre_hook(_widened)
 
 
 def _widened(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
@@ -34,9 +34,9 @@ def avoid_channels_last(model: nn.Module) -> None:
 
     Each layer sees to its own input, because a model may change the layout between two of them.
     """
-    for each in model.modules():
-        if isinstance(each, nn.Conv2d | nn.BatchNorm1d | nn.BatchNorm2d | nn.AvgPool2d):
-            each.register_forward_pre_hook(_contiguous)
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d | nn.BatchNorm1d | nn.BatchNorm2d | nn.AvgPool2d):
+            layer.register_forward_pre_hook(_contiguous)
 
 
 def _contiguous(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -48,9 +48,9 @@ def use_native_roi_align(model: nn.Module) -> None:
 
     Only the native kernel's gradient fails to repeat, so it serves whenever there is no gradient.
     """
-    for each in model.modules():
-        if isinstance(each, MultiScaleRoIAlign):
-            each.forward = partial(_pool_regions, each)
+    for layer in model.modules():
+        if isinstance(layer, MultiScaleRoIAlign):
+            layer.forward = partial(_pool_regions, layer)
 
 
 def _pool_regions(pool: MultiScaleRoIAlign, *inputs: Any) -> Tensor:
@@ -60,10 +60,10 @@ def _pool_regions(pool: MultiScaleRoIAlign, *inputs: Any) -> Tensor:
 
 def cost_of_determinism(model: nn.Module, device: torch.device) -> str | None:
     """What deterministic mode makes much dearer in this model's training on this device, if anything."""
-    for each in model.modules():
-        if isinstance(each, TorchvisionSegmenter) and device.type != "cpu":
+    for layer in model.modules():
+        if isinstance(layer, TorchvisionSegmenter) and device.type != "cpu":
             return "its bilinear upsampling runs as Python code, which allocates about 11 times the memory"
-        if isinstance(each, MultiScaleRoIAlign) and device.type == "cuda":
+        if isinstance(layer, MultiScaleRoIAlign) and device.type == "cuda":
             return "its roi_align runs as Python code, which needs far more memory and is compiled first"
     return None
 
@@ -75,7 +75,8 @@ def make_attention_repeat(loss: Tensor) -> bool:
     nodes: set[Any] = set()
     waiting: list[Any] = [loss.grad_fn]
     while waiting:
-        if (node := waiting.pop()) is not None and node not in nodes:
+        node = waiting.pop()
+        if node is not None and node not in nodes:
             nodes.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     attention = [node for node in nodes if node.name().startswith("ScaledDotProduct")]

@@ -2,30 +2,35 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import Any
+
+import torch
+from torch import nn
 
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import Diverged, Interrupted
+from visionrig.models.parameters import update_average
 from visionrig.randomness import Draws, seed_everything, seeded_apart
 from visionrig.runs.scores import figure
 from visionrig.runs.writer import RunWriter
 from visionrig.system.console import log, progress_bar
 from visionrig.system.signals import Stop, never
-from visionrig.tasks.task import monitored
+from visionrig.tasks.task import monitored_score
 from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.hooks import Hooks
-from visionrig.training.progress import take_means
-from visionrig.training.progressive import resized, size_at
+from visionrig.training.kernels import make_attention_repeat
+from visionrig.training.progress import StepValues, gather_values, take_means
+from visionrig.training.progressive import resize_batch
 from visionrig.training.schedules import Schedule
 from visionrig.training.state import TrainState
-from visionrig.training.step_values import StepValues, gathered
 from visionrig.training.waiting import DataWaits
+
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass
@@ -41,29 +46,35 @@ class TrainingLoop:
     loading_advice: str  # for a run that turns out to wait for its data
 
     def __post_init__(self) -> None:
-        self.trainer, self.ranks, self.progress = self.state.trainer, self.state.ranks, self.state.progress
+        self.trainer = self.state.trainer
+        self.ranks = self.state.ranks
+        self.progress = self.state.progress
         self.steps_per_epoch = math.ceil(len(self.stream) / self.trainer.accumulate)
         self.total_steps = self.trainer.total_steps(self.steps_per_epoch)
         self._seeds = Draws.of(self.seed, "model", self.ranks.rank)
         self._waits = DataWaits(self.loading_advice)
         self._unread: list[StepValues] = []  # those that are still on the device
+        # This holds until a step shows that the model has no attention.
+        self._guards_attention = self.trainer.deterministic and self.state.device.type == "cuda"
 
     def fit(self) -> None:
         progress = self.progress
-        self._saved_at = self._timed_at = time.monotonic()
-        batches = self.stream.batches(self._position(progress.step), self._position(self.total_steps))
+        began = self._saved_at = self._timed_at = time.monotonic()
+        stream = self.stream.batches(self._position(progress.step), self._position(self.total_steps))
         bar = progress_bar("Training", self.total_steps, progress.step, shown=self.ranks.is_main)
-        with closing(batches), bar as advance:
-            speed = _speedometer()
+        with closing(stream), bar as advance:
             self.state.task.train()
             self._call("on_train_start", progress.step // self.steps_per_epoch)
             if progress.step:  # What the callbacks log at the start is already in the first row.
                 self.hooks.forget_unread()
             try:
                 self._after_step()
+                samples = 0
                 while progress.step < self.total_steps and not self._ends_early:
-                    samples = self._train_step(batches)
-                    advance(1, f"epoch {math.ceil(progress.step / self.steps_per_epoch)}, {speed(samples)}")
+                    samples += self.train_step(stream)
+                    advance(
+                        1, f"epoch {self._epoch + 1}, {samples / (time.monotonic() - began):,.0f} images/s,"
+                    )
                     self._after_step()
             except Interrupted:
                 # Callbacks must not start twice on the same weights.
@@ -78,6 +89,75 @@ class TrainingLoop:
             log.info(f"Stopping early: {'a callback asked for it' if self.hooks.stopped else stalled}")
         self._call("on_train_end", self._epoch)
 
+    def train_step(self, stream: Iterator[Any]) -> int:
+        """One step of the optimiser, on the next `trainer.accumulate` batches. Returns how many samples."""
+        state, trainer, step = self.state, self.trainer, self.progress.step
+        epoch = step // self.steps_per_epoch
+        batches = self._next_batches(stream)
+        self._seed(step)
+        factor = self.schedule(step, self.total_steps, self.steps_per_epoch)
+        for group, base_rate in zip(state.optimizer.param_groups, state.base_rates, strict=True):
+            group["lr"] = base_rate * factor
+
+        logged = StepValues(total=sum(batch.total for batch in batches))
+        half = _HALF_TYPES.get(trainer.precision)
+        for batch in batches:
+            with state.ddp.no_sync() if state.ddp and batch is not batches[-1] else nullcontext():
+                with torch.autocast(state.device.type, half, enabled=half is not None):
+                    values = (state.ddp or state.task)(batch, step / self.total_steps)
+                if len(batch) < logged.total:  # Each batch counts by its share of all ranks' samples.
+                    values = {name: value * (len(batch) / logged.total) for name, value in values.items()}
+                # DDP averages the ranks' gradients, where the shares need them added.
+                loss = values["loss"] * self.ranks.world if state.ddp else values["loss"]
+                self._guards_attention = self._guards_attention and make_attention_repeat(loss)
+                state.scaler.scale(loss).backward()
+            logged.add(values, len(batch))
+
+        if trainer.clip_norm or self.hooks.callbacks:
+            state.scaler.unscale_(state.optimizer)
+        self._call("on_before_optimizer_step", epoch, logged)
+        if trainer.clip_norm:
+            nn.utils.clip_grad_norm_(state.trained, trainer.clip_norm)
+        state.scaler.step(state.optimizer)
+        state.scaler.update()
+        for parameter in state.trained:
+            parameter.grad = None
+
+        state.task.after_step(batches, step)
+        if state.task_ema and trainer.ema:
+            # The average forgets faster at first, or it would cling to the random initial weights.
+            update_average(state.task_ema, state.task, 1 - min(trainer.ema, (step + 1) / (step + 10)))
+        logged.settle()
+        self._unread.append(logged)
+        self.progress.step += 1
+        self._call("on_train_batch_end", epoch, logged)
+        self.hooks.agree_on_stopping()
+        return logged.total
+
+    def _next_batches(self, stream: Iterator[Any]) -> list[Any]:
+        step = self.progress.step
+        sizes = self.trainer.progressive_sizes
+        with self._waits.for_data():
+            batches = list(islice(stream, self._position(step + 1) - self._position(step)))
+        if sizes:  # Each size has an equal share of the steps.
+            return [resize_batch(batch, sizes[step * len(sizes) // self.total_steps]) for batch in batches]
+        return batches
+
+    def _position(self, step: int) -> int:
+        """The number in the stream of this step's first batch."""
+        epoch, within = divmod(step, self.steps_per_epoch)
+        return epoch * len(self.stream) + within * self.trainer.accumulate
+
+    def _seed(self, step: int) -> None:
+        """Dropout and its kin draw from the step's own address, so no generator's state needs saving."""
+        seed_everything(self.state.device, self._seeds.at(step).keys[0])
+
+    def _call(self, hook: str, epoch: int, values: StepValues | None = None) -> None:
+        """Callbacks get the same draws on every rank, whose weights would otherwise drift apart."""
+        if self.hooks.callbacks:
+            with seeded_apart(self.state.device, Draws.of(self.seed, hook, self.progress.step).keys[0]):
+                self.hooks.call(hook, self.progress.step, epoch, values)
+
     @property
     def _ends_early(self) -> bool:
         return self.hooks.stopped or self.progress.since_best == self.trainer.patience
@@ -87,38 +167,10 @@ class TrainingLoop:
         """That of the last step, counted from 0."""
         return max(0, self.progress.step - 1) // self.steps_per_epoch
 
-    def _call(self, hook: str, epoch: int, values: StepValues | None = None) -> None:
-        """Callbacks get the same draws on every rank, whose weights would otherwise drift apart."""
-        if self.hooks.callbacks:
-            with seeded_apart(self.state.device, Draws.of(self.seed, hook, self.progress.step).keys[0]):
-                self.hooks.call(hook, self.progress.step, epoch, values)
-
-    def _position(self, step: int) -> int:
-        epoch, within = divmod(step, self.steps_per_epoch)
-        return epoch * len(self.stream) + within * self.trainer.accumulate
-
-    def _train_step(self, batches: Iterator[Any]) -> int:
-        step = self.progress.step
-        with self._waits.for_data():
-            group = list(islice(batches, self._position(step + 1) - self._position(step)))
-        if sizes := self.trainer.progressive_sizes:
-            group = [resized(batch, size_at(sizes, step, self.total_steps)) for batch in group]
-        self._seed(step)
-        epoch = step // self.steps_per_epoch
-        watch = partial(self._call, "on_before_optimizer_step", epoch) if self.hooks.callbacks else None
-        values = self.state.step(group, step, step / self.total_steps, self._rate(step), watch)
-        self._unread.append(values)
-        self.progress.step += 1
-        self._call("on_train_batch_end", epoch, values)
-        self.hooks.agree_on_stopping()
-        return values.total
-
-    def _rate(self, step: int) -> float:
-        return self.schedule(step, self.total_steps, self.steps_per_epoch)
-
-    def _seed(self, step: int) -> None:
-        """Dropout and its kin draw from the step's own address, so no generator's state needs saving."""
-        seed_everything(self.state.device, self._seeds.at(step).keys[0])
+    @property
+    def _saves_each_epoch(self) -> bool:
+        """An epoch on cached features takes less time than writing a checkpoint does."""
+        return not self.state.task.traits.learns_from_features
 
     def _after_step(self) -> None:
         """Log, validate and save, as far as this step calls for them. Then stop, if asked to."""
@@ -137,7 +189,7 @@ class TrainingLoop:
             if ends_epoch or ends_window:
                 self._close_row(ends_epoch, validates=ends_period)
             progress.closed = step
-            is_due = ends_epoch and (self.state.task.saves_each_epoch or is_last or self._ends_early)
+            is_due = ends_epoch and (self._saves_each_epoch or is_last or self._ends_early)
             if is_due or (trainer.checkpoint_every and step % trainer.checkpoint_every == 0):
                 self._save(best=progress.best_step == step)
         overdue = time.monotonic() - self._saved_at > 60 * trainer.checkpoint_minutes
@@ -149,7 +201,7 @@ class TrainingLoop:
 
     def _read_values(self) -> None:
         unread, self._unread = self._unread, []
-        steps = gathered(unread, self.ranks) if unread else []
+        steps = gather_values(unread, self.ranks) if unread else []
         for number, values in enumerate(steps, self.progress.step - len(steps) + 1):
             self._require(math.isfinite(values.shares["loss"]), "the loss is", number)
             self.progress.add(values)
@@ -157,7 +209,8 @@ class TrainingLoop:
     def _close_row(self, ends_epoch: bool, *, validates: bool) -> None:
         self._read_values()
         scores = self._validate(self.stop) if validates else {}
-        step, groups = self.progress.step, self.state.optimizer.param_groups
+        step = self.progress.step
+        groups = self.state.optimizer.param_groups
         row = {
             "step": step,
             "epoch": round(step / self.steps_per_epoch, 6),
@@ -171,7 +224,8 @@ class TrainingLoop:
             self.hooks.agree_on_stopping()
             if self.hooks.stopped and not validates:
                 # The hook has run, so the row must be finished before any signal is answered.
-                self._publish(row, scores := self._validate(never))
+                scores = self._validate(never)
+                self._publish(row, scores)
             self._show_epoch(scores)
         row |= scores
         row |= self.hooks.take_logged(row)
@@ -186,7 +240,8 @@ class TrainingLoop:
     def _validate(self, stop: Stop) -> dict[str, float]:
         """Score the validation images, and keep the weights if they are the best so far."""
         self.state.agree_on_buffers()
-        task, scores = self.state.evaluated, {}
+        task = self.state.evaluated
+        scores = {}
         if self.validation:
             self._seed(self.total_steps)
             records = observe(task, self.validation, self.ranks, final=False, stop=stop)
@@ -195,13 +250,14 @@ class TrainingLoop:
             self.state.task.train()
             finite = all(map(math.isfinite, scores.values()))
             self._require(finite, "the validation scores are", self.progress.step)
-        watched = monitored(task, scores) if scores and not task.keeps_last else None
+        watched = monitored_score(task, scores) if scores and not task.keeps_last else None
         if self.progress.record_score(watched, bool(task.higher_is_better)):
             self.state.keep_as_best(task)
         return {f"val/{name}": value for name, value in scores.items()}
 
     def _show_epoch(self, scores: dict[str, float]) -> None:
-        task, step = self.state.task, self.progress.step
+        task = self.state.task
+        step = self.progress.step
         wanted = [f"val/{name}" for name in ("loss", task.monitor, *task.chosen_metrics)]
         shown = take_means(self.progress.epoch_sums) | {
             name: scores[name] for name in scores if name in wanted
@@ -216,7 +272,7 @@ class TrainingLoop:
         self._clock()
         callbacks = self.hooks.state_dict()
         # The best weights of an epoch that has not saved are written with the next checkpoint.
-        best = best or (not self.state.task.saves_each_epoch and bool(self.state.best_weights))
+        best = best or (not self._saves_each_epoch and bool(self.state.best_weights))
         if self.writer:
             self.writer.checkpoint(self.state.state_dict() | callbacks, self.total_steps, best=best)
         self._saved_at = time.monotonic()
@@ -234,14 +290,3 @@ class TrainingLoop:
                 f"Training diverged: {what} not finite at step {step:,}. "
                 "Try a lower optimizer.lr, or trainer.clip_norm."
             )
-
-
-def _speedometer() -> Callable[[int], str]:
-    start, seen = time.monotonic(), 0
-
-    def speed(samples: int) -> str:
-        nonlocal seen
-        seen += samples
-        return f"{seen / (time.monotonic() - start):,.0f} images/s,"
-
-    return speed

@@ -1,20 +1,20 @@
 """Optimisers over a whole model. They use torch's fused kernels: one pass for all parameters."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import nn
+from torch import Tensor, nn
 
-from visionrig.models.head import head_of
+from visionrig.models.head import head_name, head_of
 from visionrig.ranges import BelowOne
 from visionrig.tasks import Task
-from visionrig.training.layer_decay import layer_scales
-from visionrig.training.muon import Muon
 
 Betas = Annotated[Sequence[BelowOne], Field(min_length=2, max_length=2)]
 LayerDecay = Annotated[float, Field(gt=0, le=1)] | None
+_QUINTIC = 3.4445, -4.7750, 2.0315  # Muon's coefficients: steep at zero, and about 1 thereafter
 
 
 def sgd(
@@ -65,7 +65,7 @@ def muon(
     weight_decay: NonNegativeFloat = 0.0,
     decay_norms_and_biases: bool = True,
     precision: str = "fp32",
-) -> Muon:
+) -> "Muon":
     """Muon on the hidden matrices and filters; Nesterov SGD on the head, the norms and the biases."""
     head = set(_head(model))
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -81,7 +81,15 @@ def muon(
 
 
 def _head(model: nn.Module) -> list[nn.Parameter]:
-    return model.head_parameters() if isinstance(model, Task) else list(head_of(model).parameters())
+    """The parameters that are not the backbone's: the network's head, and whatever its task adds."""
+    network = _network(model)
+    in_network = set(network.parameters())
+    added = [parameter for parameter in model.parameters() if parameter not in in_network]
+    return [*head_of(network).parameters(), *added]
+
+
+def _network(model: nn.Module) -> nn.Module:
+    return model.model if isinstance(model, Task) else model
 
 
 def _groups(
@@ -94,8 +102,8 @@ def _groups(
 ) -> list[dict[str, Any]]:
     """Parameters that share their settings. The head's come first, as the first group's rate is logged."""
     head = _head(model)
-    in_head, network = set(head), model.model if isinstance(model, Task) else model
-    scales = layer_scales(network, layer_decay) if layer_decay else {}
+    in_head = set(head)
+    scales = layer_scales(_network(model), layer_decay) if layer_decay else {}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in dict.fromkeys([*head, *model.parameters()]):
         if parameter.requires_grad:
@@ -103,3 +111,59 @@ def _groups(
             decay = weight_decay if decay_norms_and_biases or parameter.ndim > 1 else 0.0
             groups.setdefault((rate, decay), []).append(parameter)
     return [{"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()]
+
+
+def layer_scales(model: nn.Module, decay: float) -> dict[nn.Parameter, float]:
+    """Each layer learns at `decay` times the rate of the next. The head, and whatever is left out, has 1."""
+    from timm.optim import param_groups_layer_decay
+
+    # A model that does not name its layers gets timm's fallback, which takes 12 parameters for a layer.
+    unnamed = SimpleNamespace(
+        named_parameters=model.named_parameters, pretrained_cfg={"classifier": f"{head_name(model)}."}
+    )
+    net = next((part for part in model.modules() if hasattr(part, "group_matcher")), unnamed)
+    groups = param_groups_layer_decay(net, layer_decay=decay)  # type: ignore[arg-type]
+    return {parameter: group["lr_scale"] for group in groups for parameter in group["params"]}
+
+
+def orthogonalize(matrix: Tensor, iterations: int) -> Tensor:
+    """The matrix with its singular values pushed towards 1, by Newton–Schulz iteration."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalize(matrix.T, iterations).T
+    a, b, c = _QUINTIC
+    x = matrix / (matrix.norm() + 1e-7)
+    for _ in range(iterations):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose updates are made nearly orthogonal (Keller Jordan et al.).
+
+    torch's own takes two-dimensional parameters only, so it can train neither filters nor a whole model.
+    A group with no `iterations` gets plain Nesterov SGD.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    self._update(parameter, parameter.grad, group)
+
+    def _update(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        state = self.state[parameter]
+        if not state:
+            state["momentum_buffer"] = torch.zeros_like(parameter)
+        gradient = gradient.add(parameter, alpha=group["weight_decay"])
+        velocity = state["momentum_buffer"].mul_(group["momentum"]).add_(gradient)
+        update = gradient.add_(velocity, alpha=group["momentum"])
+        if group["renormalize"]:
+            parameter.mul_(len(parameter) ** 0.5 / parameter.norm().clamp(min=1e-7))
+        if group["iterations"]:
+            # The order of the columns makes no difference, and channels last is how filters usually lie.
+            rows = update.movedim(1, -1)
+            matrix = rows.flatten(1).bfloat16() if group["bf16"] else rows.flatten(1)
+            update = orthogonalize(matrix, group["iterations"]).reshape(rows.shape).movedim(-1, 1)
+        parameter.sub_(update, alpha=group["lr"])

@@ -5,9 +5,7 @@ Any other gives jackknife pseudo-values: it is scored again with each of 20 bloc
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -15,68 +13,61 @@ from torch import Tensor
 from visionrig.data.copies import sample_hashes
 from visionrig.data.imageset import digest_of
 from visionrig.data.loading.loader import Loader
+from visionrig.runs.records import ScoredPart
 from visionrig.system.console import log
-from visionrig.tasks.task import Records, Task, subset
+from visionrig.tasks.task import Records, Task, select_samples
 from visionrig.training.evaluation import chosen_score, own_records
 
 BLOCKS = 20
 
 
-@dataclass(frozen=True)
-class Scored:
-    """The samples of a part. All runs that score the same ones number their units alike."""
+def identify_samples(loaders: Sequence[Loader]) -> tuple[ScoredPart, np.ndarray]:
+    """What was scored, and each sample's unit: the number of its group, or else one of its own.
 
-    digest: str
-    units: np.ndarray  # for each sample, the number of its group, or else one of its own
-
-    @classmethod
-    def by(cls, loaders: Sequence[Loader]) -> "Scored":
-        hashes = np.concatenate([sample_hashes(each.data, each.rows) for each in loaders])
-        places = np.argsort(np.argsort(hashes, kind="stable"))
-        if len(loaders) == 1 and (groups := loaders[0].data.groups) is not None:
-            members = np.unique(groups[loaders[0].rows], return_inverse=True)[1]
-            firsts = np.full(members.max() + 1, len(places))
-            np.minimum.at(firsts, members, places)
-            places = np.argsort(np.argsort(firsts))[members]
-        return cls(digest_of(np.sort(hashes).astype("<i8"))[:16], places)
+    All runs that score the same samples number their units alike.
+    """
+    hashes = np.concatenate([sample_hashes(loader.data, loader.rows) for loader in loaders])
+    units = np.argsort(np.argsort(hashes, kind="stable"))
+    groups = loaders[0].data.groups
+    if len(loaders) == 1 and groups is not None:
+        members = np.unique(groups[loaders[0].rows], return_inverse=True)[1]
+        firsts = np.full(members.max() + 1, len(units))
+        np.minimum.at(firsts, members, units)
+        units = np.argsort(np.argsort(firsts))[members]
+    return ScoredPart(images=len(units), digest=digest_of(np.sort(hashes).astype("<i8"))[:16]), units
 
 
 def per_image_results(
     task: Task, records: Records, scores: Mapping[str, float], units: np.ndarray
 ) -> dict[str, np.ndarray]:
     """For each metric, values whose mean is its score. One that cannot be taken apart is left out."""
-    if (count := int(units.max()) + 1) < 2:
+    count = int(units.max()) + 1
+    if count < 2:
         return {}
-    own, results = own_records(records), {}
+    own = own_records(records)
+    results = {}
     for name, values in (own | task.per_image(own)).items():
         values = values.double().numpy() if isinstance(values, Tensor) else values
         is_column = name in scores and isinstance(values, np.ndarray) and values.shape == units.shape
         if is_column and math.isclose(values.mean(), scores[name], rel_tol=1e-5, abs_tol=1e-9):
             excess = np.bincount(units, values - scores[name]) * count / len(units)
             results[name] = values[np.argsort(units)] if count == len(units) else scores[name] + excess
-    kept = [np.flatnonzero(units % BLOCKS != block) for block in range(min(BLOCKS, count))]
+    subsets = [np.flatnonzero(units % BLOCKS != block) for block in range(min(BLOCKS, count))]
     if scores.keys() - results.keys() - task.chosen_metrics.keys():
-        results = _jackknife(scores, partial(task.scores_of_subsets, own, kept)) | results
+        results = _jackknife(scores, (task.score(select_samples(own, kept)) for kept in subsets)) | results
     for name in scores.keys() & task.chosen_metrics.keys():
-        results |= _jackknife(scores, partial(_chosen_scores, task, records, name, kept))
+        rescored = ({name: chosen_score(task, select_samples(records, kept), name)} for kept in subsets)
+        results |= _jackknife(scores, rescored)
     return {name: results[name] for name in scores if name in results}
 
 
-def _chosen_scores(
-    task: Task, records: Records, name: str, kept: Sequence[np.ndarray]
-) -> list[dict[str, float]]:
-    return [{name: chosen_score(task, subset(records, each), name)} for each in kept]
-
-
-def _jackknife(
-    scores: Mapping[str, float], rescore: Callable[[], list[dict[str, float]]]
-) -> dict[str, np.ndarray]:
+def _jackknife(scores: Mapping[str, float], rescored: Iterator[dict[str, float]]) -> dict[str, np.ndarray]:
     try:
-        partial_scores = rescore()
+        subsets = list(rescored)
     except Exception as error:  # A score that needs every image is no reason to lose a finished run.
         log.debug(f"A score cannot be computed on some of the images: {error!r}")
         return {}
-    found = {name: np.array([each.get(name, np.nan) for each in partial_scores], float) for name in scores}
+    found = {name: np.array([subset.get(name, np.nan) for subset in subsets], float) for name in scores}
     return {
         name: scores[name] + (len(values) - 1) * (values.mean() - values)
         for name, values in found.items()

@@ -1,9 +1,14 @@
-"""Where a run stands. The names of these fields are keys of the stored checkpoints."""
+"""Where a run stands, and the values that its task logs on their way from the device to a row of metrics."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from visionrig.training.step_values import StepValues
+import torch
+from torch import Tensor
+
+from visionrig.distributed.ranks import Ranks
 
 # The sums of logged values have two kinds of extra key. One counts all the samples. The other, followed by a
 # value's name, counts the samples for which that value was not logged.
@@ -11,7 +16,61 @@ _SAMPLES, _LACKING = "samples", "samples without "
 
 
 @dataclass
+class StepValues:
+    """One rank's values of one step. A task may log a value for some batches only."""
+
+    total: int  # the samples in the step, on all ranks together
+    shares: dict[str, Any] = field(default_factory=dict)  # each mean, times its samples' share of `total`
+    samples: Counter[str] = field(default_factory=Counter)  # how many samples each value was logged for
+
+    def add(self, shares: Mapping[str, Any], samples: int | Mapping[str, int]) -> None:
+        for name, share in shares.items():
+            # It is copied because it is read later, and it may be a parameter that has changed by then.
+            share = share.detach().clone() if isinstance(share, Tensor) else share
+            self.shares[name] = self.shares[name] + share if name in self.shares else share
+            self.samples[name] += samples if isinstance(samples, int) else samples[name]
+
+    def settle(self) -> None:
+        """Call this once the step is over, before the values are put aside."""
+        self.shares = {name: for_later(share) for name, share in self.shares.items()}
+
+
+def for_later(value: Tensor | float) -> Tensor | float:
+    """The value in the form that is cheapest to keep. Reading it from a GPU would make the step wait.
+
+    On the CPU, even a tiny tensor can split the space that the step's activations have left. The next step
+    then takes new space, and the process grows by a feature map at every step.
+    """
+    return float(value) if isinstance(value, Tensor) and value.is_cpu else value
+
+
+def gather_values(steps: Sequence[StepValues], ranks: Ranks) -> list[StepValues]:
+    """The steps' values as floats, added up over the ranks in their order, so that the sums repeat.
+
+    They are copied from the device all at once, so that no single step has to wait for it.
+    """
+    tensors = [
+        share.reshape(()) for step in steps for share in step.shares.values() if isinstance(share, Tensor)
+    ]
+    floats = iter(torch.stack(tensors).cpu().double().tolist() if tensors else ())
+
+    def on_host(share: Any) -> float:
+        return next(floats) if isinstance(share, Tensor) else float(share)
+
+    own = [
+        replace(step, shares={name: on_host(share) for name, share in step.shares.items()}) for step in steps
+    ]
+    sums = [StepValues(step.total) for step in steps]
+    for of_rank in ranks.all_gather(own):
+        for total, step in zip(sums, of_rank, strict=True):
+            total.add(step.shares, step.samples)
+    return sums
+
+
+@dataclass
 class Progress:
+    """The names of these fields are keys of the stored checkpoints."""
+
     step: int = 0
     closed: int = 0  # the last step whose row has been written, after any validation that it called for
     best_step: int = 0
@@ -46,7 +105,8 @@ class Progress:
             gain = score - self.best_score if higher_is_better else self.best_score - score
         self.since_best = 0 if gain > 0 else self.since_best + 1
         if gain >= 0:
-            self.best_step, self.best_score = self.step, score
+            self.best_step = self.step
+            self.best_score = score
         return gain >= 0
 
 

@@ -1,8 +1,6 @@
-"""Everything that training changes, and the optimiser step that changes it."""
+"""Everything that training changes."""
 
 import copy
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -11,16 +9,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from visionrig.distributed.ranks import Ranks
-from visionrig.models.averaging import update_average
 from visionrig.private_apis import unscale_before_stepping
 from visionrig.runs.checkpoints import Weights
 from visionrig.tasks import Task
 from visionrig.training.config import Trainer
-from visionrig.training.kernels import make_attention_repeat
 from visionrig.training.progress import Progress
-from visionrig.training.step_values import StepValues
-
-_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class _WithSpare(nn.Module):
@@ -31,7 +24,8 @@ class _WithSpare(nn.Module):
 
     def __init__(self, task: Task, device: torch.device) -> None:
         super().__init__()
-        self.task, self.spare = task, nn.Parameter(torch.zeros((), device=device))
+        self.task = task
+        self.spare = nn.Parameter(torch.zeros((), device=device))
 
     def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
         self.spare.backward()
@@ -39,7 +33,7 @@ class _WithSpare(nn.Module):
 
 
 class TrainState:
-    """What a checkpoint holds. `step` applies precision, accumulation, clipping, EMA and DDP."""
+    """What a checkpoint holds, and the objects that wrap the task for a training step."""
 
     def __init__(
         self,
@@ -49,23 +43,25 @@ class TrainState:
         device: torch.device,
         ranks: Ranks,
     ) -> None:
-        self.task, self.optimizer, self.trainer = task, optimizer, trainer
-        self.device, self.ranks = device, ranks
+        self.task = task
+        self.optimizer = optimizer
+        self.trainer = trainer
+        self.device = device
+        self.ranks = ranks
         self.progress = Progress()
         self.best_weights: Weights = {}
-        self._rates = [group["lr"] for group in optimizer.param_groups]
-        self._scaler = torch.GradScaler(device.type, enabled=trainer.precision == "fp16")
+        self.base_rates = [group["lr"] for group in optimizer.param_groups]
+        self.trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self.scaler = torch.GradScaler(device.type, enabled=trainer.precision == "fp16")
         if device.type == "mps":
             # The fused kernels of older torch ignore fp16's loss scale there (pytorch#186360).
             unscale_before_stepping(optimizer)
-        self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        self._forward: nn.Module = task
+        self.ddp = None
         if ranks.world > 1:
             # Looking for unused parameters also stops DDP from regrouping gradients after its first step,
             # which would make a resumed run add them in another order.
-            self._forward = DistributedDataParallel(_WithSpare(task, device), find_unused_parameters=True)
-        self.averaged = copy.deepcopy(task).requires_grad_(False) if trainer.ema else None
-        self._may_attend = trainer.deterministic and device.type == "cuda"  # until a step shows otherwise
+            self.ddp = DistributedDataParallel(_WithSpare(task, device), find_unused_parameters=True)
+        self.task_ema = copy.deepcopy(task).requires_grad_(False) if trainer.ema else None
         if trainer.compile:
             torch.use_deterministic_algorithms(trainer.deterministic, warn_only=True)
             task.model.compile()
@@ -73,48 +69,7 @@ class TrainState:
     @property
     def evaluated(self) -> Task:
         """The weights that are scored and kept."""
-        return self.averaged or self.task
-
-    def step(
-        self,
-        batches: Sequence[Any],
-        number: int,
-        progress: float,
-        rate: float,
-        with_gradients: Callable[[StepValues], None] | None = None,
-    ) -> StepValues:
-        for group, base in zip(self.optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = base * rate
-        half, total = _HALF_TYPES.get(self.trainer.precision), sum(batch.total for batch in batches)
-        logged = StepValues(total)
-        for batch in batches:
-            later = batch is not batches[-1] and isinstance(self._forward, DistributedDataParallel)
-            with self._forward.no_sync() if later else nullcontext():  # type: ignore[operator]
-                with torch.autocast(self.device.type, half, enabled=half is not None):
-                    values = self._forward(batch, progress)
-                if len(batch) < total:
-                    values = {name: value * (len(batch) / total) for name, value in values.items()}
-                # DDP averages the ranks' gradients, where the shares need them added.
-                loss = values["loss"] * self.ranks.world if self.ranks.world > 1 else values["loss"]
-                self._may_attend = self._may_attend and make_attention_repeat(loss)
-                self._scaler.scale(loss).backward()
-            logged.add(values, len(batch))
-        if self.trainer.clip_norm or with_gradients:
-            self._scaler.unscale_(self.optimizer)
-        if with_gradients:
-            with_gradients(logged)
-        if self.trainer.clip_norm:
-            nn.utils.clip_grad_norm_(self._parameters, self.trainer.clip_norm)
-        self._scaler.step(self.optimizer)
-        self._scaler.update()
-        for parameter in self._parameters:
-            parameter.grad = None
-        self.task.after_step(batches, number)
-        if self.averaged and self.trainer.ema:
-            # The average forgets faster at first, or it would cling to the random initial weights.
-            update_average(self.averaged, self.task, 1 - min(self.trainer.ema, (number + 1) / (number + 10)))
-        logged.settle()
-        return logged
+        return self.task_ema or self.task
 
     def agree_on_buffers(self) -> None:
         """Each rank's batch norms have seen other samples. The main rank's are the ones that are saved."""
@@ -124,23 +79,24 @@ class TrainState:
         self.best_weights = {name: value.to("cpu", copy=True) for name, value in task.state_dict().items()}
 
     def is_finite(self) -> bool:
-        return bool(torch.stack([parameter.isfinite().all() for parameter in self._parameters]).all())
+        return bool(torch.stack([parameter.isfinite().all() for parameter in self.trained]).all())
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "progress": asdict(self.progress),
             "best_weights": self.best_weights,
             "weights": dict(self.task.state_dict()),
-            "averaged": self.averaged and dict(self.averaged.state_dict()),
+            "averaged": self.task_ema and dict(self.task_ema.state_dict()),
             "optimizer": self.optimizer.state_dict(),
-            "scaler": self._scaler.state_dict(),
+            "scaler": self.scaler.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.progress, self.best_weights = Progress(**state["progress"]), state["best_weights"]
+        self.progress = Progress(**state["progress"])
+        self.best_weights = state["best_weights"]
         self.task.load_state_dict(state["weights"])
-        if self.averaged:
-            self.averaged.load_state_dict(state["averaged"])
+        if self.task_ema:
+            self.task_ema.load_state_dict(state["averaged"])
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
-            self._scaler.load_state_dict(state["scaler"])
+            self.scaler.load_state_dict(state["scaler"])

@@ -15,7 +15,9 @@ _LARGE_CACHE = 10e9  # bytes
 
 class DataWaits:
     def __init__(self, advice: str) -> None:
-        self._advice, self._waited, self._reported = advice, 0.0, False
+        self._advice = advice
+        self._waited = 0.0
+        self._reported = False
         self._since: float | None = None
 
     @contextmanager
@@ -32,7 +34,8 @@ class DataWaits:
         """Called at the end of each epoch. It judges the first one in which this process has trained."""
         if self._reported or self._since is None:
             return
-        self._reported, elapsed = True, monotonic() - self._since
+        self._reported = True
+        elapsed = monotonic() - self._since
         if self._waited > max(elapsed / 2, _LEAST_SECONDS):
             log.warning(
                 f"This epoch spent {self._waited / elapsed:.0%} of its time waiting for data. {self._advice}"
@@ -41,7 +44,10 @@ class DataWaits:
 
 def loading_advice(feed: Feed) -> str:
     """The options that would make this feed's training batches come sooner, the likeliest first."""
-    data, settings, pipeline, remedies = feed.data, feed.settings, feed.train_pipeline, []
+    data = feed.data
+    settings = feed.settings
+    pipeline = feed.train_pipeline
+    remedies = []
     if settings.reference:
         return "loader=auto is faster than loader=reference."
     if not (data.in_memory or data.kind.spatial or settings.cached_side) and data.kind.cacheable:

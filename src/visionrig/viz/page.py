@@ -12,6 +12,8 @@ from PIL import Image
 
 from visionrig.system.storage import write_text
 
+CARD_SIDE = 320  # of each picture on a card
+
 
 @dataclass(frozen=True)
 class Table:
@@ -42,6 +44,7 @@ class Gallery:
     title: str
     cards: Sequence[Card]
     note: str = ""
+    is_saved: bool = False  # whether the run's folder and its loggers also get it, as a contact sheet
 
 
 Section = Table | Figure | Gallery
@@ -69,7 +72,9 @@ def _environment() -> jinja2.Environment:
 
 def _embedded(picture: Image.Image, side: int) -> str:
     """The address of a picture that lies in the page itself."""
-    (picture := picture.convert("RGB")).thumbnail((side, side))
+    picture = picture.convert("RGB")
+    picture.thumbnail((side, side))
     exact = picture.width * picture.height <= _EXACT_PIXELS
-    picture.save(file := io.BytesIO(), "WEBP", lossless=exact, quality=80, method=0)
+    file = io.BytesIO()
+    picture.save(file, "WEBP", lossless=exact, quality=80, method=0)
     return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"

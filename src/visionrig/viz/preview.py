@@ -6,52 +6,54 @@ from PIL import Image
 
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
-from visionrig.viz.sheets import LARGE_CELL, contact_sheet, stacked
+from visionrig.viz.sheets import LARGE_CELL, SHEET_WIDTH, SMALL_CELL, contact_sheet, stack_sheets
 
-_SAMPLES, _ORIGINALS, _WIDTH = 32, 8, 1024
+_SAMPLES, _ORIGINALS = 32, 8
 
 
 def samples(feed: Feed) -> Image.Image:
     """Some training images of each set."""
     sheets = []
-    for name, each in _named(feed).items():
-        cell = _cell(each)
-        rows = each.training().some_rows(_SAMPLES // (4 if name or cell == LARGE_CELL else 1))
-        pictures = _pictures(each.training().only(rows))
+    for name, own in _feeds_by_name(feed).items():
+        cell = _cell(own)
+        loader = own.training()
+        rows = loader.some_rows(_SAMPLES // (4 if name or cell == LARGE_CELL else 1))
+        captions = list(map(own.data.caption, rows))
         title = f"Training images{name}, as the model sees them"
-        sheets.append(
-            contact_sheet(pictures, list(map(each.data.caption, rows)), _WIDTH // cell, title, cell)
-        )
-    return stacked(sheets)
+        sheets.append(contact_sheet(_pictures(loader.only(rows)), captions, SHEET_WIDTH // cell, title, cell))
+    return stack_sheets(sheets)
 
 
 def preview(feed: Feed) -> Image.Image:
     """A row for each of a few images: the original, several epochs' draws of each view, and the eval view."""
-    named = _named(feed)
-    return stacked([_preview(each, name, max(2, _ORIGINALS // len(named))) for name, each in named.items()])
+    feeds = _feeds_by_name(feed)
+    count = max(2, _ORIGINALS // len(feeds))
+    return stack_sheets([_preview(own, name, count) for name, own in feeds.items()])
 
 
 def _preview(feed: Feed, name: str, count: int) -> Image.Image:
-    data, rows = feed.data, feed.training().some_rows(count)
-    loader, columns = feed.training().only(rows), {}
+    rows = feed.training().some_rows(count)
+    loader = feed.training().only(rows)
     views = {"train": loader} | {
-        view: loader.as_view(view, pipeline) for view, pipeline in feed.train_views.items()
+        view: loader.as_view(view, steps) for view, steps in feed.train_views.items()
     }
-    for view, each in views.items():
-        for epoch in range(max(1, (_WIDTH // _cell(feed) - 2) // len(views))):
-            columns[f"{view}, epoch {epoch + 1}"] = _pictures(each, epoch)
+    columns = {}
+    for view, view_loader in views.items():
+        for epoch in range(max(1, (SHEET_WIDTH // _cell(feed) - 2) // len(views))):
+            columns[f"{view}, epoch {epoch + 1}"] = _pictures(view_loader, epoch)
     columns["eval"] = _pictures(replace(loader, pipeline=feed.eval_pipeline))
-    images, captions = [], []
+    data = feed.data
+    images = []
+    captions = []
     for number, row in enumerate(rows):
-        original = data.kind.picture(data, row, LARGE_CELL)
-        images += [original, *(column[number] for column in columns.values())]
+        images += [data.kind.picture(data, row, LARGE_CELL), *(column[number] for column in columns.values())]
         captions += [data.caption(row) + "\n{} × {}".format(*data.images.sizes[row]), *columns]
     title = f"Each row{name}: the original, what training sees, and what evaluation sees"
     return contact_sheet(images, captions, len(columns) + 1, title, _cell(feed))
 
 
-def _named(feed: Feed) -> dict[str, Feed]:
-    return {"": feed} | {f" of sets.{name}": each for name, each in feed.sets.items()}
+def _feeds_by_name(feed: Feed) -> dict[str, Feed]:
+    return {"": feed} | {f" of sets.{name}": own for name, own in feed.sets.items()}
 
 
 def _pictures(loader: Loader, epoch: int = 0) -> list[Image.Image]:
@@ -65,4 +67,4 @@ def _pictures(loader: Loader, epoch: int = 0) -> list[Image.Image]:
 
 
 def _cell(feed: Feed) -> int:
-    return LARGE_CELL if feed.data.kind.needs_room else 128
+    return LARGE_CELL if feed.data.kind.needs_room else SMALL_CELL

@@ -1,7 +1,10 @@
-"""The scored samples of a part, and galleries of those on which a model did worst."""
+"""The scored samples of a part, and the galleries and tables that a run's page shows of them."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,14 +13,19 @@ from PIL import Image
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
+from visionrig.data.targets.spatial import Annotation
+from visionrig.runs.scores import figure
+from visionrig.system.spreadsheet import write_csv
 from visionrig.system.threads import map_in_threads
-from visionrig.viz.page import Card
-
-PAIR_SIDE = 320  # of each of two pictures that have masks, boxes or points on them
-IN_PAIRS = "The truth is on the left, and the model's answer on the right."
-WORST_REDONE = 6  # how many images a task may run its model on again, in order to draw them
+from visionrig.viz.page import CARD_SIDE, Card, Gallery, Table
 
 _MOST_CARDS = 24
+_TYPICAL_PAIRS, _WORST_PAIRS = 8, 6  # The model runs again on each of these images.
+_MOST_UNSORTED, _MOST_ROWS, _MOST_SHOWN = 30, 1000, 15
+IN_PAIRS = "The truth is on the left, and the model's answer on the right."
+
+# From a sample's number and its batch of one image to the model's answer, and a line about that.
+Guess = Callable[[int, Batch], tuple[Annotation | Image.Image, str]]
 
 
 class Samples:
@@ -42,21 +50,80 @@ class Samples:
 
         def card(number: int) -> Card:
             data, row = self[number]
-            return Card([data.kind.picture(data, row, PAIR_SIDE)], lines(number), [self.names[number]])
+            return Card([data.kind.picture(data, row, CARD_SIDE)], lines(number), [self.names[number]])
 
         return map_in_threads(card, numbers[:_MOST_CARDS].tolist(), threads=torch.get_num_threads())
-
-    def pair(self, number: int, guess: Callable[[Image.Image], Image.Image], line: str) -> Card:
-        """The true annotation on the image, beside what `guess` draws on it."""
-        data, row = self[number]
-        original = data.images.open(row)
-        truth = data.targets[row].drawn(original, data.classes, PAIR_SIDE)
-        return Card([truth, guess(original)], [line], [self.names[number]])
-
-    def batch(self, number: int) -> Batch:
-        loader, row = self._places[number]
-        return next(loader.only(np.array([row])).batches())
 
 
 def highest_first(values: np.ndarray) -> np.ndarray:
     return np.argsort(-values, kind="stable")
+
+
+def typical_samples(loader: Loader, count: int) -> np.ndarray:
+    return np.flatnonzero(np.isin(loader.rows, loader.some_rows(count)))
+
+
+def pair_galleries(
+    name: str, loader: Loader, guess: Guess, errors: np.ndarray, note: str = ""
+) -> dict[str, Gallery]:
+    """True annotations beside the model's: for the images with the highest `errors`, and for typical ones."""
+
+    def card(number: int) -> Card:
+        data = loader.data
+        row = int(loader.rows[number])
+        original = data.images.open(row)
+        answer, line = guess(number, next(loader.only(np.array([row])).batches()))
+        if isinstance(answer, Annotation):
+            answer = answer.drawn(original, data.classes, CARD_SIDE)
+        truth = data.targets[row].drawn(original, data.classes, CARD_SIDE)
+        return Card([truth, answer], [line], [data.name(row)])
+
+    worst = [card(number) for number in highest_first(errors)[:_WORST_PAIRS] if errors[number]]
+    typical = [card(number) for number in typical_samples(loader, _TYPICAL_PAIRS)]
+    return {
+        "mistakes": Gallery(f"The worst {name}", worst, f"{note} {IN_PAIRS}".strip()),
+        name: Gallery(f"Typical {name}", typical, IN_PAIRS, is_saved=True),
+    }
+
+
+def write_score_table(
+    file: Path,
+    title: str,
+    columns: Mapping[str, Sequence[Any] | np.ndarray],
+    *,
+    counted_by: str | None = None,
+    ranked_by: str | None = None,
+    file_only: Collection[str] = (),
+) -> Table:
+    """Write scores by class, number or stage as a CSV file, and return them as the page shows them.
+
+    The page leaves out a row whose `counted_by` is 0. Of many rows, the lowest `ranked_by` comes first.
+    """
+    lists = (values.tolist() if isinstance(values, np.ndarray) else values for values in columns.values())
+    rows = [dict(zip(columns, map(_nan_as_none, row), strict=True)) for row in zip(*lists, strict=True)]
+    write_csv(file, [list(columns), *(list(row.values()) for row in rows)])
+
+    notes = []
+    shown = _MOST_UNSORTED
+    present = [row for row in rows if counted_by is None or row[counted_by]]
+    if len(present) < len(rows):
+        notes.append(f"The images show none of {len(rows) - len(present):,} further classes.")
+    if ranked_by and len(present) > _MOST_UNSORTED:
+        present.sort(key=lambda row: row[ranked_by] or 0)
+        notes.append(f"The lowest {ranked_by} comes first.")
+        shown = _MOST_SHOWN
+    if len(present) > _MOST_ROWS:
+        notes.append(f"{file.name} has all {len(present):,}.")
+    header = [name for name in columns if name not in file_only]
+    cells = [[_cell(row[name]) for name in header] for row in present[:_MOST_ROWS]]
+    return Table(title, header, cells, note=" ".join(notes), shown=shown)
+
+
+def _nan_as_none(value: Any) -> Any:
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _cell(value: str | float | None) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    return figure(value) if isinstance(value, float) else value or "–"

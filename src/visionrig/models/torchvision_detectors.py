@@ -1,6 +1,6 @@
 """torchvision's detectors, which here neither normalise nor resize: the run's own steps have done both.
 
-As in torchvision, class 0 is the background, training gives a dict of losses, and evaluation a list of boxes.
+They keep torchvision's conventions, so the task calls them through `detector.TorchvisionAdapter`.
 """
 
 import re
@@ -40,7 +40,7 @@ class _Batching(GeneralizedRCNNTransform):
 def _anchors_in_fp32(generator: nn.Module, inputs: tuple[Any, list[Tensor]]) -> tuple[Any, list[Tensor]]:
     """Only the maps' sizes and type are looked at, so no values need converting."""
     images, maps = inputs
-    return images, [each.detach()[:0].float() for each in maps]
+    return images, [features.detach()[:0].float() for features in maps]
 
 
 def _outputs_in_fp32(head: nn.Module, inputs: object, outputs: Any) -> Any:
@@ -49,14 +49,15 @@ def _outputs_in_fp32(head: nn.Module, inputs: object, outputs: Any) -> Any:
 
 def _as_fp32(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _as_fp32(each) for name, each in value.items()}
+        return {name: _as_fp32(item) for name, item in value.items()}
     return value.float() if isinstance(value, Tensor) else type(value)(map(_as_fp32, value))
 
 
 class _Detector(nn.Module):
     def __init__(self, net: Any) -> None:
         super().__init__()
-        self.net, net.transform = net, _Batching(net.transform)
+        self.net = net
+        net.transform = _Batching(net.transform)
         # torchvision does its box arithmetic in the type of the maps and of the heads' outputs. In bf16,
         # coordinates beyond 1,024 would be rounded to multiples of 8.
         two_stage = hasattr(net, "roi_heads")
@@ -95,9 +96,9 @@ class TorchvisionDetector(_Detector):
         )
         self.pretrained = bool(weights)
         if weights and name in ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn"):
-            for each in self.net.backbone.modules():
-                if isinstance(each, nn.BatchNorm2d):
-                    each.eps = 1e-12  # these weights were learnt with none at all
+            for layer in self.net.backbone.modules():
+                if isinstance(layer, nn.BatchNorm2d):
+                    layer.eps = 1e-12  # these weights were learnt with none at all
 
     def train(self, mode: bool = True) -> Self:
         """A detector's batches are too small to improve on a pretrained backbone's statistics."""
@@ -110,7 +111,8 @@ class TorchvisionDetector(_Detector):
 
     @staticmethod
     def preprocessing(name: str = _DEFAULT, pretrained: bool | str = True, **_: Any) -> ExpectedInput | None:
-        if not (weights := torchvision_weights(name, pretrained, detection)):
+        weights = torchvision_weights(name, pretrained, detection)
+        if not weights:
             return None
         with torch.random.fork_rng(devices=[]):
             own = refitted(name, None).get_submodule("transform")
@@ -136,7 +138,7 @@ class FCOS(_Detector):
     ) -> None:
         encoder = Encoder(name, pretrained, load_weights, in_channels, image_size)
         strides = encoder.strides[-_LEVELS:]
-        anchors = AnchorGenerator([(each,) for each in strides], [(1.0,)] * len(strides))
+        anchors = AnchorGenerator([(stride,) for stride in strides], [(1.0,)] * len(strides))
         head = detection.fcos.FCOSHead(width, 1, num_classes + 1, depth)
         super().__init__(detection.FCOS(_Pyramid(encoder, width), None, anchor_generator=anchors, head=head))
 
@@ -144,9 +146,10 @@ class FCOS(_Detector):
 class _Pyramid(nn.Module):
     def __init__(self, encoder: Encoder, width: int) -> None:
         super().__init__()
-        self.encoder, self.out_channels = encoder, width
+        self.encoder = encoder
+        self.out_channels = width
         self.fpn = ops.FeaturePyramidNetwork(encoder.widths[-_LEVELS:], width)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         maps = self.encoder(images.contiguous(memory_format=torch.channels_last))[-_LEVELS:]
-        return self.fpn(OrderedDict((str(level), each) for level, each in enumerate(maps)))
+        return self.fpn(OrderedDict((str(level), features) for level, features in enumerate(maps)))

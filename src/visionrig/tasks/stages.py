@@ -5,6 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -32,39 +33,40 @@ def class_names(feed: Feed) -> dict[str, list[str]]:
     if not feed.sets:
         return {"": list(feed.data.classes)}
     return {
-        source: [f"{source or FIRST_SET}/{name}" for name in each.data.classes]
-        for source, each in {"": feed, **feed.sets}.items()
+        source: [f"{source or FIRST_SET}/{name}" for name in own.data.classes]
+        for source, own in {"": feed, **feed.sets}.items()
     }
 
 
 def plan_stages(names: Mapping[str, Sequence[str]], groups: Groups) -> list[Stage]:
-    classes = [name for each in names.values() for name in each]
+    classes = list(chain(*names.values()))
     if (groups is None) == (len(names) == 1):
         raise UserError(
             "Continual learning goes either through groups of one dataset's classes (task.groups=5), or "
             "through several datasets (+dataset@sets.second=mnist task.groups=null)."
         )
     if groups is None:
-        return [Stage(key or FIRST_SET, key, list(map(classes.index, each))) for key, each in names.items()]
+        return [Stage(key or FIRST_SET, key, list(map(classes.index, own))) for key, own in names.items()]
     if isinstance(groups, int):
-        labels = [each.tolist() for each in np.array_split(np.arange(len(classes)), groups)]
+        labels = [group.tolist() for group in np.array_split(np.arange(len(classes)), groups)]
     else:
         labels = [
-            [classes.index(class_name(name, classes, "task.groups")) for name in each] for each in groups
+            [classes.index(class_name(name, classes, "task.groups")) for name in group] for group in groups
         ]
-    if len(labels) < 2 or min(map(len, labels)) < 1 or sorted(sum(labels, [])) != list(range(len(classes))):  # noqa: RUF017
+    if len(labels) < 2 or min(map(len, labels)) < 1 or sorted(chain(*labels)) != list(range(len(classes))):
         raise UserError(
             f"task.groups must make two groups or more, which hold each class once: {some(classes)}. "
             "To leave classes out, use dataset.classes."
         )
-    return [Stage(str(number), "", each) for number, each in enumerate(labels, start=1)]
+    return [Stage(str(number), "", group) for number, group in enumerate(labels, start=1)]
 
 
 def stage_feed(feed: Feed, stage: Stage, classes: Sequence[str]) -> Feed:
     """The stage's images alone, labelled among all stages' classes."""
     own = feed.sets[stage.source] if stage.source else feed
     data = within_classes(replace(own.data, classes=class_names(feed)[stage.source]), classes, "A set")
-    parts = {part: (rows := data.rows(part))[np.isin(data.labels[rows], stage.labels)] for part in PARTS}
+    in_stage = np.isin(data.labels, stage.labels)
+    parts = {part: data.rows(part)[in_stage[data.rows(part)]] for part in PARTS}
     return replace(own, data=replace(data, parts=parts), sets={})
 
 
@@ -99,10 +101,11 @@ class InTurn:
         for stage, share in enumerate(np.cumsum(self._lengths).tolist()):
             # Every stage has a batch, however short the run.
             end = min(max(share * stop // len(self), begin + 1), stop - (len(self.feeds) - 1 - stage))
-            if (first := max(start, begin)) < end:
+            first = max(start, begin)
+            if first < end:
                 with closing(self._stream(stage).batches(first - begin, end - begin)) as batches:
-                    for number, each in enumerate(batches, first + 1):
-                        yield StageBatches(each.parts, stage, self.feeds[stage] if number == end else None)
+                    for number, batch in enumerate(batches, first + 1):
+                        yield StageBatches(batch.parts, stage, self.feeds[stage] if number == end else None)
             begin = end
 
     def _stream(self, stage: int) -> Together:

@@ -23,5 +23,5 @@ def test_a_row_lacks_what_none_of_its_steps_logged():
 def test_a_step_on_the_cpu_leaves_no_tensor_behind():
     """Each would split the heap, which then grows by a feature map at every step."""
     counting = ["+callbacks.count._target_=plugins.CountingScalars", "trainer.device=cpu"]
-    (row,) = RunFolder(visionrig.run([*SIX_STEPS, *counting]).dir).history()
+    (row,) = RunFolder(visionrig.run([*TINY, "trainer.epochs=1", *counting]).dir).history()
     assert row["new_scalars"] == 0

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,18 +19,15 @@ from visionrig.data.loading.streams import Stream
 from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError, suggest
 from visionrig.losses.chosen import supervised
-from visionrig.metrics.continual import mean_forgetting, stage_accuracies
-from visionrig.models.averaging import update_average
-from visionrig.models.freezing import thawed
-from visionrig.models.outputs import checked_logits
-from visionrig.system.spreadsheet import nan_as_blank, write_csv
-from visionrig.tasks.answers import Answer, named
+from visionrig.models.head import check_logits
+from visionrig.models.parameters import thawed, update_average
+from visionrig.tasks.answers import Answer, name_classes
 from visionrig.tasks.classification import guess_columns
-from visionrig.tasks.continual.stages import InTurn, StageBatches, class_names, plan_stages, stage_feed
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Pictures, Records, Task, means
-from visionrig.viz.charts import accuracy_matrix
-from visionrig.viz.samples import Samples
+from visionrig.tasks.stages import InTurn, StageBatches, class_names, plan_stages, stage_feed
+from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
+from visionrig.viz import charts
+from visionrig.viz.samples import Samples, write_score_table
 
 _FAR_BELOW = -1e4
 
@@ -42,10 +39,11 @@ class Continual(Task):
     """
 
     needs = Needs(sets="*")
-    compares_with = "classes"
+    traits = Traits(compares_with="classes")
     predict_settings = ("stage",)
     monitor = "top1"
-    keeps_last, can_average, can_resize = True, False, False
+    keeps_last = True
+    can_average = can_resize = False
     stage_of: Tensor
     importance: Tensor
 
@@ -63,17 +61,21 @@ class Continual(Task):
         stage: str | int | None = None,
     ) -> None:
         super().__init__(model)
-        self.classes, self.method, self.heads, self.memory = classes, method, heads, memory
-        self.ewc_weight, self.ewc_samples = ewc_weight, ewc_samples
+        self.classes = classes
+        self.method = method
+        self.heads = heads
+        self.memory = memory
+        self.ewc_weight = ewc_weight
+        self.ewc_samples = ewc_samples
         self.stages = plan_stages(facts["sets"], groups)
-        self.names = [each.name for each in self.stages]
+        self.names = [planned.name for planned in self.stages]
         if stage is not None and str(stage) not in self.names:
             raise UserError(f"task.stage={stage} is not among the stages. {suggest(stage, self.names)}")
         self.asked = None if stage is None else self.stages[self.names.index(str(stage))]
         self.predicts_on = self.asked.source if self.asked else ""
         self.stage_of = nn.Buffer(torch.zeros(len(classes), dtype=torch.int64), persistent=False)
-        for number, each in enumerate(self.stages):
-            self.stage_of[each.labels] = number
+        for number, planned in enumerate(self.stages):
+            self.stage_of[planned.labels] = number
         self.earlier = nn.ModuleList(copy.deepcopy(model).requires_grad_(False) for _ in self.stages[1:])
         self._learns = [parameter.requires_grad for parameter in model.parameters()]
         if method == "ewc":
@@ -81,32 +83,22 @@ class Continual(Task):
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
-        if lacking := [name for name, each in feed.sets.items() if each.data.kind != LABELS]:
+        if lacking := [name for name, own in feed.sets.items() if own.data.kind != LABELS]:
             raise UserError(f"A stage is learnt from labels, and sets.{lacking[0]} has none.")
         names = class_names(feed)
-        return {"classes": [name for each in names.values() for name in each], "sets": names}
-
-    @staticmethod
-    def class_counts(feed: Feed, classes: Sequence[str]) -> list[int]:
-        feeds = (feed, *feed.sets.values())
-        return [count for each in feeds for count in Task.class_counts(each, each.data.classes)]
-
-    def trial(self, images: Tensor) -> Tensor:
-        return checked_logits(self.model(images), len(images), len(self.classes))
+        return {"classes": list(chain(*names.values())), "sets": names}
 
     def stream(self, feed: Feed) -> Stream:
         feeds = [stage_feed(feed, stage, self.classes) for stage in self.stages]
         for part in ("train", "val", "test"):
-            lacking = [
-                name for name, each in zip(self.names, feeds, strict=True) if not each.data.counts[part]
-            ]
+            lacking = [name for name, own in zip(self.names, feeds, strict=True) if not own.data.counts[part]]
             if lacking and (part == "train" or len(lacking) < len(feeds)):
                 raise UserError(
                     f"The stage '{lacking[0]}' has no {part} images, and others have. A set can have a split "
                     "of its own, as in +split@sets.NAME.split=holdout sets.NAME.split.test_size=0.2."
                 )
         stream = InTurn(feeds, self.memory if self.method == "replay" else 0)
-        len(stream)  # builds each stage's loader, which may refuse
+        len(stream)  # This builds each stage's loader, which may refuse the data.
         return stream
 
     def forward(self, batch: StageBatches, progress: float) -> dict[str, Tensor]:
@@ -133,7 +125,8 @@ class Continual(Task):
         """The diagonal of Fisher's information: each image's own squared gradient, for a sampled label."""
         loader = feed.training(stream="fisher")
         rows = loader.rows[loader.draws.permutation(len(loader.rows))[: self.ewc_samples]]
-        sample, total = next(loader.only(rows).batches()), torch.zeros_like(self.importance)
+        sample = next(loader.only(rows).batches())
+        total = torch.zeros_like(self.importance)
         learning = list(compress(self.model.parameters(), self._learns))
         self.model.eval()
         with torch.compiler.set_stance("force_eager"), thawed(learning):  # A callback may have frozen some.
@@ -141,27 +134,28 @@ class Continual(Task):
                 logits = self._logits(self.model, image, label)
                 loss = functional.cross_entropy(logits, logits.detach().softmax(1).multinomial(1)[0])
                 gradients = torch.autograd.grad(loss, learning, materialize_grads=True)
-                total += torch.cat([each.flatten() for each in gradients]).square()
+                total += torch.cat([gradient.flatten() for gradient in gradients]).square()
         self.model.train()
         return total / len(rows)
 
     def _flat(self, model: nn.Module) -> Tensor:
         """The parameters that learn, or a copy's counterparts of them, as one vector."""
-        return torch.cat([each.flatten() for each in compress(model.parameters(), self._learns)])
+        return torch.cat([parameter.flatten() for parameter in compress(model.parameters(), self._learns)])
 
     def _logits(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         """The labels say only which head each image goes to."""
-        logits = model(images).float()
+        logits = check_logits(model(images), len(images), len(self.classes))
         if self.heads == "shared":
             return logits
         return logits.masked_fill(self.stage_of != self.stage_of[labels, None], -torch.inf)
 
     def evaluation(self, feed: Feed, part: str) -> list[Loader]:
         feeds = [stage_feed(feed, stage, self.classes) for stage in self.stages]
-        return [each.evaluation(each.data.rows(part)) for each in feeds if each.data.counts[part]]
+        return [own.evaluation(own.data.rows(part)) for own in feeds if own.data.counts[part]]
 
     def observe(self, batch: Batch, final: bool) -> Records:
-        labels, stage = batch.targets, int(self.stage_of[batch.targets[0]])
+        labels = batch.targets
+        stage = int(self.stage_of[labels[0]])
         logits = self._logits(self.model, batch.images, labels)
         right = torch.full((len(batch), len(self.stages) if final else 1), torch.nan, device=labels.device)
         right[:, -1] = logits.argmax(1) == labels
@@ -180,23 +174,29 @@ class Continual(Task):
 
     def score(self, records: Records) -> dict[str, float]:
         stages, table = stage_accuracies(records["stage"].numpy(), records["right"].numpy())
-        each = {f"top1_{self.names[n]}": float(value) for n, value in zip(stages, table[-1], strict=True)}
+        by_stage = {f"top1_{self.names[n]}": float(value) for n, value in zip(stages, table[-1], strict=True)}
         forgetting = {"forgetting": mean_forgetting(table)} if len(table) > 1 else {}
-        return {**means(records, "loss"), "top1": float(np.mean(table[-1])), **forgetting, **each}
+        return {**means(records, "loss"), "top1": float(np.mean(table[-1])), **forgetting, **by_stage}
 
-    def describe(self, folder: Path, records: Records, loader: Loader) -> Pictures:
+    def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         _, table = stage_accuracies(records["stage"].numpy(), records["right"].numpy())
-        rows = [(name, *nan_as_blank(row)) for name, row in zip(self.names, table.tolist(), strict=True)]
-        write_csv(folder / "matrix.csv", [("after", *self.names), *rows])
-        return {"matrix": accuracy_matrix(self.names, table)}
+        columns = {"after": self.names, **dict(zip(self.names, table.T, strict=True))}
+        return {
+            "stages": write_score_table(folder / "matrix.csv", "After each stage", columns),
+            "matrix": charts.accuracy_matrix(self.names, table),
+        }
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
-        stages = [self.names[each] for each in records["stage"].tolist()]
+        stages = [self.names[stage] for stage in records["stage"].tolist()]
         return guess_columns(self.classes, records, records["guess"]) | {"stage": stages}
 
-    def predict(self, batch: Batch, top_k: int) -> list[Answer]:
+    def compute_outputs(self, batch: Batch) -> Tensor:
+        """The logits of all stages' classes."""
+        return check_logits(self.model(batch.images), len(batch), len(self.classes))
+
+    def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
         labels = self._asked_labels()
-        return named(self.model(batch.images)[:, labels], [self.classes[each] for each in labels], top_k)
+        return name_classes(outputs[:, labels], [self.classes[label] for label in labels], top_k)
 
     def _asked_labels(self) -> list[int]:
         if self.asked:
@@ -212,3 +212,19 @@ class Continual(Task):
         if self.heads == "each" or self.stages[-1].source:
             raise UserError("Stages differ in their heads or preprocessing, so no one export fits them all.")
         return self.model, "logits"
+
+
+def stage_accuracies(stages: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stages that have images, and a matrix with a column for each and a row for each stage's end.
+
+    A stage that was still to come has NaN.
+    """
+    present = np.unique(stages)
+    return present, np.stack([right[stages == stage].mean(0, np.float64) for stage in present], axis=1)
+
+
+def mean_forgetting(table: np.ndarray) -> float:
+    """How far a stage has fallen from its best earlier accuracy, on average over all stages but the last."""
+    earlier = ~np.isnan(table[-2])
+    drops = np.nanmax(table[:-1, earlier], axis=0) - table[-1, earlier]
+    return float(drops.mean()) if len(drops) else 0.0

@@ -1,0 +1,35 @@
+"""Changing all of a module's parameters at once: averaging them, and unfreezing them for a while."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from visionrig.private_apis import lerp_each
+
+
+@torch.no_grad()
+def update_average(averaged: nn.Module, current: nn.Module, share: float) -> None:
+    """Parameters and buffers alike. Counters are copied."""
+    old, new = ([*module.parameters(), *module.buffers()] for module in (averaged, current))
+    starts, ends = ([tensor for tensor in tensors if tensor.is_floating_point()] for tensors in (old, new))
+    lerp_each(starts, ends, share)
+    for target, source in zip(old, new, strict=True):
+        if not target.is_floating_point():
+            target.copy_(source)
+
+
+@contextmanager
+def thawed(parameters: Iterable[nn.Parameter]) -> Iterator[None]:
+    """Inside, the frozen ones among these need gradients too."""
+    frozen = [
+        parameter for parameter in parameters if not parameter.requires_grad and parameter.is_floating_point()
+    ]
+    for parameter in frozen:
+        parameter.requires_grad_(True)
+    try:
+        yield
+    finally:
+        for parameter in frozen:
+            parameter.requires_grad_(False)

@@ -1,3 +1,0 @@
-from visionrig.tasks.continual.task import Continual
-
-__all__ = ["Continual"]
