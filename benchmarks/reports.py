@@ -26,16 +26,19 @@ def write_sweep(root: Path, seeds: int) -> None:
         real = RunFolder(
             visionrig.run(["trainer.epochs=2", "dataset.max_images=200", f"hydra.run.dir={root}/real"]).dir
         )
-    result, provenance, rng = real.result(), real.provenance(), np.random.default_rng(0)
+    result = real.result()
+    provenance = real.provenance()
+    rng = np.random.default_rng(0)
     scored = {part: {"images": count, "digest": part} for part, count in IMAGES.items()}
     for number, (rate, decay, seed) in enumerate(product(range(1, 11), range(100 // seeds), range(seeds))):
-        (folder := RunFolder(root / f"sweep/{number}")).path.mkdir(parents=True)
+        folder = RunFolder(root / f"sweep/{number}")
+        folder.path.mkdir(parents=True)
         own = {"optimizer.lr": rate / 100, "optimizer.weight_decay": decay / 1e4, "seed": seed}
         overrides = [f"{key}={value}" for key, value in own.items()]
         folder.write_provenance(provenance.updated(settings=provenance.settings | own, overrides=overrides))
         hits = {f"{part}/top1": rng.random(count) < 0.6 + rate / 100 for part, count in IMAGES.items()}
         write_per_image(folder, hits | {f"{part}/loss": rng.random(count) for part, count in IMAGES.items()})
-        metrics = result.metrics | {name: each.mean() for name, each in hits.items()}
+        metrics = result.metrics | {name: values.mean() for name, values in hits.items()}
         result.updated(metrics=metrics, scored=scored).write(folder.path / "result.json")
         (folder.path / "metrics.jsonl").write_bytes((real.path / "metrics.jsonl").read_bytes())
 
@@ -52,7 +55,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as root:
             write_sweep(Path(root), seeds)
             times = ([seconds(name, f"{root}/sweep") for _ in range(3)] for name in ("report", "runs"))
-            cells = (f"{statistics.median(each):.1f} s ({min(each):.1f}–{max(each):.1f})" for each in times)
+            cells = (f"{statistics.median(t):.1f} s ({min(t):.1f}–{max(t):.1f})" for t in times)
             print(f"| in {1000 // seeds:,} rows | {' | '.join(cells)} |", flush=True)
 
 

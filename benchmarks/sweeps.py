@@ -45,14 +45,14 @@ def race(out: Path) -> None:
 def trials(folder: Path) -> list[tuple[float, float]]:
     """In their order, each one's epochs and its score, which is 0 unless it was finished."""
     study = optuna.load_study(study_name="visionrig", storage=f"sqlite:///{folder}/study.db")
-    runs = [RunFolder(each.parent) for each in folder.glob("*/result.json")]
+    runs = [RunFolder(file.parent) for file in folder.glob("*/result.json")]
     by_rate = {run.provenance().settings["optimizer.lr"]: run for run in runs}
     return [
         (
-            max((row["epoch"] for row in by_rate[each.params["optimizer.lr"]].history()), default=0),
-            each.value if each.state.name == "COMPLETE" else 0,
+            max((row["epoch"] for row in by_rate[trial.params["optimizer.lr"]].history()), default=0),
+            trial.value if trial.state.name == "COMPLETE" else 0,
         )
-        for each in study.trials
+        for trial in study.trials
     ]
 
 
@@ -60,16 +60,14 @@ def asha(out: Path, repeats: list[int]) -> None:
     """ASHA gets half of the plain search's epochs. A trial that overruns them does not count."""
     print("| Repeat | Plain search | Its epochs | ASHA | Its epochs | Its trials |")
     for repeat in repeats:
-        plain, halving, seed = (
-            out / f"plain_{repeat}",
-            out / f"asha_{repeat}",
-            f"hydra.sweeper.sampler.seed={1000 * repeat}",
-        )
+        plain = out / f"plain_{repeat}"
+        halving = out / f"asha_{repeat}"
+        seed = f"hydra.sweeper.sampler.seed={1000 * repeat}"
         if not plain.exists():
             train(plain, *SEARCHED, seed, "search=optuna", f"hydra.sweeper.n_trials={TRIALS}")
         epochs, scores = zip(*trials(plain), strict=True)
         more = 0 if halving.exists() else TRIALS
-        while more or sum(each for each, _ in trials(halving)) < sum(epochs) / 2 - EPOCHS:
+        while more or sum(used for used, _ in trials(halving)) < sum(epochs) / 2 - EPOCHS:
             train(halving, *SEARCHED, seed, "search=asha", f"hydra.sweeper.n_trials={more or 4}")
             more = 0
         used, found = zip(*trials(halving), strict=True)

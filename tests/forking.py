@@ -9,7 +9,7 @@ import torch
 from joblib.externals.loky import process_executor, reusable_executor
 
 from visionrig.runs import provenance
-from visionrig.sweeps import isolation
+from visionrig.sweeps.launch import isolation
 
 
 def fork_ranks(patch):
@@ -19,7 +19,7 @@ def fork_ranks(patch):
         and not torch.cuda.device_count()
         and not os.environ.get("VISIONRIG_START_METHOD")
     ):
-        for module in ("distributed.spawn", "sweeps.isolation"):
+        for module in ("distributed.spawn", "sweeps.launch.isolation"):
             patch.setattr(
                 f"visionrig.{module}.process_context", lambda _: multiprocessing.get_context("fork")
             )
@@ -50,8 +50,8 @@ def warm_up():
 
 
 def run_jobs_here(patch):
-    patch.setattr("visionrig.sweeps.start.JobProcess", lambda: None)
+    patch.setattr("visionrig.sweeps.launch.hydra_app.JobProcess", lambda: None)
 
 
 def leave_plots_out(patch):
-    patch.setattr("visionrig.reports.report.plots", lambda *_: [])
+    patch.setattr("visionrig.reports.report.draw_plots", lambda *_: [])

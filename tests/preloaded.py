@@ -5,7 +5,7 @@ import running  # noqa: F401
 import shortcuts
 
 import visionrig.cli.train
-import visionrig.sweeps.search  # noqa: F401
+import visionrig.sweeps.search.study  # noqa: F401
 
 forking.warm_up()
 shortcuts.shed_memory()

@@ -17,13 +17,16 @@ class Steered(Sweeper):
         """visionrig has read and checked the settings already."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self._config = config
         self._launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> None:
-        from visionrig.sweeps.hydra_app import steer
+        from visionrig.errors import UserError
+        from visionrig.sweeps.launch.hydra_app import steering
 
-        steer(self._launcher, self._config)
+        steer = steering.get(None)
+        if steer is None:
+            raise UserError("This sweeper works only under visionrig train.")
+        steer(self._launcher)
 
 
 class Race(Steered):

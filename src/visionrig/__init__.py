@@ -8,15 +8,15 @@ from visionrig.errors import UserError
 if TYPE_CHECKING:
     from visionrig.api import load, loaders, run, sweep
     from visionrig.callbacks import Callback
-    from visionrig.reports.frames import results
+    from visionrig.reports.listing import results
 
 __all__ = ["Callback", "UserError", "load", "loaders", "results", "run", "sweep"]
 
-_ELSEWHERE = {"Callback": "callbacks", "results": "reports.frames"}
+_ELSEWHERE = {"Callback": "callbacks", "results": "reports.listing"}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `--help` and reports don't wait for torch.
+    # They are imported on first use, so that `--help` and reports do not wait for torch.
     if name in __all__:
         return getattr(import_module(f"visionrig.{_ELSEWHERE.get(name, 'api')}"), name)
     raise AttributeError(f"module 'visionrig' has no attribute {name!r}")

@@ -21,9 +21,11 @@ from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
 from visionrig.inference.predictor import Predictor
 from visionrig.lifecycle.summary import Result
-from visionrig.reports.frames import report_frame
-from visionrig.sweeps.grid import latest, parse_grid
-from visionrig.sweeps.start import start_sweep
+from visionrig.reports.comparison import compare
+from visionrig.reports.render.tables import list_figures
+from visionrig.reports.runs import collect
+from visionrig.sweeps.grid import parse_grid
+from visionrig.sweeps.launch.hydra_app import run_sweep
 from visionrig.system.console import log
 from visionrig.system.processes import keep_freed_memory
 
@@ -36,8 +38,7 @@ def run(overrides: Overrides = (), config_dir: str | Path | None = None) -> Resu
 
     The overrides are a list of strings, or a dict whose values may also be classes and functions.
     """
-    config_dirs = _listed(config_dir)
-    with _overrides(overrides, config_dirs) as texts:
+    with _reading(overrides, config_dir) as (texts, config_dirs):
         return experiment.run(*compose(texts, config_dirs))
 
 
@@ -48,40 +49,39 @@ class Sweep:
 
     def table(self) -> "DataFrame":
         """The report, with the columns of report.csv."""
-        return report_frame(self.dir)
+        from pandas import DataFrame
+
+        header, *rows = list_figures(compare(collect([self.dir])), as_text=False)
+        return DataFrame(rows, columns=header)
 
 
 def sweep(overrides: Overrides, config_dir: str | Path | None = None) -> Sweep:
     """Train as `visionrig train -m OVERRIDES…` does. In a dict, each list or range is swept."""
-    config_dirs = _listed(config_dir)
-    with _overrides(overrides, config_dirs, sweeping=True) as given:
-        texts, flags = latest(given), ["--multirun", *(f"--config-dir={each}" for each in config_dirs)]
+    with _reading(overrides, config_dir, sweeping=True) as (texts, config_dirs):
+        flags = ["--multirun", *(f"--config-dir={folder}" for folder in config_dirs)]
         grid = parse_grid(texts, config_dirs)
-        outcome = start_sweep(flags, texts, config_dirs, grid, composed(grid.first, config_dirs))
+        outcome = run_sweep(flags, grid, composed(grid.first, config_dirs))
     if outcome.failure and not outcome.completed:
         raise UserError(outcome.failure)
     if outcome.failure:
         log.warning(outcome.failure)
-    return Sweep(outcome.path, [Result(each.path, each.result().metrics) for each in outcome.completed])
+    return Sweep(outcome.path, [Result(job.path, job.result().metrics) for job in outcome.completed])
 
 
 @contextmanager
-def _overrides(
-    given: Overrides, config_dirs: Sequence[str], *, sweeping: bool = False
-) -> Iterator[list[str]]:
+def _reading(given: Overrides, config_dir: str | Path | None, sweeping: bool = False) -> Iterator[tuple]:
+    """Yield the overrides and the config folders as the command line would have them."""
+    config_dirs = [str(Path(config_dir).expanduser().absolute())] if config_dir else []
     with as_overrides(given, config_dirs, sweeping=sweeping) as texts:
-        yield for_training(texts, config_dirs, "visionrig train") if has_data(texts) else texts
-
-
-def _listed(config_dir: str | Path | None) -> list[str]:
-    return [str(Path(config_dir).expanduser().absolute())] if config_dir else []
+        yield (for_training(texts, config_dirs, "visionrig train") if has_data(texts) else texts), config_dirs
 
 
 class Epochs:
     """Yields (images, labels). Each pass is the next epoch; set `epoch` to go to another."""
 
     def __init__(self, loader: Loader, advances: bool) -> None:
-        self._loader, self._advances = loader, advances
+        self._loader = loader
+        self._advances = advances
         self.epoch = 0
 
     def __len__(self) -> int:
@@ -106,8 +106,7 @@ class Loaders:
 
 def loaders(overrides: Overrides = (), config_dir: str | Path | None = None) -> Loaders:
     """The batches that a run would see, on `trainer.device`, for a loop of one's own."""
-    config_dirs = _listed(config_dir)
-    with _overrides(overrides, config_dirs) as texts:
+    with _reading(overrides, config_dir) as (texts, config_dirs):
         setup = resolve(compose(texts, config_dirs)[0])
     keep_freed_memory()
     feed = setup.feed_for(Ranks(), torch.device(setup.config.trainer.device))

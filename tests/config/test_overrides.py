@@ -21,7 +21,7 @@ def test_a_windows_path_keeps_its_backslashes_alone_and_in_a_sweep(path):
         return compose(["dataset=folder", *overrides])[0].config.dataset.reader.arguments["root"]
 
     assert root(f"dataset.root={path}") == path
-    jobs = parse_grid([quoted_for_hydra(f"dataset.root={path},{PATHS[0]}")], []).every_job()
+    jobs = parse_grid([quoted_for_hydra(f"dataset.root={path},{PATHS[0]}")], []).list_jobs()
     assert [root(*job) for job in jobs] == [path, PATHS[0]]
 
 

@@ -7,12 +7,10 @@ import pytest
 from scipy import stats
 from simulating import World, scores
 
-from visionrig.reports.advice import advice, needed
-from visionrig.reports.collect import Run
-from visionrig.reports.comparison import compare
-from visionrig.reports.estimates import Score, estimate, paired_difference
-from visionrig.reports.question import Question
-from visionrig.reports.significance import Pool, holm
+from visionrig.reports.comparison import Question, compare
+from visionrig.reports.estimates import Pool, Score, estimate, estimate_difference, find_significant
+from visionrig.reports.render.prose import advise
+from visionrig.reports.runs import Run
 from visionrig.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
@@ -36,7 +34,7 @@ def coverage(differences, truth):
 @pytest.mark.parametrize("world", WORLDS, ids=str)
 def test_the_interval_holds_the_true_difference_about_95_times_in_100(world):
     rng = np.random.default_rng(0)
-    found = (paired_difference(*map(scores, world.hits(rng, [0.78, 0.75]))) for _ in range(800))
+    found = (estimate_difference(*map(scores, world.hits(rng, [0.78, 0.75]))) for _ in range(800))
     assert 0.92 <= coverage(found, 0.03) <= 0.98
 
 
@@ -47,7 +45,7 @@ def test_so_does_an_interval_with_the_spread_of_eight_rows(world):
     rng, found = np.random.default_rng(0), []
     for _ in range(500):
         rows = list(map(scores, world.hits(rng, [0.78] + [0.75] * 7)))
-        found.append(Pool.of(rows).applied(paired_difference(*rows[:2]), 0, 1))
+        found.append(Pool.of(rows).apply(estimate_difference(*rows[:2]), 0, 1))
     assert 0.92 <= coverage(found, 0.03) <= 0.98
 
 
@@ -69,7 +67,9 @@ def test_an_interval_over_seeds_alone_does_not():
 )
 def test_few_sweeps_of_eight_equal_rows_have_a_false_verdict(world, monkeypatch):
     rng, hits, false = np.random.default_rng(1), {}, {"best": [], "baseline": []}
-    monkeypatch.setattr("visionrig.reports.rows.read_per_image", lambda folder, _: hits[folder.path.name])
+    monkeypatch.setattr(
+        "visionrig.reports.comparable.read_per_image", lambda folder, _: hits[folder.path.name]
+    )
     for _ in range(250):
         runs = []
         for (row, seed), mean in np.ndenumerate((table := world.hits(rng, [0.75] * 8)).mean(2)):
@@ -77,7 +77,7 @@ def test_few_sweeps_of_eight_equal_rows_have_a_false_verdict(world, monkeypatch)
             facts = {"settings": settings, "identity": settings, "scored": {"val": "same"}}
             runs.append(Run(RunFolder(Path(name)), "completed", None, {"val/top1": mean}, "top1", **facts))
         for name, question in (("best", None), ("baseline", Question(baseline={"row": "0"}))):
-            verdicts = {each.verdict for each in compare(runs, question).standings}
+            verdicts = {each.verdict for each in compare(runs, question).ranked_rows}
             false[name].append(verdicts != {name, "within noise"})
     assert max(map(np.mean, false.values())) <= 0.06
 
@@ -113,9 +113,9 @@ def test_folds_get_nadeau_and_bengios_correction_and_their_seeds_are_no_further_
 
 
 def test_holm_steps_down_and_stops_at_the_first_failure():
-    assert holm([0.04, 0.01, 0.02], 3) == [True, True, True]
-    assert holm([0.04, 0.01, 0.03], 3) == [False, True, False]
-    assert holm([0.04, 0.01, 0.02], 6) == [False, False, False]
+    assert find_significant([0.04, 0.01, 0.02], 3) == [True, True, True]
+    assert find_significant([0.04, 0.01, 0.03], 3) == [False, True, False]
+    assert find_significant([0.04, 0.01, 0.02], 6) == [False, False, False]
 
 
 @pytest.mark.parametrize(
@@ -133,10 +133,15 @@ def test_the_advised_number_of_seeds_or_images_shows_the_difference(world, grows
     rng = np.random.default_rng(3)
 
     def differences(world, count):
-        return [paired_difference(*map(scores, world.hits(rng, [0.775, 0.75]))) for _ in range(count)]
+        return [estimate_difference(*map(scores, world.hits(rng, [0.775, 0.75]))) for _ in range(count)]
 
     typical = [each for each in differences(world, 100) if 0.02 < each.mean < 0.03]
-    assert np.mean([words in advice(each, 0.05, world.images) for each in typical]) > 0.5
-    factor = np.median([needed(each, 0.05)[grows == "images"] or np.inf for each in typical])
+    assert np.mean([words in advise(each, 0.05, world.images) for each in typical]) > 0.5
+    factor = np.median(
+        [
+            each.find_growth(0.05, seeds=grows == "seeds", images=grows == "images") or np.inf
+            for each in typical
+        ]
+    )
     larger = replace(world, **{grows: round(getattr(world, grows) * factor)})
     assert 0.65 < np.mean([each.p_value < 0.05 for each in differences(larger, 100)]) < 0.95

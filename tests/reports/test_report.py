@@ -15,8 +15,7 @@ from simulating import World, scores
 from storing import stored
 
 import visionrig
-from visionrig.reports.estimates import paired_difference
-from visionrig.reports.significance import Pool
+from visionrig.reports.estimates import Pool, estimate_difference
 from visionrig.runs.folder import locked
 
 SCORES = {"flip": [0.70, 0.75, 0.73], "crop": [0.72, 0.772, 0.751], "none": [0.74, 0.70, 0.76]}
@@ -212,7 +211,7 @@ def test_intervals_come_from_the_per_image_results_and_the_report_opens_with_its
     ]
     assert [row["verdict"] for row in rows] == ["best", "within noise", "worse"]
     each = list(map(scores, hits))
-    expected = Pool.of(each).applied(paired_difference(each[1], each[0]), 1, 0).interval
+    expected = Pool.of(each).apply(estimate_difference(each[1], each[0]), 1, 0).interval
     assert (float(rows[1]["val_diff_low"]), float(rows[1]["val_diff_high"])) == pytest.approx(expected)
     assert conclusion().startswith(f"method=a leads, with top1 {100 * hits[0].mean():.1f} ± ")
     assert "better than 1 row, but cannot be told from method=b." in conclusion()

@@ -201,7 +201,7 @@ def test_a_job_that_dies_hard_is_recorded_as_failed_and_the_sweep_goes_on(launch
 
 @pytest.mark.posix
 def test_where_nothing_can_be_forked_a_dead_jobs_process_is_replaced_too(monkeypatch):
-    monkeypatch.setattr("visionrig.sweeps.isolation.start_method", lambda: "spawn")
+    monkeypatch.setattr("visionrig.sweeps.launch.isolation.start_method", lambda: "spawn")
     assert "1 of 2" in refusal(
         "train", "-m", *TINY, "name=s", "model._target_=plugins.Moody", "+model.mood=gone,fine"
     )

@@ -6,7 +6,7 @@ import pytest
 from running import TINY, cli, refusal, snapshot
 from simulating import World, scores
 
-from visionrig.sweeps.race import behind, looks
+from visionrig.sweeps.race import find_behind, plan_looks
 
 pytestmark = pytest.mark.slow
 
@@ -14,9 +14,10 @@ pytestmark = pytest.mark.slow
 def survivors(hits):
     """The rows that finish a simulated race, and the share of the grid's jobs that it takes."""
     alive, seeds = list(range(len(hits))), np.full(len(hits), hits.shape[1])
-    for until in (stops := looks(2, hits.shape[1])):
+    for until in (stops := plan_looks(2, hits.shape[1])):
         losers = [
-            alive[n] for n in behind([scores(hits[row, :until]) for row in alive], True, 0.05 / len(stops))
+            alive[n]
+            for n in find_behind([scores(hits[row, :until]) for row in alive], True, 0.05 / len(stops))
         ]
         seeds[losers], alive = until, [row for row in alive if row not in losers]
     return alive, seeds.mean() / hits.shape[1]

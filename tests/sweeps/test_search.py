@@ -6,11 +6,11 @@ from pathlib import Path
 import optuna
 import pytest
 import yaml
-from running import TINY, cli, finish, outcome, refusal, result, snapshot, start_interpreter
+from running import TINY, cli, outcome, refusal, result, snapshot
 
 import visionrig
 from visionrig.runs.folder import RunFolder
-from visionrig.sweeps.asha import Pruner
+from visionrig.sweeps.search.asha import Pruner
 
 pytestmark = pytest.mark.slow
 
@@ -65,7 +65,6 @@ def test_a_search_whose_trials_all_fail_ends_in_a_report_and_one_message():
     "sampler",
     [
         "tpe hydra.sweeper.sampler.n_startup_trials=1",
-        "motpe hydra.sweeper.sampler.n_ehvi_candidates=4",
         "random",
         "cmaes",
         "nsgaii",
@@ -83,19 +82,6 @@ def test_every_released_sampler_draws_within_the_ranges(sampler):
 def test_the_grid_sampler_tries_each_combination_once():
     cli(*BRIEF, "model.widths=[4],[4,4]", "seed=range(1)", "hydra/sweeper/sampler=grid")
     assert sorted(each.params["model.widths"] for each in trials()) == ["[4,4]", "[4]"]
-
-
-def test_a_space_can_be_written_out_or_be_a_function():
-    Path("space.py").write_text("def more(config, trial):\n    trial.suggest_int('seed', 7, 7)\n")
-    written = "+hydra.sweeper.search_space={aug:{type:categorical,choices:[flip]}}"
-    cli(
-        *BRIEF,
-        written.lstrip("+"),
-        "hydra.sweeper.custom_search_space=space.more",
-        "hydra.sweeper.n_trials=1",
-    )
-    provenance = json.loads((folders()[0] / "provenance.json").read_text())
-    assert (provenance["choices"]["aug"], provenance["settings"]["seed"]) == ("flip", 7)
 
 
 def test_a_released_study_opens_and_its_interrupted_trial_goes_on(printed):
@@ -168,22 +154,6 @@ def test_an_interrupted_trial_resumes_with_its_values(monkeypatch):
     assert "resuming after step 3" in (folder / "train.log").read_text()
 
 
-OLD_PLUG_IN = """
-from dataclasses import field, make_dataclass
-from hydra.core.config_store import ConfigStore
-
-defaults = field(default_factory=lambda: [{"sampler": "tpe"}])
-schema = make_dataclass("Sweeper", [("defaults", list, defaults)])
-ConfigStore.instance().store("optuna", schema, "hydra/sweeper")
-"""
-
-
-def test_a_left_over_plug_in_of_hydras_is_named():
-    Path("hydra_plugins").mkdir()
-    Path("hydra_plugins/old.py").write_text(OLD_PLUG_IN)
-    assert "pip uninstall hydra-optuna-sweeper" in finish(start_interpreter(*BRIEF))
-
-
 def test_a_rung_forgets_a_leader_that_has_diverged_and_keeps_its_verdicts():
     def is_stopped(name, score):
         if not (trial := RunFolder(Path(name))).exists:
@@ -215,12 +185,3 @@ def test_the_grid_sampler_tries_a_ranges_values_and_another_name_begins_another_
         )
     studies = optuna.get_all_study_summaries("sqlite:///outputs/s/study.db")
     assert {each.study_name: each.n_trials for each in studies} == {"visionrig": 3, "b": 1}
-
-
-def test_a_written_out_space_can_draw_null():
-    cli(
-        *BRIEF,
-        "+hydra.sweeper.search_space={trainer.ema:{type:categorical,choices:[null]}}",
-        "hydra.sweeper.n_trials=1",
-    )
-    assert states() == ["COMPLETE"]

@@ -7,7 +7,7 @@ from running import TINY, cli
 
 from visionrig.build.setup import resolve
 from visionrig.config.request import compose
-from visionrig.sweeps import slots
+from visionrig.sweeps.launch import slots
 from visionrig.training.devices import Gpus
 
 
@@ -52,18 +52,18 @@ def test_a_finished_jobs_gpu_memory_is_handed_back(monkeypatch, jobs_here):
 
 def test_auto_is_a_job_for_each_gpu_or_core_and_allows_for_the_widest_job(four_gpus, monkeypatch):
     monkeypatch.setattr(slots, "usable_cores", lambda: 32)
-    assert slots.jobs_at_once("auto", [asking()], most=100) == 4
-    assert slots.jobs_at_once("auto", [asking(), asking("trainer.devices=2")], most=100) == 2
-    assert slots.jobs_at_once("auto", [asking("trainer.device=cpu")], most=100) == 32
+    assert slots.count_parallel_jobs("auto", [asking()], most=100) == 4
+    assert slots.count_parallel_jobs("auto", [asking(), asking("trainer.devices=2")], most=100) == 2
+    assert slots.count_parallel_jobs("auto", [asking("trainer.device=cpu")], most=100) == 32
 
 
 @pytest.mark.slow
 def test_the_cores_are_shared_among_the_jobs_that_there_are(monkeypatch):
-    for module in ("sweeps.slots", "build.auto"):
+    for module in ("sweeps.launch.slots", "build.auto"):
         monkeypatch.setattr(f"visionrig.{module}.usable_cores", lambda: 32)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     launched = []
-    monkeypatch.setattr("visionrig.sweeps.hydra_app.launch", lambda *given: launched.extend(given[-2]))
+    monkeypatch.setattr("visionrig.sweeps.launch.hydra_app.run_hydra", lambda *given: launched.extend(given))
     with pytest.raises(SystemExit, match="2 of 2 jobs have no result"):
         cli("train", "-m", *TINY, "launcher=parallel", "seed=0,1")
     assert "hydra.launcher.n_jobs=2" in launched

@@ -1,4 +1,4 @@
-"""The `visionrig` command. Each subcommand's module is imported only when it is the one asked for."""
+"""The `visionrig` command. A subcommand imports what it needs only once its arguments have been read."""
 
 import argparse
 import io
@@ -6,28 +6,36 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module, metadata
+from importlib import metadata
+from pkgutil import resolve_name
 
 from visionrig.errors import Interrupted, UserError, suggest
 from visionrig.system.processes import long_imports
 
+# For each command, the function in this package that carries it out, and the line that describes it.
 COMMANDS = {
-    "train": "train one run, or with -m a sweep",
-    "list": "the options of each config group",
-    "preview": "a picture of what the model will see",
-    "stats": "counts, sizes, mean and std, bad files, and images that leak from training into scoring",
-    "audit": "find doubtful labels, near-duplicates and outliers",
-    "resume": "go on with an unfinished run",
-    "rerun": "repeat a run from its folder, and say whether the weights match",
-    "eval": "score a run on its own data or on other data",
-    "predict": "label image files with a run's model",
-    "explain": "draw where in each image a run's model found its answer",
-    "embed": "write the features that a run's model has before its head",
-    "export": "write a run's model as ONNX or as a torch.export program",
-    "report": "tables and plots over run folders",
-    "runs": "list and filter runs, with the settings in which they differ",
-    "diff": "what differs between two runs: config, code, data, versions and metrics",
-    "completion": 'tab completion for bash; switch it on with: eval "$(visionrig completion)"',
+    "train": ("train:main", "train one run, or with -m a sweep"),
+    "list": ("options:list_options", "the options of each config group"),
+    "preview": ("data:preview", "a picture of what the model will see"),
+    "stats": (
+        "stats:main",
+        "counts, sizes, mean and std, bad files, and images that leak from training into scoring",
+    ),
+    "audit": ("data:audit", "find doubtful labels, near-duplicates and outliers"),
+    "resume": ("stored:resume", "go on with an unfinished run"),
+    "rerun": ("stored:rerun", "repeat a run from its folder, and say whether the weights match"),
+    "eval": ("stored:evaluate", "score a run on its own data or on other data"),
+    "predict": ("predict:main", "label image files with a run's model"),
+    "explain": ("stored:explain", "draw where in each image a run's model found its answer"),
+    "embed": ("stored:embed", "write the features that a run's model has before its head"),
+    "export": ("stored:export", "write a run's model as ONNX or as a torch.export program"),
+    "report": ("results:report", "tables and plots over run folders"),
+    "runs": ("results:list_runs", "list and filter runs, with the settings in which they differ"),
+    "diff": ("results:diff", "what differs between two runs: config, code, data, versions and metrics"),
+    "completion": (
+        "options:complete",
+        'tab completion for bash; switch it on with: eval "$(visionrig completion)"',
+    ),
 }
 
 
@@ -38,17 +46,17 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         if command in ("-h", "--help"):
             print("usage: visionrig COMMAND [--help] …\n")
-            print("\n".join(f"  {name:<12}{text}" for name, text in COMMANDS.items()))
+            print("\n".join(f"  {name:<12}{description}" for name, (_, description) in COMMANDS.items()))
         elif command == "--version":
             print(f"visionrig {metadata.version('visionrig')}")
         elif command in COMMANDS:
-            parser = argparse.ArgumentParser(f"visionrig {command}", description=COMMANDS[command])
+            function, description = COMMANDS[command]
             with long_imports():
-                module = import_module(f"visionrig.cli.{command}")
-            module.main(parser, arguments)
+                carry_out = resolve_name(f"visionrig.cli.{function}")
+            carry_out(argparse.ArgumentParser(f"visionrig {command}", description=description), arguments)
         else:
             raise UserError(f"There is no command '{command}'. {suggest(command, COMMANDS)}")
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:  # A reader such as `head` has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except UserError as error:

@@ -1,36 +1,29 @@
 """Arguments that several commands take."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from visionrig.config.overrides import has_data
 from visionrig.errors import UserError, indented, some
 from visionrig.system.processes import long_imports
 
-if TYPE_CHECKING:
-    from visionrig.lifecycle.stored_run import StoredRun
+
+def add_repeatable(parser: ArgumentParser, *flags: str, metavar: str, help: str) -> None:
+    parser.add_argument(*flags, action="append", default=[], metavar=metavar, help=help)
 
 
 def add_config_dir(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--config-dir",
-        "-cd",
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="a folder with options of your own",
-    )
+    add_repeatable(parser, "--config-dir", "-cd", metavar="DIR", help="a folder with options of your own")
 
 
 def add_overrides(parser: ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="OVERRIDE", help=f"such as {example}")
 
 
-def add_where(parser: ArgumentParser, example: str) -> None:
+def add_out(parser: ArgumentParser, metavar: str, help: str = "", default: str | None = None) -> None:
     parser.add_argument(
-        "--where", action="append", default=[], metavar="KEY=VALUE", help=f"such as {example}"
+        "--out", type=Path, default=default, metavar=metavar, help=help or f"default: {default}"
     )
 
 
@@ -47,7 +40,7 @@ def add_images(parser: ArgumentParser, what: str = "image files, folders or tabl
 
 
 def check_out(file: Path, suffix: str | None = None) -> None:
-    """Before any slow work is done."""
+    """Call this before any slow work is done."""
     if not file.parent.is_dir():
         raise UserError(f"--out: there is no folder {file.parent}.")
     if suffix and file.suffix.lower() != suffix:
@@ -55,18 +48,12 @@ def check_out(file: Path, suffix: str | None = None) -> None:
 
 
 def check_answered(count: int, faults: Sequence[str], paths: Sequence[str], verb: str) -> None:
-    """After the other images' results have been written."""
+    """Call this after the results of the good images have been written."""
     if not count and not faults:
         raise UserError(f"There are no images in {some(paths) or 'the command'}.")
     if faults:
         listed = indented(faults, len(faults))
         raise UserError(f"{len(faults):,} of {count + len(faults):,} files were not {verb}:{listed}")
-
-
-def stored_run(args: Namespace) -> "StoredRun":
-    from visionrig.lifecycle.stored_run import StoredRun
-
-    return StoredRun.open(args.run, args.trust_code)
 
 
 def with_data_read(overrides: Sequence[str], config_dirs: Sequence[str], command: str) -> list[str]:

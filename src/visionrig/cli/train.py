@@ -15,26 +15,26 @@ from visionrig.config.recipes import fit_recipe
 from visionrig.config.tree import plain
 from visionrig.errors import UserError, shell_word
 from visionrig.private_apis import hydra_argument_parser
-from visionrig.sweeps import hydra_app
-from visionrig.sweeps.grid import latest, parse_grid
-from visionrig.sweeps.start import start_sweep
+from visionrig.sweeps.grid import drop_superseded, parse_grid
+from visionrig.sweeps.launch import hydra_app
 
 
 def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     args = hydra_argument_parser().parse_intermixed_args(argv)
-    given, config_dirs = args.overrides or [], [args.config_dir] if args.config_dir else []
+    given = args.overrides or []
+    config_dirs = [args.config_dir] if args.config_dir else []
     flags = [argument for argument in argv if argument not in given]
     if args.config_dir and args.config_dir.startswith("~"):  # Neither the shell nor Hydra expands --flag=~.
-        flags = [each.replace(args.config_dir, str(Path(args.config_dir).expanduser())) for each in flags]
+        flags = [flag.replace(args.config_dir, str(Path(args.config_dir).expanduser())) for flag in flags]
     if args.config_path or args.config_name or args.experimental_rerun:
         raise UserError(
             "The root config is fixed. Keep your own recipes as experiment options in a --config-dir."
         )
     use_config_dirs(config_dirs)
     command = " ".join(["visionrig train", *map(shell_word, flags)])
-    overrides = latest(map(quoted_for_hydra, with_data_read(given, config_dirs, command)))
+    overrides = drop_superseded(map(quoted_for_hydra, with_data_read(given, config_dirs, command)))
 
-    launch = partial(hydra_app.launch, flags, overrides, config_dirs)
+    launch = partial(hydra_app.run_hydra, flags, overrides, config_dirs)
     if args.help or args.hydra_help or args.info or args.shell_completion:
         launch()
         return
@@ -42,9 +42,9 @@ def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     config = composed(grid.first, config_dirs)
     job = config.hydra.job
     if args.cfg:
-        launch(fit_recipe(plain(config), grid.first, choices_of(config.hydra), config_dirs).as_overrides())
+        launch(*fit_recipe(plain(config), grid.first, choices_of(config.hydra), config_dirs).as_overrides())
     elif args.multirun or config.hydra.mode is RunMode.MULTIRUN:
-        if failure := start_sweep(flags, overrides, config_dirs, grid, config).failure:
+        if failure := hydra_app.run_sweep(flags, grid, config).failure:
             raise UserError(failure)
     elif grid.swept or "BasicLauncher" not in config.hydra.launcher._target_:
         cause = f"{grid.swept[0]} has several values" if grid.swept else "A launcher runs the jobs of a sweep"

@@ -12,11 +12,11 @@ from visionrig.system.storage import write_text
 class JsonlLogger:
     def __init__(self, path: Path, earlier: Iterable[Row]) -> None:
         """The file starts again with only the `earlier` rows."""
-        write_text(path, "".join(map(_line, earlier)))
+        write_text(path, "".join(map(_format_line, earlier)))
         self._file = path.open("ab", buffering=0)
 
     def log(self, row: Row) -> None:
-        line = _line(row).encode()
+        line = _format_line(row).encode()
         while line:  # A nearly full disk takes only a part, and says so on the next try.
             line = line[self._file.write(line) :]
 
@@ -27,5 +27,5 @@ class JsonlLogger:
         self._file.close()
 
 
-def _line(row: Row) -> str:
+def _format_line(row: Row) -> str:
     return json.dumps(row) + "\n"

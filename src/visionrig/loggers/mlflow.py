@@ -13,7 +13,7 @@ from filelock import FileLock
 from pydantic import PositiveFloat
 
 from visionrig.loggers.logger import LoggedRun, Row, Status
-from visionrig.loggers.tracker import Tracker, final_names
+from visionrig.loggers.tracker import Tracker, name_final_scores
 
 _ID_TAG = "visionrig.id"
 _STATUSES = {"completed": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
@@ -55,26 +55,28 @@ class _Client:
                 client.set_terminated(parent)
                 tags["mlflow.parentRunId"] = parent
         found = self._find_or_create(run.id, run.folder.name, tags)
-        self._id, self._known = found.info.run_id, set(found.data.metrics)
+        self._id = found.info.run_id
+        self._known = set(found.data.metrics)
         store = re.sub(r"//.*@", "//", client.tracking_uri).partition("?")[0]  # without any password
         self.place = f"run {self._id} of the experiment {self.experiment}, in {store}"
         self._page = run.page
         client.update_run(self._id, "RUNNING")
         client.set_tag(self._id, "visionrig.folder", str(run.folder))
-        settings = {_name(key): value for key, value in run.settings.items()}
-        params = [Param(key, _text(value)) for key, value in settings.items() if key not in found.data.params]
+        settings = {_clean_name(key): value for key, value in run.settings.items()}
+        params = [
+            Param(key, _format_value(value))
+            for key, value in settings.items()
+            if key not in found.data.params
+        ]
         client.log_batch(self._id, params=params)
-        self._last_step = max(
-            (each.step for each in client.get_metric_history(self._id, "epoch")), default=-1
-        )
+        epochs = client.get_metric_history(self._id, "epoch")
+        self._last_step = max((point.step for point in epochs), default=-1)
 
     def _find_or_create(self, id: str, name: str, tags: Mapping[str, str]) -> Any:
         found = self._client.search_runs([self._experiment], f"tags.`{_ID_TAG}` = '{id}'", max_results=1)
-        return (
-            found[0]
-            if found
-            else self._client.create_run(self._experiment, None, {_ID_TAG: id, **tags}, name)
-        )
+        if found:
+            return found[0]
+        return self._client.create_run(self._experiment, None, {_ID_TAG: id, **tags}, name)
 
     def log(self, rows: Sequence[Row]) -> None:
         """MLflow cannot forget a value. A resumed run repeats its rows exactly, so those are skipped."""
@@ -89,8 +91,8 @@ class _Client:
         self._client.log_artifact(self._id, str(file))
 
     def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        final = final_names(metrics).items()
-        self._log((name, value, step) for name, value in final if _name(name) not in self._known)
+        final = name_final_scores(metrics).items()
+        self._log((name, value, step) for name, value in final if _clean_name(name) not in self._known)
         if self._page.exists():
             self._client.log_artifact(self._id, str(self._page))
 
@@ -101,15 +103,14 @@ class _Client:
         from mlflow.entities import Metric
 
         now = round(time.time() * 1000)
-        self._client.log_batch(
-            self._id, [Metric(_name(name), value, now, step) for name, value, step in points]
-        )
+        metrics = [Metric(_clean_name(name), value, now, step) for name, value, step in points]
+        self._client.log_batch(self._id, metrics)
 
 
-def _name(name: str) -> str:
-    """With only the characters that MLflow allows."""
+def _clean_name(name: str) -> str:
+    """MLflow allows only these characters."""
     return re.sub(r"[^\w./ -]", "_", name)
 
 
-def _text(value: object) -> str:
+def _format_value(value: object) -> str:
     return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_LONGEST_VALUE]

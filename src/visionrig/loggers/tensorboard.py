@@ -33,9 +33,11 @@ class TensorBoardLogger:
 
     def log(self, rows: Sequence[Row]) -> None:
         for row in rows:
-            self._scalars({key: row[key] for key in row if key not in ("step", "epoch")}, int(row["step"]))
+            self._write_scalars(
+                {key: row[key] for key in row if key not in ("step", "epoch")}, int(row["step"])
+            )
 
-    def _scalars(self, values: Mapping[str, float], step: int) -> None:
+    def _write_scalars(self, values: Mapping[str, float], step: int) -> None:
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
         self._write(step=step, summary=summary)
 
@@ -47,7 +49,9 @@ class TensorBoardLogger:
         self._write(step=step, summary=Summary(value=[Summary.Value(tag=file.stem, image=image)]))
 
     def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        self._scalars({f"result/{name.replace('/', '_')}": value for name, value in metrics.items()}, step)
+        self._write_scalars(
+            {f"result/{name.replace('/', '_')}": value for name, value in metrics.items()}, step
+        )
         self._write(summary=self._finished)
 
     def close(self, status: Status) -> None:

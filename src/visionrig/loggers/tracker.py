@@ -8,34 +8,44 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
+from textwrap import shorten
+from typing import Any
 
 from visionrig.errors import shell_word
 from visionrig.loggers.logger import LoggedRun, Logger, Row, Status
 from visionrig.system.console import log
-from visionrig.system.processes import kill_children
+from visionrig.system.processes import exit_at_once, kill_children
+from visionrig.system.storage import write_text
+
+_RETRY_SECONDS = 20
 
 
 class Tracker:
-    """Passes each call on to `client`, in the process that relay.py runs. It waits for it only in `close`.
+    """Passes each call on to `client`, in a process that runs a `_Relay`. It waits for that only in `close`.
 
     Once it has started, the client has a `place`, which tells the user where to find the run.
     """
 
     def __init__(self, title: str, client: Logger, timeout: float) -> None:
-        self.title, self.client, self.timeout = title, client, timeout
+        self.title = title
+        self.client = client
+        self.timeout = timeout
         self.has_everything = False
 
     def start(self, run: LoggedRun) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="visionrig-", ignore_cleanup_errors=True)
-        self._trouble, self._warned = Path(self._scratch.name, "trouble"), False
-        self._place, self._run = Path(self._scratch.name, "place"), run
+        self._note = Path(self._scratch.name, "note")  # the cause of the last failure, or else the place
+        self._run = run
+        self._has_warned = False
         # -P keeps the working folder off the path, where a folder called wandb would hide the library.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "visionrig.loggers.relay", str(self._trouble), str(self._place)],
+            [sys.executable, "-P", "-m", __name__, str(self._note)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -50,9 +60,9 @@ class Tracker:
 
     def log(self, rows: Sequence[Row]) -> None:
         self._send(("log", rows))
-        if not self._warned and self._trouble.exists():
-            log.warning(f"{self.title} is not getting this run ({self._cause()}). Training goes on.")
-            self._warned = True
+        if not self._has_warned and self._note.exists():
+            log.warning(f"{self.title} is not getting this run ({self._read_note()}). Training goes on.")
+            self._has_warned = True
 
     def picture(self, file: Path, step: int) -> None:
         self._send(("picture", file, step))
@@ -64,11 +74,9 @@ class Tracker:
         self._send(("close", status))
         try:
             self.has_everything = self._process.wait(self.timeout) == 0
-            cause = self._cause()
-            if self.has_everything:
-                log.info(f"{self.title}: {self._place.read_text('utf-8')}")
+            note = self._read_note()
         except subprocess.TimeoutExpired:
-            cause = f"it had not answered after {self.timeout:g} s"
+            note = f"it had not answered after {self.timeout:g} s"
         finally:
             if self._process.returncode is None:
                 kill_children(self._process.pid)
@@ -78,10 +86,12 @@ class Tracker:
             assert self._process.stdin
             self._process.stdin.close()
             self._scratch.cleanup()
-        if not self.has_everything:
+        if self.has_everything:
+            log.info(f"{self.title}: {note}")
+        else:
             resume = f"send the rest with: visionrig resume {shell_word(str(self._run.folder))}"
             log.warning(
-                f"{self.title} did not get all of this run ({cause}). Nothing is lost: once that is "
+                f"{self.title} did not get all of this run ({note}). Nothing is lost: once that is "
                 f"mended, {resume if self._run.stores_logger else 'repeat this command.'}"
             )
 
@@ -93,12 +103,76 @@ class Tracker:
         while content:
             content = content[self._process.stdin.write(content) :]
 
-    def _cause(self) -> str:
+    def _read_note(self) -> str:
         with suppress(OSError):
-            return self._trouble.read_text("utf-8")
+            return self._note.read_text("utf-8")
         return "its process ended"
 
 
-def final_names(metrics: Mapping[str, float]) -> dict[str, float]:
+def name_final_scores(metrics: Mapping[str, float]) -> dict[str, float]:
     """`val/…` is a curve, which the best weights' scores must not be added to."""
     return {f"best_{name}" if name.startswith("val/") else name: value for name, value in metrics.items()}
+
+
+class _Relay:
+    """The tracker's process. It reads a client and then calls from its input, and makes those calls."""
+
+    def __init__(self) -> None:
+        self._client = pickle.load(sys.stdin.buffer)
+        self._calls: list[tuple[Any, ...]] = []
+        self._news = threading.Condition()
+        self._closing = threading.Event()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                call = pickle.load(sys.stdin.buffer)
+                with self._news:
+                    self._calls.append(call)
+                    self._news.notify()
+                if call[0] == "close":
+                    self._closing.set()
+        exit_at_once(1)  # The run was killed, and its resume must not find this process still at work.
+
+    def run(self, note: Path) -> None:
+        """After a failure it begins again with the first call, and the client skips what has arrived."""
+        while True:
+            is_last_try = self._closing.is_set()
+            try:
+                self._deliver()
+                write_text(note, self._client.place)
+                exit_at_once(0)
+            except Exception as error:
+                write_text(note, _describe_cause(error))
+            if is_last_try:
+                exit_at_once(1)
+            self._closing.wait(_RETRY_SECONDS)
+
+    def _deliver(self) -> None:
+        done = 0
+        while not done or self._calls[done - 1][0] != "close":
+            with self._news:
+                while done == len(self._calls):
+                    self._news.wait()
+                waiting = self._calls[done:]
+            done += len(waiting)
+            for method, calls in groupby(waiting, key=lambda call: call[0]):
+                if method == "log":  # Rows that have piled up go in one request.
+                    self._client.log([row for _, rows in calls for row in rows])
+                else:
+                    for _, *arguments in calls:
+                        getattr(self._client, method)(*arguments)
+
+
+def _describe_cause(error: BaseException) -> str:
+    """The libraries wrap a refused connection in several errors, each with a long text."""
+    root = error
+    while inner := root.__cause__ or root.__context__:
+        root = inner
+    error = root if isinstance(root, OSError) else error
+    return shorten(f"{type(error).__name__}: {error}".strip().partition("\n")[0], 600).rstrip(". ")
+
+
+if __name__ == "__main__":
+    _Relay().run(Path(sys.argv[1]))

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from visionrig.loggers.logger import LoggedRun, Row, Status
-from visionrig.loggers.tracker import Tracker, final_names
+from visionrig.loggers.tracker import Tracker, name_final_scores
 
 
 class WandbLogger(Tracker):
@@ -60,7 +60,8 @@ class _Client:
 
     def log(self, rows: Sequence[Row]) -> None:
         for row in rows:
-            if (step := int(row["step"])) >= self._first_step:
+            step = int(row["step"])
+            if step >= self._first_step:
                 self._run.log({name: row[name] for name in row if name != "step"}, step=step, commit=True)
 
     def picture(self, file: Path, step: int) -> None:
@@ -69,7 +70,7 @@ class _Client:
         self._run.summary[file.stem] = wandb.Image(str(file))
 
     def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        self._run.summary.update(final_names(metrics))
+        self._run.summary.update(name_final_scores(metrics))
 
     def close(self, status: Status) -> None:
         self._run.finish(exit_code=int(status != "completed"))

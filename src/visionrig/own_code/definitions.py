@@ -1,6 +1,7 @@
 """Writing a class or a function of a script or a notebook as a module of its own, with whatever it uses.
 
 A pickle would be shorter to make, but it cannot be read, compared, or opened by another version of Python.
+The text is made from the definition's source. Its order must not change, or stored code would seem edited.
 """
 
 import ast
@@ -9,14 +10,14 @@ import dis
 import hashlib
 import inspect
 import linecache
+import math
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
-from types import ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
-
-from visionrig.own_code.functions import functions_of, instructions, is_only_filled, nested
 
 _HEAD = "from __future__ import annotations"
 _REFUSAL = "raise __import__('visionrig').UserError"
@@ -31,9 +32,10 @@ def as_module(name: str, definition: Any) -> str:
     """If something cannot be written, the module begins by raising an error that says what."""
     writer = _Writer()
     writer.bind(name, definition)
-    reason = f"{name} cannot be stored with the run, because {writer.gaps[0]}." if writer.gaps else ""
-    refusal = [f"{_REFUSAL}({reason + ' Define it in a module, and import that.'!r})"] if reason else []
-    return "\n\n".join([_HEAD, *refusal, *writer.statements]) + "\n"
+    if writer.gaps:
+        reason = f"{name} cannot be stored with the run, because {writer.gaps[0]}."
+        writer.statements.insert(0, f"{_REFUSAL}({reason + ' Define it in a module, and import that.'!r})")
+    return "\n\n".join([_HEAD, *writer.statements]) + "\n"
 
 
 def why_unwritable(text: bytes) -> str | None:
@@ -75,19 +77,19 @@ class _Writer:
             self._bind_definition(name, value)
         else:
             try:
-                self.statements.append(f"{name} = {self._literal(value)}")
+                self.statements.append(f"{name} = {_write_literal(value)}")
             except _Unwritable:
                 self.gaps.append(f"it uses `{name}`, which is a {type(value).__name__} and no plain value")
 
     def _bind_definition(self, name: str, value: Any) -> None:
         if path := importable_name(value):
-            first, dot, rest = path.removeprefix(f"{value.__module__}.").partition(".")
-            self.statements.append(
-                f"from {value.__module__} import {first} as {name}".removesuffix(f" as {first}")
-            )
-            self.statements += [f"{name} = {name}.{rest}"] if dot else []
-        elif (node := _syntax_of(value)) is None:
-            code = "".join(instructions(each.__code__) for each in functions_of(value))
+            outer, _, inner = path.removeprefix(f"{value.__module__}.").partition(".")
+            alias = "" if name == outer else f" as {name}"
+            self.statements.append(f"from {value.__module__} import {outer}{alias}")
+            if inner:
+                self.statements.append(f"{name} = {name}.{inner}")
+        elif (node := _find_syntax(value)) is None:
+            code = "".join(describe_code(function.__code__) for function in list_functions(value))
             self.statements.append(f"{name} = {hashlib.sha256(code.encode()).hexdigest()[:10]!r}")
             self.gaps.append(f"Python has not kept the source of `{name}`")
         elif isinstance(node, ast.Lambda):
@@ -98,149 +100,186 @@ class _Writer:
         else:
             self._bound.setdefault(node.name, value)
             self._bind_what_it_uses(node, value)
-            self.statements += [ast.unparse(node), *([f"{name} = {node.name}"] if node.name != name else [])]
+            self.statements.append(ast.unparse(node))
+            if node.name != name:
+                self.statements.append(f"{name} = {node.name}")
             if isinstance(node, ast.ClassDef):
                 self._set_attributes(node, value)
 
     def _set_attributes(self, node: ast.ClassDef, kind: type) -> None:
         """They may have been set since the definition, or from a variable that has changed since."""
-        assigned = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+        assigned = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
         for name, value in vars(kind).items():
-            if name.endswith("_") or name == "_abc_impl" or is_only_filled(node, name):
+            if name.endswith("_") or name == "_abc_impl" or _is_only_filled(node, name):
                 continue
             try:
-                self.statements.append(f"{node.name}.{name} = {self._literal(value)}")
+                self.statements.append(f"{node.name}.{name} = {_write_literal(value)}")
             except _Unwritable:
                 if name not in assigned and not callable(value) and not hasattr(value, "__get__"):
                     self.gaps.append(f"its `{name}` is a {type(value).__name__} and no plain value")
 
-    def _pin_defaults(self, node: ast.AST, value: Any) -> None:
+    def _pin_defaults(self, node: ast.AST, function: FunctionType) -> None:
         """In `def loss(x, k=k)`, the default is what `k` was then, which a loop may have changed since."""
-        for function in _own_functions(value):
-            if (own := _syntax_in(node, function)) is None:
-                continue
-            arguments, named = own.args, function.__kwdefaults__ or {}
-            live = [*(function.__defaults__ or ()), *(named.get(each.arg) for each in arguments.kwonlyargs)]
-            written = [*arguments.defaults, *arguments.kw_defaults]
-            pinned = [
-                each and self._pinned(each, default) for each, default in zip(written, live, strict=False)
-            ]
-            count = len(arguments.defaults)
-            arguments.defaults, arguments.kw_defaults = list(filter(None, pinned[:count])), pinned[count:]
+        members = node.body if isinstance(node, ast.ClassDef) else [node]
+        functions = (member for member in members if isinstance(member, ast.FunctionDef | ast.Lambda))
+        found = [
+            member.args for member in functions if getattr(member, "name", "<lambda>") == function.__name__
+        ]
+        if len(found) == 1:
+            arguments = found[0]
+            by_name = [(function.__kwdefaults__ or {}).get(argument.arg) for argument in arguments.kwonlyargs]
+            arguments.defaults = list(map(self._pin, arguments.defaults, function.__defaults__ or ()))
+            arguments.kw_defaults = list(map(self._pin, arguments.kw_defaults, by_name))
 
-    def _pinned(self, written: ast.expr, live: Any) -> ast.expr:
-        if not any(isinstance(each, ast.Name) for each in ast.walk(written)):
+    def _pin(self, written: Any, live: Any) -> Any:
+        if written is None or not any(isinstance(part, ast.Name) for part in ast.walk(written)):
             return written
         with suppress(_Unwritable):
-            return ast.parse(self._literal(live), mode="eval").body
+            return ast.parse(_write_literal(live), mode="eval").body
         if not isinstance(written, ast.Name):
             return written
-        self.bind(name := f"_{written.id}_{len(self._bound)}", live)
+        name = f"_{written.id}_{len(self._bound)}"
+        self.bind(name, live)
         return ast.Name(name)
 
     def _bind_what_it_uses(self, node: ast.AST, value: Any) -> None:
-        self._pin_defaults(node, value)
-        scope = _scope_of(value) | {name: each for name, each in self._bound.items() if name.startswith("_")}
+        for function in _list_written_functions(value):
+            self._pin_defaults(node, function)
+        scope = _read_scope(value) | {
+            name: bound for name, bound in self._bound.items() if name.startswith("_")
+        }
         try:
-            codes = list(nested(compile(f"{_HEAD}\n{ast.unparse(node)}", "", "exec")))
+            compiled = compile(f"{_HEAD}\n{ast.unparse(node)}", "", "exec")
         except SyntaxError:
             self.gaps.append("it changes a variable of the function around it")
             return
-        operations = [each for code in codes for each in dis.get_instructions(code)]
-        stored = {each.argval for each in operations if each.opname == "STORE_NAME"}
+        # The compiler tells the names that come from outside the definition from its local ones.
+        steps = [step for code in walk_code(compiled) for step in dis.get_instructions(code)]
+        stored = {step.argval for step in steps if step.opname == "STORE_NAME"}
         for name in dict.fromkeys(
-            each.argval for each in operations if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+            step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
         ):
-            if type(scope.get(name)) in (list, dict, set) and is_only_filled(node, name):
-                # What earlier runs have collected in it is no part of the code.
-                self.statements += [] if name in self._bound else [f"{name} = {type(scope[name]).__name__}()"]
+            if type(scope.get(name)) in (list, dict, set) and _is_only_filled(node, name):
+                if name not in self._bound:  # What earlier runs have collected in it is no part of the code.
+                    self.statements.append(f"{name} = {type(scope[name]).__name__}()")
             elif name in scope and not name.startswith("__"):
                 self.bind(name, scope[name])
             elif name not in stored and not name.startswith("__") and not hasattr(builtins, name):
                 self.gaps.append(f"it uses `{name}`, whose value is no longer known")
         # After `import scipy.stats`, the scope has only `scipy`.
-        for path in sorted({ast.unparse(each) for each in ast.walk(node) if isinstance(each, ast.Attribute)}):
-            if isinstance(sys.modules.get(path), ModuleType) and scope.get(
-                top := path.partition(".")[0]
-            ) is sys.modules.get(top):
+        for path in sorted({ast.unparse(part) for part in ast.walk(node) if isinstance(part, ast.Attribute)}):
+            top = path.partition(".")[0]
+            if isinstance(sys.modules.get(path), ModuleType) and scope.get(top) is sys.modules.get(top):
                 self.statements.append(f"import {path}")
 
-    def _literal(self, value: Any) -> str:
-        kind, library = type(value), type(value).__module__.partition(".")[0]
-        if value is None or kind in (bool, int, str, bytes, range):
-            return repr(value)
-        if kind is float:
-            return repr(value) if value - value == 0 else f"float('{value}')"
-        if kind is dict:
-            return (
-                "{"
-                + ", ".join(f"{self._literal(key)}: {self._literal(each)}" for key, each in value.items())
-                + "}"
-            )
-        if kind in (list, tuple, set, frozenset):
-            items = list(map(self._literal, value))
-            listed = f"[{', '.join(items if kind in (list, tuple) else sorted(items))}]"
-            return listed if kind is list else f"{kind.__name__}({listed})"
-        if kind in (Namespace, SimpleNamespace):
-            return f"__import__('types').SimpleNamespace(**{self._literal(vars(value))})"
-        if isinstance(value, PurePath):
-            return f"__import__('pathlib').Path({str(value)!r})"
-        if library == "torch" and kind.__name__ == "device":
-            return f"__import__('torch').device({str(value)!r})"
-        if (
-            library in ("torch", "numpy")
-            and hasattr(value, "tolist")
-            and not getattr(value, "requires_grad", False)
-        ):
-            if len(value.reshape(-1)) > _MOST_NUMBERS:
-                raise _Unwritable
-            numbers, dtype = self._literal(value.tolist()), str(value.dtype).removeprefix("torch.")
-            if library == "numpy":
-                return f"__import__('numpy').array({numbers}, {dtype!r})[()]"
-            made = f"__import__('torch').tensor({numbers}, dtype=__import__('torch').{dtype})"
-            return f"{made}.to({str(value.device)!r})"
+
+def _write_literal(value: Any) -> str:
+    kind = type(value)
+    library = kind.__module__.partition(".")[0]
+    if value is None or kind in (bool, int, str, bytes, range):
+        return repr(value)
+    if kind is float:
+        return repr(value) if math.isfinite(value) else f"float('{value}')"
+    if kind is dict:
+        pairs = (f"{_write_literal(key)}: {_write_literal(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if kind in (list, tuple, set, frozenset):
+        items = map(_write_literal, value)
+        listed = f"[{', '.join(items if kind in (list, tuple) else sorted(items))}]"
+        return listed if kind is list else f"{kind.__name__}({listed})"
+    if kind in (Namespace, SimpleNamespace):
+        return f"__import__('types').SimpleNamespace(**{_write_literal(vars(value))})"
+    if isinstance(value, PurePath):
+        return f"__import__('pathlib').Path({str(value)!r})"
+    if library == "torch" and kind.__name__ == "device":
+        return f"__import__('torch').device({str(value)!r})"
+    is_array = library in ("torch", "numpy") and hasattr(value, "tolist")
+    if not is_array or getattr(value, "requires_grad", False) or len(value.reshape(-1)) > _MOST_NUMBERS:
         raise _Unwritable
+    numbers = _write_literal(value.tolist())
+    if library == "numpy":
+        return f"__import__('numpy').array({numbers}, {str(value.dtype)!r})[()]"
+    dtype = str(value.dtype).removeprefix("torch.")
+    return (
+        f"__import__('torch').tensor({numbers}, dtype=__import__('torch').{dtype}).to({str(value.device)!r})"
+    )
 
 
-def _syntax_in(node: ast.AST, function: Any) -> ast.FunctionDef | ast.Lambda | None:
-    """The definition itself, or its only method of that name."""
-    members = node.body if isinstance(node, ast.ClassDef) else [node]
-    functions = (each for each in members if isinstance(each, ast.FunctionDef | ast.Lambda))
-    found = [each for each in functions if getattr(each, "name", "<lambda>") == function.__name__]
-    return found[0] if len(found) == 1 else None
+def _is_only_filled(definition: ast.AST, name: str) -> bool:
+    """Whether the code adds to the container of this name, and never reads it."""
+
+    def is_use(node: ast.AST) -> bool:
+        own = node.id if isinstance(node, ast.Name) else getattr(node, "attr", None)
+        return own == name and isinstance(getattr(node, "ctx", None), ast.Load)
+
+    def is_filling(node: ast.AST) -> bool:
+        if isinstance(node, ast.Attribute):
+            return node.attr in ("append", "extend", "add", "update") and is_use(node.value)
+        return isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) and is_use(node.value)
+
+    nodes = list(ast.walk(definition))
+    return 0 < sum(map(is_filling, nodes)) == sum(map(is_use, nodes))
 
 
-def _own_functions(definition: Any) -> list[Any]:
-    """Without the methods that a decorator such as `dataclass` has made."""
-    return [
-        each
-        for each in functions_of(definition)
-        if each.__code__.co_qualname.startswith(definition.__qualname__)
-    ]
-
-
-def _scope_of(definition: Any) -> dict[str, Any]:
+def _read_scope(definition: Any) -> dict[str, Any]:
     """The names that a definition can see: its module's, and those of any function around it."""
     scope = dict(vars(sys.modules.get(definition.__module__, builtins)))
-    for function in _own_functions(definition):
+    enclosed = {}
+    for function in _list_written_functions(definition):
         scope |= function.__globals__
-    for function in _own_functions(definition):
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # It has not been assigned yet.
-                scope[name] = cell.cell_contents
-    return scope
+                enclosed[name] = cell.cell_contents
+    return scope | enclosed
 
 
-def _syntax_of(definition: Any) -> ast.ClassDef | ast.FunctionDef | ast.Lambda | None:
+def _find_syntax(definition: Any) -> ast.ClassDef | ast.FunctionDef | ast.Lambda | None:
     """A notebook keeps each cell's text under the file name that its functions were compiled with."""
-    code = next((each.__code__ for each in _own_functions(definition)), None)
+    code = next((function.__code__ for function in _list_written_functions(definition)), None)
     file = code.co_filename if code else getattr(sys.modules.get(definition.__module__), "__file__", "")
     found = []
     with suppress(SyntaxError):
         for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
             if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.Lambda):
-                first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+                first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
                 in_place = code is None or first <= code.co_firstlineno <= (node.end_lineno or 0)
                 if in_place and getattr(node, "name", "<lambda>") == definition.__name__:
                     found.append(node)
     return found[0] if len(found) == 1 else None
+
+
+def list_functions(definition: Any) -> list[FunctionType]:
+    """A function itself, or a class's own methods, without their decorators."""
+    members = vars(definition).values() if inspect.isclass(definition) else [definition]
+    bare = (
+        member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+        for member in members
+    )
+    return list(filter(inspect.isfunction, map(inspect.unwrap, filter(callable, bare))))
+
+
+def _list_written_functions(definition: Any) -> list[FunctionType]:
+    """Without the methods that a decorator such as `dataclass` has made."""
+    prefix = definition.__qualname__
+    return [
+        function
+        for function in list_functions(definition)
+        if function.__code__.co_qualname.startswith(prefix)
+    ]
+
+
+def walk_code(code: CodeType) -> Iterator[CodeType]:
+    """This code, and that of every function and class inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from walk_code(constant)
+
+
+def describe_code(function: CodeType) -> str:
+    """What a function does, wherever in its file it stands."""
+    parts = []
+    for code in walk_code(function):
+        constants = [value for value in code.co_consts if not isinstance(value, CodeType | frozenset)]
+        parts.append((code.co_code, code.co_names, constants))
+    return repr(parts)

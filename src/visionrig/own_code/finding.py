@@ -22,15 +22,16 @@ _MOST_FILES = 5000
 
 def collect(targets: Iterable[str], earlier: Snapshot | None = None) -> Snapshot:
     """The targets' own modules, and all that those import. Files in `earlier` are not read again."""
-    earlier, files = earlier or Snapshot(), {}
+    earlier = earlier or Snapshot()
+    files = {}
     pending = [name for name in targets if name.partition(".")[0] not in _LIBRARIES]
     if pending:
         invalidate_caches()  # A notebook may have written the file a moment ago.
     for name in pending:
-        for file, source in _files_behind(name, earlier):
+        for file, source in _read_files(name, earlier):
             if file not in files:
                 files[file] = source
-                pending += imported_by(file, source)
+                pending += _list_imports(file, source)
         if len(files) > _MOST_FILES:
             raise UserError(
                 f"The run's own code has more than {_MOST_FILES:,} files, which is too many to copy. "
@@ -41,28 +42,29 @@ def collect(targets: Iterable[str], earlier: Snapshot | None = None) -> Snapshot
 
 def installed_packages(targets: Iterable[str], code: Snapshot) -> set[str]:
     """The top-level names that the targets and the copied modules use, and that are not copied."""
-    names = [*targets, *(name for file, source in code.files.items() for name in imported_by(file, source))]
+    names = [*targets, *(name for file, source in code.files.items() for name in _list_imports(file, source))]
     own = {module_of(file).partition(".")[0] for file in code.files}
     return {name.partition(".")[0] for name in names} - own - sys.stdlib_module_names
 
 
-def imported_by(file: str, source: Source) -> list[str]:
+def _list_imports(file: str, source: Source) -> list[str]:
     """Dotted names, which may end in an attribute. Imports inside functions count too."""
-    names, package = [], file.rpartition("/")[0].replace("/", ".")
+    package = file.rpartition("/")[0].replace("/", ".")
+    names = []
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source.text)):
             if isinstance(node, ast.Import):
-                names += [each.name for each in node.names]
+                names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 with suppress(ImportError):
                     base = resolve_name("." * node.level + (node.module or ""), package)
-                    names += [f"{base}.{each.name}" for each in node.names]
+                    names += [f"{base}.{alias.name}" for alias in node.names]
             elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
-                names += [str(each.value) for each in node.args[:1] if isinstance(each, ast.Constant)]
+                names += [str(first.value) for first in node.args[:1] if isinstance(first, ast.Constant)]
     return names
 
 
-def _files_behind(name: str, earlier: Snapshot) -> Iterator[tuple[str, Source]]:
+def _read_files(name: str, earlier: Snapshot) -> Iterator[tuple[str, Source]]:
     """The file of each package and module along a dotted name."""
     top, *rest = name.split(".")
     if top == "__main__":
@@ -73,7 +75,7 @@ def _files_behind(name: str, earlier: Snapshot) -> Iterator[tuple[str, Source]]:
         return
     folders: Sequence[str] | None = None
     for module in accumulate([top, *rest] if top and top not in _LIBRARIES else [], "{}.{}".format):
-        path, folders = _located(module, folders)
+        path, folders = _locate(module, folders)
         if file := earlier.file_of(module):
             yield file, earlier.files[file]
         elif path and _is_installed(path):
@@ -83,10 +85,11 @@ def _files_behind(name: str, earlier: Snapshot) -> Iterator[tuple[str, Source]]:
             yield f"{stem}/__init__.py" if folders else f"{stem}.py", Source(path.read_bytes(), str(path))
 
 
-def _located(module: str, folders: Sequence[str] | None) -> tuple[Path | None, list[str]]:
+def _locate(module: str, folders: Sequence[str] | None) -> tuple[Path | None, list[str]]:
     """A module's file, and a package's folders. `folders` are those of its parent, if it has one."""
     loaded = vars(sys.modules[module]) if sys.modules.get(module) else {}
-    if (file := loaded.get("__file__")) and Path(file).is_file():
+    file = loaded.get("__file__")
+    if file and Path(file).is_file():
         return Path(file).absolute(), list(loaded.get("__path__", ()))
     spec = None
     with suppress(ImportError, ValueError, KeyError):

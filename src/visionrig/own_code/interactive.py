@@ -37,7 +37,7 @@ def copies(code: Snapshot) -> Iterator[None]:
 
 def source_of(name: str) -> str | None:
     """The text of a module that defines this name as it is in this process, if it is."""
-    live = _live(name)
+    live = _get_live(name)
     return None if live is None else as_module(name, live)
 
 
@@ -47,15 +47,16 @@ def locate(name: str) -> Any:
     for code, made in reversed(_copies):
         if name not in _given and file in code.files:
             if name not in made:
-                text, namespace = code.files[file].text, {"__name__": "__main__"}
+                text = code.files[file].text
+                namespace = {"__name__": "__main__"}
                 if code.folder is None or meaning((source_of(name) or "").encode()) == meaning(text):
-                    namespace[name] = _live(name)
+                    namespace[name] = _get_live(name)
                 else:
                     exec(compile(text, str(code.folder / file), "exec"), namespace)
                 made[name] = namespace[name]
             return made[name]
-    return _live(name)
+    return _get_live(name)
 
 
-def _live(name: str) -> Any:
+def _get_live(name: str) -> Any:
     return _given.get(name, getattr(sys.modules["__main__"], name, None))

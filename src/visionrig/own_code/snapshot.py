@@ -43,11 +43,10 @@ class Snapshot:
             return cls()
         origins = read_json(folder / _INDEX)
         try:
-            return cls(
-                {name: Source((folder / name).read_bytes(), each) for name, each in origins.items()}, folder
-            )
+            files = {name: Source((folder / name).read_bytes(), origin) for name, origin in origins.items()}
         except OSError as error:
             raise UserError(f"The stored code is incomplete: cannot read {error.filename}.") from None
+        return cls(files, folder)
 
     def write(self, folder: Path) -> None:
         """The index comes last, so a copy that was cut short counts as none."""
@@ -63,7 +62,7 @@ class Snapshot:
 
     def file_of(self, module: str) -> str | None:
         stem = module.replace(".", "/")
-        return next((each for each in (f"{stem}/__init__.py", f"{stem}.py") if each in self.files), None)
+        return next((file for file in (f"{stem}/__init__.py", f"{stem}.py") if file in self.files), None)
 
     @property
     def digests(self) -> dict[str, str]:
@@ -71,16 +70,15 @@ class Snapshot:
 
     def changes_to(self, later: "Snapshot") -> list[str]:
         """A diff of each file that means something else now."""
-        before, after, lines = self.digests, later.digests, []
+        before, after = self.digests, later.digests
+        lines = []
         for name in before | after:
             if name not in before or name not in after:
                 lines.append(f"{name} is {'now used too' if name in after else 'no longer used'}")
             elif before[name] != after[name]:
-                old, new = (decode_source(each.files[name].text).splitlines() for each in (self, later))
-                lines += [
-                    f"{name}:",
-                    *(f"  {line}" for line in list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]),
-                ]
+                old, new = (decode_source(code.files[name].text).splitlines() for code in (self, later))
+                _, _, *hunks = difflib.unified_diff(old, new, n=1, lineterm="")
+                lines += [f"{name}:", *(f"  {line}" for line in hunks)]
         return lines
 
 

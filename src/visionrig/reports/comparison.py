@@ -1,55 +1,100 @@
 """Ranking comparable rows by validation, and judging each against the best one or against its baseline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from visionrig.reports.collect import PARTS, Run
-from visionrig.reports.columns import ABSENT
-from visionrig.reports.comparable import comparable_sets, why_apart
-from visionrig.reports.estimates import Estimate
-from visionrig.reports.question import Question
-from visionrig.reports.rows import Row, rows_of
-from visionrig.reports.significance import Pool, holm
+from visionrig.errors import UserError, suggest
+from visionrig.reports.comparable import Row, explain_incomparable, group_comparable, group_runs
+from visionrig.reports.estimates import Pool, estimate_difference, find_significant
+from visionrig.reports.runs import ABSENT, PARTS, Run, find_direction, is_spelled
 from visionrig.reports.units import Unit
 
 
-@dataclass(eq=False)
-class Standing:
-    """A row's place in its contest."""
+@dataclass(frozen=True)
+class Question:
+    """What a report is asked: by which metrics, against which row, and with which settings tuned."""
 
-    row: Row
-    scores: dict[str, Estimate | None]  # by part
-    tried: list[Row]  # those that it is the best of, under --best-of; otherwise only itself
-    rival: "Standing | None" = None  # the best row, or its baseline
-    differences: dict[str, Estimate | None] = field(default_factory=dict)  # from the rival, by part
-    verdict: str = ""
+    metrics: dict[str, bool | None] = field(default_factory=dict)  # by name, whether higher is better
+    baseline: dict[str, str] = field(default_factory=dict)
+    best_of: Sequence[str] = ()
+
+    @classmethod
+    def parse(cls, metrics: Sequence[str], baseline: Sequence[str], best_of: Sequence[str]) -> "Question":
+        """From the values of the three flags."""
+        directions = {}
+        for text in _split_at_commas(metrics):
+            higher_is_better = {":max": True, ":min": False}.get(text[-4:])
+            directions[_strip_part(text if higher_is_better is None else text[:-4])] = higher_is_better
+        for text in baseline:
+            if "=" not in text:
+                raise UserError(f"--baseline takes KEY=VALUE, such as loss=cross_entropy, and not '{text}'.")
+        settings = dict(text.lstrip("+").split("=", 1) for text in baseline)
+        if len(settings) < len(baseline):
+            raise UserError("--baseline can give each setting only one value.")
+        if both := settings.keys() & _split_at_commas(best_of):
+            raise UserError(f"{min(both)} cannot be both in --baseline and in --best-of.")
+        return cls(directions, settings, _split_at_commas(best_of))
+
+    def check(self, rows: Sequence[Row]) -> None:
+        known = list(rows[0].varying) if rows else []
+        for flag, keys in (("--baseline", self.baseline), ("--best-of", self.best_of)):
+            for key in keys:
+                if key not in known:
+                    raise UserError(
+                        f"{flag}: {key} is not among the rows' settings. {suggest(key, known)}".strip()
+                    )
+        finished = [row for row in rows if row.n]
+        for key, text in self.baseline.items():
+            if not any(is_spelled(row.varying[key], text) for row in finished):
+                hint = suggest(text, dict.fromkeys(row.label[key] for row in finished))
+                raise UserError(f"--baseline: no finished row has {key}={text}. {hint}".strip())
+        if self.baseline and not any(map(self.is_baseline, finished)):
+            raise UserError("--baseline: no finished row has all of these values.")
+
+    @property
+    def baseline_name(self) -> str:
+        return " ".join(f"{key}={text}" for key, text in self.baseline.items())
+
+    @property
+    def rival_name(self) -> str:
+        return "its baseline" if self.baseline else "the best row"
+
+    def is_baseline(self, row: Row) -> bool:
+        return all(is_spelled(row.varying[key], text) for key, text in self.baseline.items())
+
+    def find_direction(self, metric: str, rows: Sequence[Row]) -> bool | None:
+        given = self.metrics.get(metric)
+        return find_direction(metric, (row.first for row in rows)) if given is None else given
 
 
 @dataclass(frozen=True)
-class Contest:
+class Ranking:
     """Rows that can be compared with each other, the best first."""
 
-    standings: list[Standing]
+    rows: list[Row]
     metric: str
     higher_is_better: bool
-    why_apart: str  # from the first contest
+    why_apart: str  # from the first ranking
 
-    @property
-    def ranked(self) -> list[Standing]:
-        return [each for each in self.standings if each.scores["val"]]
+    @cached_property
+    def validated(self) -> list[Row]:
+        return [row for row in self.rows if row.means["val"]]
 
     @property
     def parts(self) -> list[str]:
-        return [part for part in PARTS if any(each.scores[part] for each in self.standings)]
+        return [part for part in PARTS if any(row.means[part] for row in self.rows)]
+
+    @property
+    def sign(self) -> int:
+        """Multiplying by it makes higher values the better ones."""
+        return 1 if self.higher_is_better else -1
 
     @cached_property
     def unit(self) -> Unit:
-        scores = (score for each in self.standings for score in each.scores.values())
-        return Unit.of(self.metric, self.higher_is_better, scores)
-
-    def gain(self, difference: Estimate) -> float:
-        return difference.mean if self.higher_is_better else -difference.mean
+        return Unit.of(
+            self.metric, self.higher_is_better, (mean for row in self.rows for mean in row.means.values())
+        )
 
 
 @dataclass(frozen=True)
@@ -57,104 +102,134 @@ class Comparison:
     question: Question
     runs: Sequence[Run]
     rows: Sequence[Row]  # including those without a finished run, and those that --best-of has passed over
-    contests: Sequence[Contest]
+    rankings: Sequence[Ranking]
     family: int  # how many comparisons the verdicts are corrected for
 
     @property
-    def main(self) -> Contest:
+    def main(self) -> Ranking:
         """The largest in which some row has a rival. The conclusion and the figures are about that one."""
-        return next(
-            (each for each in self.contests if any(one.rival for one in each.standings)), self.contests[0]
-        )
+        judged = (ranking for ranking in self.rankings if any(row.rival for row in ranking.rows))
+        return next(judged, self.rankings[0])
 
     @property
-    def standings(self) -> list[Standing]:
-        return [each for contest in self.contests for each in contest.standings]
+    def ranked_rows(self) -> list[Row]:
+        return [row for ranking in self.rankings for row in ranking.rows]
 
 
 def compare(runs: Sequence[Run], question: Question | None = None) -> Comparison:
     question = question or Question()
-    rows = rows_of(question.with_logged_values(runs))
+    rows = group_runs(_add_logged_metrics(runs, list(question.metrics)))
     question.check(rows)
-    sets = comparable_sets(rows)
-    contests = [
-        _ranked(each, question, why_apart(each[0], sets[0][0]) if each is not sets[0] else "")
-        for each in sets
+    groups = group_comparable(rows)
+    rankings = [
+        _rank(group, question, "" if group is groups[0] else explain_incomparable(group[0], groups[0][0]))
+        for group in groups
     ]
-    family = sum(_give_rivals(contest, question) for contest in contests)
-    _give_verdicts(contests, family, against_best=not question.baseline)
-    return Comparison(question, runs, rows, contests, family)
+    family = sum(_assign_rivals(ranking, question) for ranking in rankings)
+    _assign_verdicts(rankings, family, question)
+    return Comparison(question, runs, rows, rankings, family)
 
 
-def _ranked(rows: Sequence[Row], question: Question, reason: str) -> Contest:
-    metric, higher = question.ranking(rows)
+def _add_logged_metrics(runs: Sequence[Run], names: Sequence[str]) -> Sequence[Run]:
+    """A metric that is only in the runs' curves, such as `train/loss`, counts by its last value."""
+    known = {_strip_part(key): None for run in runs for key in run.metrics}
+    wanted = [name for name in names if name not in known]
+    if not wanted:
+        return runs
+    extended = []
+    for run in runs:
+        last = {key: value for line in run.folder.history() for key, value in line.items()}
+        known |= dict.fromkeys(map(_strip_part, last))
+        taken = {key: value for key, value in last.items() if _strip_part(key) in wanted}
+        extended.append(replace(run, metrics=taken | run.metrics, from_curves=taken.keys()))
+    for name in wanted:
+        if name not in known:
+            raise UserError(f"No run has logged '{name}'. {suggest(name, known)}")
+    return extended
 
-    most_folds, has_seeds = max(row.folds for row in rows), any(row.n > 1 for row in rows)
 
-    def rank(row: Row) -> tuple[bool, bool, bool, float]:
+def _rank(rows: Sequence[Row], question: Question, why_apart: str) -> Ranking:
+    """Rank by the first of the question's metrics that validation has, or else by the rows' monitor."""
+    present = (name for name in question.metrics if any(row.list_values(f"val/{name}") for row in rows))
+    metric = next(present, rows[0].first.monitor)
+    higher_is_better = question.find_direction(metric, rows)
+    if higher_is_better is None:
+        raise UserError(
+            f"To rank by {metric}, say which way is better: --metric {metric}:max, or {metric}:min."
+        )
+    most_folds = max(row.folds for row in rows)
+    has_seeds = any(row.n > 1 for row in rows)
+
+    def place(row: Row) -> tuple[bool, bool, bool, float]:
         """A row that lacks folds or seeds may be ahead by luck, so it cannot lead."""
-        values = list(row.values(f"val/{metric}").values())
-        lags = row.folds < most_folds or (has_seeds and row.n == 1)
-        return not values, lags, row.is_dropped, (-1 if higher else 1) * sum(values) / max(1, len(values))
+        values = row.list_values(f"val/{metric}")
+        mean = sum(values) / max(1, len(values))
+        is_incomplete = row.folds < most_folds or (has_seeds and row.n == 1)
+        return not values, is_incomplete, row.is_dropped, -mean if higher_is_better else mean
 
-    methods: dict[object, list[Row]] = {}
-    for row in sorted(rows, key=rank):
-        others = [value for key, value in row.label.items() if key not in question.best_of]
-        tuned = question.best_of and row.values(f"val/{metric}")
-        methods.setdefault(tuple(others) if tuned else row, []).append(row)
-    standings = [
-        Standing(tried[0], {part: tried[0].estimate(f"{part}/{metric}") for part in PARTS}, tried)
-        for tried in methods.values()
-    ]
-    return Contest(standings, metric, higher, reason)
+    best_rows: dict[object, Row] = {}
+    for row in sorted(rows, key=place):
+        row.means = {part: row.estimate(f"{part}/{metric}") for part in PARTS}
+        untuned = tuple(text for key, text in row.label.items() if key not in question.best_of)
+        best = best_rows.setdefault(untuned if question.best_of and row.means["val"] else row, row)
+        best.tried.append(row)
+    return Ranking(list(best_rows.values()), metric, higher_is_better, why_apart)
 
 
-def _give_rivals(contest: Contest, question: Question) -> int:
+def _assign_rivals(ranking: Ranking, question: Question) -> int:
     """Returns how many pairs of rows might have met. Any row might have turned out to be the best."""
-    ranked = contest.ranked
-    baselines = [each for each in ranked if question.is_baseline(each.row)]
-    places = {each: number for number, each in enumerate(ranked)}
-    metrics = {part: f"{part}/{contest.metric}" for part in PARTS}
-    pools = {part: Pool.of([each.row.scores(name) for each in ranked]) for part, name in metrics.items()}
-    for each in ranked:
-        if each in baselines or (not question.baseline and each is ranked[0]):
-            each.verdict = "baseline" if baselines else "best"
-            continue
-        each.rival = _baseline_of(each.row, baselines, question) if question.baseline else ranked[0]
-        each.verdict = "cannot tell" if each.rival else "no baseline"
-        if rival := each.rival:
-            for part, name in metrics.items():
-                gap = each.row.difference(rival.row, name)
-                each.differences[part] = gap and pools[part].applied(gap, places[each], places[rival])
+    rows = ranking.validated
+    rivals = list(filter(question.is_baseline, rows)) if question.baseline else rows[:1]
+    for row in rows:
+        if row in rivals:
+            row.verdict = "baseline" if question.baseline else "best"
+        else:
+            row.rival = _find_baseline(row, rivals, question) if question.baseline else rows[0]
+            row.verdict = "cannot tell" if row.rival else "no baseline"
+    for part in PARTS:
+        scores = [row.read_scores(f"{part}/{ranking.metric}") for row in rows]
+        pool = Pool.of(scores)
+        for own, row in enumerate(rows):
+            if row.rival:
+                other = rows.index(row.rival)
+                gap = estimate_difference(scores[own], scores[other])
+                row.gaps[part] = gap and pool.apply(gap, own, other)
     if question.baseline:
-        return sum(len(each.tried) * len(each.rival.tried) for each in ranked if each.rival)
-    counts = [len(each.tried) for each in ranked]
+        return sum(len(row.tried) * len(row.rival.tried) for row in rows if row.rival)
+    counts = [len(row.tried) for row in rows]
     return (sum(counts) ** 2 - sum(count**2 for count in counts)) // 2
 
 
-def _baseline_of(row: Row, baselines: Sequence[Standing], question: Question) -> Standing | None:
+def _find_baseline(row: Row, baselines: Sequence[Row], question: Question) -> Row | None:
     """The one with the same other settings. Of several, as when only it has some setting, the strongest."""
-    keys = [key for key in row.varying if key not in (*question.baseline, *question.best_of, "code")]
-    own = row.label
+    free = (*question.baseline, *question.best_of, "code")
+    fixed = {key: text for key, text in row.label.items() if key not in free and text != ABSENT}
+    for baseline in baselines:
+        if all(baseline.label[key] in (text, ABSENT) for key, text in fixed.items()):
+            return baseline
+    return None
 
-    def fits(other: dict[str, str]) -> bool:
-        return all(own[key] == other[key] or ABSENT in (own[key], other[key]) for key in keys)
 
-    return next((each for each in baselines if fits(each.row.label)), None)
-
-
-def _give_verdicts(contests: Sequence[Contest], family: int, *, against_best: bool) -> None:
+def _assign_verdicts(rankings: Sequence[Ranking], family: int, question: Question) -> None:
     tests = [
-        (each, contest.gain(difference), difference.p_value)
-        for contest in contests
-        for each in contest.standings
-        if (difference := each.differences.get("val")) and difference.noise
+        (row, ranking.sign * gap.mean, gap.p_value)
+        for ranking in rankings
+        for row in ranking.rows
+        if (gap := row.gaps.get("val")) and gap.noise
     ]
-    for (each, gain, _), is_clear in zip(tests, holm([p for *_, p in tests], family), strict=True):
+    significant = find_significant([p_value for _, _, p_value in tests], family)
+    for (row, gain, _), is_clear in zip(tests, significant, strict=True):
         if not is_clear:
-            each.verdict = "within noise"
+            row.verdict = "within noise"
         elif gain < 0:
-            each.verdict = "worse"
-        elif not against_best:
-            # Otherwise it is behind on average, yet ahead on the seeds that the two share.
-            each.verdict = "better"
+            row.verdict = "worse"
+        elif question.baseline:  # A row that beats the best one on their shared seeds stays undecided.
+            row.verdict = "better"
+
+
+def _split_at_commas(texts: Sequence[str]) -> list[str]:
+    return [word.strip() for text in texts for word in text.split(",")]
+
+
+def _strip_part(key: str) -> str:
+    return key.removeprefix("val/").removeprefix("test/")

@@ -7,91 +7,80 @@ from visionrig.config.stored import read_config
 from visionrig.config.upgrade import upgrade_choices
 from visionrig.errors import some
 from visionrig.own_code.snapshot import Snapshot
-from visionrig.reports.columns import shown
+from visionrig.reports.runs import ABSENT, format_value
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.records import GitState, RunResult
 
 _UNSET = "(not set)"
 
 
-def differences(first: RunFolder, second: RunFolder) -> dict[str, list[str]]:
+def list_differences(first: RunFolder, second: RunFolder) -> dict[str, list[str]]:
     """Lines under their headings. A heading without any means that the two are the same in that."""
-    pair = first, second
-    settings = _changes(*map(_settings, pair))
-    results = [each.result() for each in pair]
-    return {
-        "config": [line for key, line in settings.items() if not is_incidental(key)],
-        "how they were run": [
-            *(line for key, line in settings.items() if is_incidental(key)),
-            *_changes(*({"device": each.provenance().environment.device} for each in pair)).values(),
-        ],
-        "code": Snapshot.read(first.code).changes_to(Snapshot.read(second.code)) + _git(first, second),
-        "data": _data(first, second),
-        "versions": list(_changes(*map(_versions, pair)).values()),
-        "metrics": _metrics(*results),
-    }
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
-    def text(values: dict[str, Any], key: str) -> str:
-        value = values.get(key, _UNSET)
-        return repr(value) if isinstance(value, float) else shown(value)
-
-    changed = (key for key in old | new if old.get(key, _UNSET) != new.get(key, _UNSET))
-    return {key: f"{key}: {text(old, key)} → {text(new, key)}" for key in changed}
-
-
-def _settings(folder: RunFolder) -> dict[str, Any]:
-    """With every `auto` as it was decided, if the run got that far."""
-    provenance = folder.provenance()
-    values = settings_of(read_config(folder).resolved()) if folder.has_started else provenance.settings
-    return upgrade_choices(provenance.choices) | values
-
-
-def _versions(folder: RunFolder) -> dict[str, Any]:
-    environment = folder.provenance().environment
-    return environment.versions | {"visionrig's source": environment.code.get("visionrig")}
-
-
-def _git(first: RunFolder, second: RunFolder) -> list[str]:
-    old, new = (folder.provenance().git or GitState(commit="none", diff="") for folder in (first, second))
-    lines = list(_changes({"git commit": old.commit[:10]}, {"git commit": new.commit[:10]}).values())
-    return lines + (["the uncommitted changes differ"] if old.diff != new.diff else [])
-
-
-def _data(first: RunFolder, second: RunFolder) -> list[str]:
-    old, new = first.result(), second.result()
-    counts = ({f"{part} images": count for part, count in result.counts.items()} for result in (old, new))
-    lines = list(_changes(*counts).values())
-    for words, own, others in (
-        ("the first", old.classes, set(new.classes)),
-        ("the second", new.classes, set(old.classes)),
-    ):
-        if only := [name for name in own if name not in others]:
-            lines.append(f"classes in {words} only: {some(only)}")
-    if first.provenance().environment.data != second.provenance().environment.data and not lines:
-        lines.append("as many images, but with other contents, labels or parts")
-    for part, scored in old.scored.items():
-        if (other := new.scored.get(part)) and (lines or other != scored):
-            lines.append(
-                f"the scored {part} images and labels {'are the same' if other == scored else 'differ'}"
-            )
+    old, new = _read_facts(first), _read_facts(second)
+    lines = {heading: _compare_values(old[heading], new[heading]) for heading in old}
+    lines["how they were run"] += lines.pop("device")
+    lines["code"][:0] = Snapshot.read(first.code).changes_to(Snapshot.read(second.code))
+    if _read_git(first).diff != _read_git(second).diff:
+        lines["code"].append("the uncommitted changes differ")
+    lines["data"] = _compare_data(first, second, lines["data"])
+    lines["metrics"] += _compare_scores(first.result(), second.result())
     return lines
 
 
-def _metrics(old: RunResult, new: RunResult) -> list[str]:
-    lines = list(
-        _changes(*({"status": result.status, "steps": result.steps} for result in (old, new))).values()
-    )
-    before, after = old.metrics, new.metrics
-    for name in before | after:
-        if name not in before or name not in after:
-            lines.append(
-                f"{name}: "
-                + " → ".join(f"{each[name]:.4g}" if name in each else "–" for each in (before, after))
-            )
-        elif before[name] != after[name]:
-            lines.append(
-                f"{name}: {before[name]:.4g} → {after[name]:.4g} ({after[name] - before[name]:+.2g})"
-            )
+def _read_facts(folder: RunFolder) -> dict[str, dict[str, Any]]:
+    """The plain values under each heading. Every `auto` is as it was decided, if the run got that far."""
+    result = folder.result()
+    provenance = folder.provenance()
+    environment = provenance.environment
+    values = settings_of(read_config(folder).resolved()) if folder.has_started else provenance.settings
+    settings = upgrade_choices(provenance.choices) | values
+    incidental = {key: value for key, value in settings.items() if is_incidental(key)}
+    return {
+        "config": {key: value for key, value in settings.items() if key not in incidental},
+        "how they were run": incidental,
+        "device": {"device": environment.device},
+        "code": {"git commit": _read_git(folder).commit[:10]},
+        "data": {f"{part} images": count for part, count in result.counts.items()},
+        "versions": environment.versions | {"visionrig's source": environment.code.get("visionrig")},
+        "metrics": {"status": result.status, "steps": result.steps},
+    }
+
+
+def _read_git(folder: RunFolder) -> GitState:
+    return folder.provenance().git or GitState(commit="none", diff="")
+
+
+def _compare_values(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    def spell(value: Any) -> str:
+        return repr(value) if isinstance(value, float) else format_value(value)
+
+    pairs = {key: (old.get(key, _UNSET), new.get(key, _UNSET)) for key in old | new}
+    return [f"{key}: {spell(was)} → {spell(now)}" for key, (was, now) in pairs.items() if was != now]
+
+
+def _compare_data(first: RunFolder, second: RunFolder, changed_counts: list[str]) -> list[str]:
+    old, new = first.result(), second.result()
+    lines = list(changed_counts)
+    for which, own, others in (
+        ("first", old.classes, set(new.classes)),
+        ("second", new.classes, set(old.classes)),
+    ):
+        if only := [name for name in own if name not in others]:
+            lines.append(f"classes in the {which} only: {some(only)}")
+    if first.provenance().environment.data != second.provenance().environment.data and not lines:
+        lines.append("as many images, but with other contents, labels or parts")
+    for part, scored in old.scored.items():
+        is_same = new.scored.get(part) == scored
+        if part in new.scored and (lines or not is_same):
+            lines.append(f"the scored {part} images and labels {'are the same' if is_same else 'differ'}")
+    return lines
+
+
+def _compare_scores(old: RunResult, new: RunResult) -> list[str]:
+    lines = []
+    for name in old.metrics | new.metrics:
+        was, now = old.metrics.get(name), new.metrics.get(name)
+        if was != now:
+            both = " → ".join(ABSENT if score is None else f"{score:.4g}" for score in (was, now))
+            lines.append(f"{name}: {both}" + ("" if was is None or now is None else f" ({now - was:+.2g})"))
     return lines + (["the weights differ"] if old.weights_sha256 != new.weights_sha256 else [])

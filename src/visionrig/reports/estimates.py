@@ -6,9 +6,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr, stdtridf, stdtrit
+from scipy.special import fdtrc, stdtr, stdtridf, stdtrit
 
 RISK = 0.05
+_POWER = 0.84  # standard errors beyond the critical value, for a chance of 80 % that a difference shows
+_GROWTH_FACTORS = [1.1**step for step in range(1, 50)]  # up to about a hundredfold
+_MOST_SEEDS = 200
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,9 @@ class Score:
     held_out: float = 0.0  # validation images for each training image
 
     def __sub__(self, other: "Score") -> "Score":
-        table = _table([self, other])
-        return replace(
-            self, value=self.value - other.value, per_image=None if table is None else table[0] - table[1]
-        )
+        table = _stack_per_image([self, other])
+        per_image = None if table is None else table[0] - table[1]
+        return replace(self, value=self.value - other.value, per_image=per_image)
 
 
 Scores = Mapping[Hashable, Score]  # by seed and fold
@@ -65,7 +67,8 @@ class Estimate:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return None if (margin := self.margin) is None else (self.mean - margin, self.mean + margin)
+        margin = self.margin
+        return None if margin is None else (self.mean - margin, self.mean + margin)
 
     @property
     def p_value(self) -> float:
@@ -75,14 +78,21 @@ class Estimate:
         error = math.sqrt(self.noise.variance())
         return 2 * float(stdtr(self.noise.degrees, -abs(self.mean) / error)) if error else 0.0
 
-    def with_seed_variance(self, variance: float, degrees: float) -> "Estimate":
-        """Given a better estimate of the variance between seeds. Its own stands if that is larger."""
-        if (noise := self.noise) is None or noise.folds or degrees < self.n:
-            return self
-        of_seeds = max(noise.seeds + noise.either, variance / self.n)
-        parts = (of_seeds, degrees), (noise.images, noise.units - 1)
-        degrees = _satterthwaite(noise.images + of_seeds, *parts) or degrees
-        return replace(self, noise=replace(noise, seeds=of_seeds - noise.either, degrees=degrees))
+    def find_growth(self, risk: float, *, seeds: bool, images: bool) -> float | None:
+        """How many times the seeds, the images or both would show this difference, if that is practical."""
+        assert self.noise is not None
+        for factor in _GROWTH_FACTORS:
+            more_seeds = factor if seeds else 1
+            more_images = factor if images else 1
+            runs = self.n * more_seeds
+            variance = self.noise.variance(more_seeds, more_images)
+            of_seeds = variance - self.noise.images / more_images  # More seeds make only this part surer.
+            degrees = max(self.noise.degrees, (variance / of_seeds) ** 2 * (runs - 1) if of_seeds > 0 else 0)
+            if runs <= _MOST_SEEDS and abs(self.mean) >= (critical(degrees, risk) + _POWER) * math.sqrt(
+                variance
+            ):
+                return factor
+        return None
 
 
 def critical(degrees: float, risk: float) -> float:
@@ -93,32 +103,39 @@ def critical(degrees: float, risk: float) -> float:
 def estimate(scores: Sequence[Score]) -> Estimate | None:
     if len(scores) < 2:
         return Estimate(1, scores[0].value) if scores else None
-    values, folds = [each.value for each in scores], defaultdict(list)
-    for each in scores:
-        folds[each.split].append(each)
-    noise = _noise(scores) if len(folds) == 1 else _noise_of_folds(list(map(_mean, folds.values())))
+    folds = defaultdict(list)
+    for score in scores:
+        folds[score.split].append(score)
+    noise = (
+        _measure_noise(scores)
+        if len(folds) == 1
+        else _measure_fold_noise(list(map(_average, folds.values())))
+    )
+    values = [score.value for score in scores]
     return Estimate(len(values), math.fsum(values) / len(values), float(np.std(values, ddof=1)), noise)
 
 
-def paired_difference(scores: Scores, others: Scores) -> Estimate | None:
+def estimate_difference(scores: Scores, others: Scores) -> Estimate | None:
     """Over the seeds that both have on the same images. Pairing takes out what those do to both alike."""
-    shared = (seed for seed, each in scores.items() if seed in others and each.images == others[seed].images)
+    shared = (seed for seed in scores if seed in others and scores[seed].images == others[seed].images)
     return estimate([scores[seed] - others[seed] for seed in shared])
 
 
-def _noise(scores: Sequence[Score]) -> Noise:
+def _measure_noise(scores: Sequence[Score]) -> Noise:
     """Seeds and images are crossed random effects, and what is left over belongs to both."""
     count = len(scores)
-    of_seeds = float(np.var([each.value for each in scores], ddof=1)) / count
-    if (table := _table(scores)) is None:
+    of_seeds = float(np.var([score.value for score in scores], ddof=1)) / count
+    table = _stack_per_image(scores)
+    if table is None:
         return Noise(of_seeds, count - 1)
-    images, by_image = table.shape[1], table.mean(0)
+    images = table.shape[1]
+    by_image = table.mean(0)
     of_images = float(by_image.var(ddof=1)) / images
-    table -= by_image
-    left_over = float(table.var(1).sum()) / ((count - 1) * (images - 1) * count)
-    seeds, either = max(0.0, of_seeds - left_over), min(left_over, of_images)
+    left_over = float((table - by_image).var(1).sum()) / ((count - 1) * (images - 1) * count)
+    seeds = max(0.0, of_seeds - left_over)
+    either = min(left_over, of_images)
     parts = (of_images, images - 1), (of_seeds if seeds else 0, count - 1)
-    degrees = max(min(count, images) - 1, _satterthwaite(of_images + seeds, *parts))
+    degrees = max(min(count, images) - 1, _combine_degrees(of_images + seeds, *parts))
     if count == 2 and of_images:
         # Two seeds often agree by chance, which misleads Satterthwaite's rule. Cochran and Cox's is safer.
         least = critical(images - 1, RISK)
@@ -128,25 +145,78 @@ def _noise(scores: Sequence[Score]) -> Noise:
     return Noise(seeds, degrees, of_images - either, either, images)
 
 
-def _satterthwaite(variance: float, *parts: tuple[float, float]) -> float:
-    """The degrees of freedom of a variance that is estimated from these, each given with its own."""
+def _combine_degrees(variance: float, *parts: tuple[float, float]) -> float:
+    """Satterthwaite's degrees of freedom for a variance from these parts, each given with its own."""
     doubt = sum(part**2 / degrees for part, degrees in parts)
     return variance**2 / doubt if doubt else 0.0
 
 
-def _noise_of_folds(folds: Sequence[Score]) -> Noise:
+def _measure_fold_noise(folds: Sequence[Score]) -> Noise:
     """Folds share training images, so they differ less than new data would (Nadeau and Bengio, 2003)."""
-    noise, widening = _noise(folds), 1 + sum(each.held_out for each in folds)
-    return replace(noise, seeds=noise.seeds * widening, folds=len({each.images for each in folds}))
+    noise = _measure_noise(folds)
+    widening = 1 + sum(fold.held_out for fold in folds)
+    return replace(noise, seeds=noise.seeds * widening, folds=len({fold.images for fold in folds}))
 
 
-def _mean(scores: Sequence[Score]) -> Score:
-    table, value = _table(scores), math.fsum(each.value for each in scores) / len(scores)
+def _average(scores: Sequence[Score]) -> Score:
+    table = _stack_per_image(scores)
+    value = math.fsum(score.value for score in scores) / len(scores)
     return replace(scores[0], value=value, per_image=None if table is None else table.mean(0))
 
 
-def _table(scores: Sequence[Score]) -> np.ndarray | None:
+def _stack_per_image(scores: Sequence[Score]) -> np.ndarray | None:
     """[runs, images], if every run has its per-image results, and all are of the same images."""
-    rows = [each.per_image for each in scores if each.per_image is not None]
-    alike = len({each.images for each in scores}) == len({len(row) for row in rows}) == 1
+    rows = [score.per_image for score in scores if score.per_image is not None]
+    alike = len({score.images for score in scores}) == len(set(map(len, rows))) == 1
     return np.array(rows, float) if alike and len(rows) == len(scores) else None
+
+
+@dataclass(frozen=True)
+class Pool:
+    """What all rows together say of the spread between seeds, of which one pair of rows says little."""
+
+    rows: frozenset[int] = frozenset()  # those that it holds for
+    variance: float = 0.0  # of the difference between two rows, for one seed
+    degrees: int = 0
+
+    @classmethod
+    def of(cls, rows: Sequence[Scores]) -> "Pool":
+        """From the seeds that all rows share. A row that is far less steady than the others is left out."""
+        members = [number for number, row in enumerate(rows) if len(row) > 1]
+        if len(members) < 3:
+            return cls()
+        seeds = [seed for seed in rows[members[0]] if all(seed in rows[member] for member in members)]
+        table = np.array([[rows[member][seed].value for seed in seeds] for member in members])
+        degrees = len(seeds) - 1
+        while degrees > 0 and len(table) > 2:
+            count = len(table)
+            residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+            squares = np.square(residuals).sum(1)
+            own = squares.max() * count / (count - 1)  # what the sum would lose without the least steady row
+            rest = max(squares.sum() - own, 0) / (count - 2)
+            if not own or (rest and count * fdtrc(degrees, (count - 2) * degrees, own / rest) > RISK):
+                degrees *= count - 1
+                return cls(frozenset(members), 2 * float(squares.sum()) / degrees, degrees)
+            table = np.delete(table, squares.argmax(), 0)
+            del members[squares.argmax()]
+        return cls()
+
+    def apply(self, gap: Estimate, first: int, second: int) -> Estimate:
+        """Give the difference between two of the rows the pool's spread, unless its own is larger."""
+        noise = gap.noise
+        if not {first, second} <= self.rows or noise is None or noise.folds or self.degrees < gap.n:
+            return gap
+        of_seeds = max(noise.seeds + noise.either, self.variance / gap.n)
+        parts = (of_seeds, self.degrees), (noise.images, noise.units - 1)
+        degrees = _combine_degrees(noise.images + of_seeds, *parts) or self.degrees
+        return replace(gap, noise=replace(noise, seeds=of_seeds - noise.either, degrees=degrees))
+
+
+def find_significant(p_values: Sequence[float], family: int) -> list[bool]:
+    """Which tests are significant, by Holm's method. The rest of the `family` counts as not significant."""
+    significant = [False] * len(p_values)
+    for rank, test in enumerate(np.argsort(p_values, kind="stable").tolist()):
+        if p_values[test] > RISK / (family - rank):
+            break
+        significant[test] = True
+    return significant

@@ -1,9 +1,9 @@
 """How a metric's values are written: shares in percent, and with no more digits than mean something."""
 
 import math
-import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import median
 
 from visionrig.reports.estimates import Estimate
 
@@ -20,15 +20,12 @@ class Unit:
     @classmethod
     def of(cls, metric: str, higher_is_better: bool | None, values: Iterable[Estimate | None]) -> "Unit":
         known = list(filter(None, values))
-        percent = (
-            bool(higher_is_better) and metric not in _NO_SHARES and all(0 <= each.mean <= 1 for each in known)
-        )
-        margins = [margin for each in known if (margin := each.margin)]
-        if percent:
-            return cls(metric, True, 2 if margins and statistics.median(margins) < 0.002 else 1)
+        margins = list(filter(None, (value.margin for value in known)))
+        if higher_is_better and metric not in _NO_SHARES and all(0 <= value.mean <= 1 for value in known):
+            return cls(metric, True, 2 if margins and median(margins) < 0.002 else 1)
         # The margin gets two digits. Without any, the mean gets four.
-        sizes = margins or [abs(each.mean) / 100 for each in known if each.mean] or [1]
-        return cls(metric, False, min(8, max(0, 1 - math.floor(math.log10(statistics.median(sizes))))))
+        sizes = margins or [abs(value.mean) / 100 for value in known if value.mean] or [1]
+        return cls(metric, False, min(8, max(0, 1 - math.floor(math.log10(median(sizes))))))
 
     @property
     def scale(self) -> int:
@@ -44,4 +41,4 @@ class Unit:
         if value is None:
             return "–"
         mean = self.number(value.mean, sign)
-        return mean if (margin := value.margin) is None else f"{mean} ± {self.number(margin)}"
+        return mean if value.margin is None else f"{mean} ± {self.number(value.margin)}"

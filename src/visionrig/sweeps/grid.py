@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -21,94 +21,80 @@ MOST_JOBS = 10_000
 
 @dataclass(frozen=True)
 class Grid:
-    """Each override, as the list of its single-valued forms."""
-
-    axes: list[list[str]]
+    overrides: list[str]
+    config_dirs: Sequence[str]
+    axes: list[list[str]]  # each override as the list of its single-valued forms, or of an interval's ends
     sweeps: list[Override]  # those with several values
 
     @property
     def swept(self) -> list[str]:
-        return [override_key(each.get_key_element()) for each in self.sweeps]
-
-    @property
-    def continuous(self) -> bool:
-        """Whether some axis holds only the ends of an interval."""
-        return any(each.is_interval_sweep() for each in self.sweeps)
-
-    @property
-    def fixed(self) -> list[str]:
-        return [axis[0] for axis in self.axes if override_key(axis[0]) not in self.swept]
+        return [override_key(sweep.get_key_element()) for sweep in self.sweeps]
 
     @property
     def first(self) -> list[str]:
         return [axis[0] for axis in self.axes]
 
-    def every_job(self) -> list[list[str]]:
-        if (count := math.prod(map(len, self.axes))) > MOST_JOBS:
-            size = f"{count:,}" if max(map(len, self.axes)) <= MOST_JOBS else f"more than {MOST_JOBS:,}"
+    @property
+    def fixed(self) -> list[str]:
+        return [override for override in self.first if override_key(override) not in self.swept]
+
+    def list_jobs(self) -> list[list[str]]:
+        sizes = list(map(len, self.axes))
+        if math.prod(sizes) > MOST_JOBS:
+            count = f"{math.prod(sizes):,}" if max(sizes) <= MOST_JOBS else f"more than {MOST_JOBS:,}"
             raise UserError(
-                f"This sweep has {size} jobs, and the limit is {MOST_JOBS:,}. Sweep fewer values, or let "
+                f"This sweep has {count} jobs, and the limit is {MOST_JOBS:,}. Sweep fewer values, or let "
                 "search=optuna choose among them."
             )
-        return [list(job) for job in product(*self.axes)]
+        return list(map(list, product(*self.axes)))
 
-    def every_value(self) -> list[list[str]]:
-        """For a search, whose jobs are not known yet: each choice, and each end of a range, once."""
-        first = self.first
-        ranges = {each.get_key_element() for each in self.sweeps if each.is_range_sweep()}
-        others = (
-            [*first[:n], value, *first[n + 1 :]]
-            for n, axis in enumerate(self.axes)
-            for value in (axis[1:][-1:] if axis[0].partition("=")[0] in ranges else axis[1:])
-        )
-        return [first, *others]
+    def list_probes(self) -> list[list[str]]:
+        """A search's jobs are not known yet, so these try each choice, and each end of a range, once."""
+        ranges = {sweep.get_key_element() for sweep in self.sweeps if sweep.is_range_sweep()}
+        probes = [self.first]
+        for first, *others in self.axes:
+            for other in others[-1:] if first.partition("=")[0] in ranges else others:
+                probes.append([other if override == first else override for override in self.first])
+        return probes
 
 
-def latest(overrides: Iterable[str]) -> list[str]:
-    """The last value of a key wins. Optuna's sweeper would let a fixed one beat a later range."""
+def drop_superseded(overrides: Iterable[str]) -> list[str]:
+    """The last value of a key wins, whether it is a single one or a sweep."""
     return list({override.partition("=")[0]: override for override in overrides}.values())
 
 
-def parse_grid(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> Grid:
+def parse_grid(overrides: Sequence[str], config_dirs: Sequence[str]) -> Grid:
+    def list_options(group: str, **_: object) -> list[str]:
+        return sorted(options(config_dirs).get(group, ()))
+
+    loader: Any = SimpleNamespace(get_group_options=list_options)  # Hydra's parser needs it for `glob(*)`.
+    overrides = drop_superseded(overrides)
     with explained(overrides, config_dirs):
-        parsed = OverridesParser.create(_OptionLister(config_dirs)).parse_overrides(latest(overrides))  # type: ignore[arg-type]
-    return Grid(list(map(_forms, parsed)), [each for each in parsed if each.is_sweep_override()])
+        parsed = OverridesParser.create(loader).parse_overrides(overrides)
+    sweeps = [override for override in parsed if override.is_sweep_override()]
+    return Grid(overrides, config_dirs, list(map(_expand, parsed)), sweeps)
 
 
-def with_configured(
-    grid: Grid, overrides: Sequence[str], config: DictConfig, config_dirs: Sequence[str | Path]
-) -> Grid:
+def add_configured_axes(grid: Grid, config: DictConfig) -> Grid:
     """Add what `hydra.sweeper.params` sweeps."""
-    params = config.hydra.sweeper.get("params") or {}
-    grid = (
-        parse_grid([*(f"{key}={value}" for key, value in params.items()), *overrides], config_dirs)
-        if params
-        else grid
-    )
-    if shared := [
-        key for key in grid.swept if key in ("name", "launcher", "search") or key.startswith("hydra")
-    ]:
-        raise UserError(f"{shared[0]} cannot be swept: all jobs of a sweep share it.")
+    if params := config.hydra.sweeper.get("params"):
+        grid = parse_grid(
+            [*(f"{key}={value}" for key, value in params.items()), *grid.overrides], grid.config_dirs
+        )
+    for key in grid.swept:
+        if key in ("name", "launcher", "search") or key.startswith("hydra"):
+            raise UserError(f"{key} cannot be swept: all jobs of a sweep share it.")
     return grid
 
 
-def _forms(override: Override) -> list[str]:
-    key = override.get_key_element()
+def _expand(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    sweep: Any = override.value()
     if override.is_interval_sweep():
-        interval: Any = override.value()
-        return [f"{key}={interval.start}", f"{key}={interval.end}"]
-    if override.is_sweep_override():
-        if forms := [f"{key}={value}" for value in islice(override.sweep_string_iterator(), MOST_JOBS + 1)]:
-            return forms
+        values = [sweep.start, sweep.end]
+    else:
+        values = list(islice(override.sweep_string_iterator(), MOST_JOBS + 1))
+    if not values:
         raise UserError(f"{override.input_line} has no values to sweep.")
-    return [str(override.input_line)]
-
-
-@dataclass(frozen=True)
-class _OptionLister:
-    """All that Hydra's parser asks of a config loader, to expand `glob(*)`."""
-
-    config_dirs: Sequence[str | Path]
-
-    def get_group_options(self, group: str, **_: object) -> list[str]:
-        return sorted(options(self.config_dirs).get(group, ()))
+    return [f"{override.get_key_element()}={value}" for value in values]

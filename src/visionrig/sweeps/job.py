@@ -16,47 +16,46 @@ from visionrig.errors import PRUNED, Interrupted, JobFailed, UserError
 from visionrig.lifecycle.changes import choose_folder
 from visionrig.lifecycle.failure import cause_of, record_job_failure
 from visionrig.own_code.importing import Importer
-from visionrig.sweeps.asha import pruning
 from visionrig.sweeps.folder import SweepFolder
-from visionrig.sweeps.isolation import Tell
-from visionrig.sweeps.launching import Launching
-from visionrig.sweeps.slots import on_free_gpus
+from visionrig.sweeps.launch import Launching
+from visionrig.sweeps.launch.isolation import Tell
+from visionrig.sweeps.launch.slots import on_free_gpus
+from visionrig.sweeps.search.asha import make_pruner
 from visionrig.system.console import console_log, log
-from visionrig.system.signals import never
 from visionrig.training.devices import release_memory
 
 
-def run_job(config: DictConfig, hydra_config: DictConfig, tell: Tell) -> float:
+def run_job(config: DictConfig, hydra_config: DictConfig, launching: Launching, tell: Tell) -> float:
     """Returns the validation metric, or NaN for a trial that was pruned."""
-    sweep, launching = SweepFolder(Path(hydra_config.sweep.dir)), Launching.of(hydra_config)
-    request = replace(request_from(config, hydra_config, sweep.code()), swept=sweep.swept())
-    folder = sweep.job(request)
+    sweep = SweepFolder(Path(hydra_config.sweep.dir))
+    record = sweep.read()
+    request = request_from(config, hydra_config, sweep.read_code())
+    request = replace(request, swept=record.swept, jobs=launching.jobs)
+    folder = sweep.find_job(request)
     tell((folder, request.provenance()))
-    prefix = f"[{folder.path.name.rpartition('_')[0]}] " if launching.jobs > 1 else ""
+    prefix = f"[{folder.path.name.rpartition('_')[0]}] " if launching.pooled else ""
     try:
-        if number := sweep.stop_request():
-            raise Interrupted(number)
+        sweep.raise_if_stopped()
         with console_log(prefix=prefix), on_free_gpus(request, sweep.path, launching.jobs) as device:
-            placed = replace(request, device=device, jobs=launching.jobs)
             # After a change of code or data, the job may go beside its first folder.
             with Importer(request.code).active():
-                request, folder = choose_folder(placed, folder, Ranks())
+                request, folder = choose_folder(replace(request, device=device), folder, Ranks())
             tell((folder, request.provenance()))
-            prunes = pruning(hydra_config, sweep.path, folder) if launching.sweeper == "optuna" else never
-            place = f"{hydra_config.job.num + 1:,}" + (f" of {total:,}" if (total := sweep.planned()) else "")
+            prune = make_pruner(hydra_config.sweeper, sweep, folder)
+            place = f"{hydra_config.job.num + 1:,}" + (f" of {record.planned:,}" if record.planned else "")
             log.info(
                 f"Job {place}: {folder.path.name}{' is already completed' if folder.is_completed else ''}"
             )
             with console_log(quiet=folder.is_completed):
-                result = experiment.run(
-                    request, folder.path, lambda: sweep.stop_request() or prunes(), is_chosen=True
+                experiment.run(
+                    request, folder.path, lambda: sweep.read_stop_request() or prune(), is_chosen=True
                 )
-        return result.metrics.get(folder.result().monitor.key, math.nan)
+        result = folder.result()
+        return result.metrics.get(result.monitor.key, math.nan)
     except KeyboardInterrupt as interruption:
         if isinstance(interruption, Interrupted) and interruption.signal == PRUNED:
             return math.nan
-        # A launcher kills the other jobs when one raises this, so let them save first.
-        if launching.pooled:
+        if launching.pooled:  # joblib kills the other jobs when one raises this, so they must save first.
             sweep.ask_to_stop()
             while sweep.has_running_jobs:
                 time.sleep(0.1)

@@ -1,36 +1,40 @@
 """A whole sweep: check its jobs, let Hydra launch them, and report however that ends."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from hydra.plugins.launcher import Launcher
 from omegaconf import DictConfig
 
 from visionrig.checks.settings import check_processes
-from visionrig.config.identity import varied_incidentally
 from visionrig.config.overrides import override_key, quoted
 from visionrig.config.request import Request, compose
+from visionrig.config.tree import literal
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import Interrupted, UserError, shell_word
+from visionrig.lifecycle.changes import choose_folder
 from visionrig.own_code.importing import Importer
 from visionrig.own_code.snapshot import Snapshot
-from visionrig.reports.collect import collect
-from visionrig.reports.report import report
+from visionrig.reports.report import write_report
+from visionrig.reports.runs import collect
 from visionrig.runs.folder import RunFolder
-from visionrig.sweeps.deaths import outlasting_killed_jobs
-from visionrig.sweeps.folder import SweepFolder
+from visionrig.sweeps import preflight
+from visionrig.sweeps.folder import SweepFolder, SweepRecord
 from visionrig.sweeps.grid import Grid
-from visionrig.sweeps.hydra_app import LaunchJobs, Steering, jobs_apart
-from visionrig.sweeps.launching import Launching
-from visionrig.sweeps.preflight import Plan, preflight, why_bound_to_process
+from visionrig.sweeps.launch import Launching
+from visionrig.sweeps.launch.hydra_app import job_process, outlasting_killed_jobs, record_death, steering
+from visionrig.sweeps.launch.slots import count_parallel_jobs
 from visionrig.sweeps.race import Race
-from visionrig.sweeps.rounds import Rounds, record_lost_jobs
-from visionrig.sweeps.slots import jobs_at_once
-from visionrig.sweeps.study import choose_study
-from visionrig.sweeps.sweepers import RaceSettings, SearchSettings, sweeper_settings
-from visionrig.system.console import log, progress_bar
+from visionrig.system.console import log
 from visionrig.system.signals import stop_requests
+
+if TYPE_CHECKING:
+    from visionrig.sweeps.search.study import Search
 
 
 @dataclass(frozen=True)
@@ -40,157 +44,149 @@ class Outcome:
     failure: str | None  # says how many are not
 
 
-def multirun(
-    config: DictConfig,
-    grid: Grid,
-    jobs: Sequence[Sequence[str]],
-    config_dirs: Sequence[str],
-    launch: Callable[[list[str], Steering], None],
-) -> Outcome:
-    """`jobs` are those to check. `launch` runs Hydra's multirun with further overrides."""
-    sweep = SweepFolder(Path(config.hydra.sweep.dir).expanduser().absolute())
-    launching = Launching.of(config.hydra)
-    _check(config, grid, launching)
-    race = Race(grid, sweeper_settings(RaceSettings, config.hydra)) if launching.sweeper == "race" else None
-    requests = _requests(grid, jobs, config_dirs)
-    code = Snapshot({file: source for each in requests for file, source in each.code.files.items()})
-    with sweep.claimed(), Importer(code).active():
-        launching = _with_jobs_at_once(launching, config, requests)
-        plan = preflight(requests, sweep, launching)
-        decided = _begin(sweep, config, grid, requests[0], code, plan, launching)
-        rounds = Rounds(sweep, config_dirs, launching)
+class Multirun:
+    def __init__(self, config: DictConfig, grid: Grid, launching: Launching) -> None:
+        self.config = config
+        self.grid = grid
+        self.launching = launching
+        self.sweep = SweepFolder(Path(config.hydra.sweep.dir).expanduser().absolute())
+        self._folders: list[RunFolder] = []  # of the jobs that a race or a search has launched
+        self._launched = 0  # Hydra numbers the jobs from here on.
+        self._validation_digests: set[str] = set()
 
-        def steer(launch_jobs: LaunchJobs, config: DictConfig) -> None:
-            if race:
-                race.run(rounds.through(launch_jobs), sweep.path)
-            else:
-                from visionrig.sweeps.search import search
-
-                search(
-                    config,
-                    sweeper_settings(SearchSettings, config.hydra),
-                    grid,
-                    rounds.through(launch_jobs),
-                    sweep.path,
+    def run(self, jobs: Sequence[Sequence[str]], launch: Callable[..., None]) -> Outcome:
+        """`jobs` are those to check. `launch` runs Hydra's multirun with further overrides."""
+        preflight.check_command(self.grid, self.launching)
+        race = Race(self.sweep, self.grid, self.config.hydra) if self.launching.sweeper == "race" else None
+        search = self._make_search() if self.launching.sweeper == "optuna" else None
+        is_grid = self.launching.sweeper == "grid"
+        requests = preflight.compose_jobs(self.grid, jobs)
+        code = Snapshot({file: source for request in requests for file, source in request.code.files.items()})
+        with self.sweep.claimed(), Importer(code).active():
+            # The folder is named here once, as each job would otherwise read the clock for itself.
+            decided = [f"hydra.sweep.dir={quoted(str(self.sweep.path))}", *self._share_machine(requests)]
+            plan = preflight.check_jobs(requests, code, self.sweep, self.launching)
+            studies = search.choose_study(plan) if search else self.sweep.read().studies
+            planned = len(jobs) if is_grid else None
+            self.sweep.begin(SweepRecord(swept=requests[0].swept, studies=studies, planned=planned), code)
+            size = f"A {'race of at most' if race else 'sweep of'} {len(jobs):,} jobs"
+            log.info(f"{'A search' if self.launching.searching else size} in {self.sweep.path}")
+            try:
+                with self._directing_jobs(race or search, code), self._relaying_signals():
+                    launch(*decided)
+                if is_grid and self.launching.remote:
+                    _record_lost_jobs(requests, plan.folders)
+            except KeyboardInterrupt:
+                where = (
+                    f" with hydra.sweep.dir={shell_word(self.sweep.path)}" if self.config.name is None else ""
                 )
-
-        what = (
-            "A search"
-            if launching.searching
-            else f"A {'race of at most' if race else 'sweep of'} {len(jobs):,} jobs"
-        )
-        log.info(f"{what} in {sweep.path}")
-        try:
-            with _in_this_process(requests), _relaying_signals(sweep, launching):
-                launch(decided, steer)
-            if launching.sweeper == "grid" and launching.remote:
-                record_lost_jobs(requests, plan.folders)
-        except KeyboardInterrupt:
-            again = "" if config.name is not None else f" with hydra.sweep.dir={shell_word(sweep.path)}"
-            log.info(f"To go on with the whole sweep, repeat the command{again}")
-            raise
-        finally:
-            report(collect([sweep.path]), sweep.path)
-    return _outcome(sweep, launching, plan.folders if launching.sweeper == "grid" else rounds.folders)
-
-
-def _check(config: DictConfig, grid: Grid, launching: Launching) -> None:
-    if Ranks.of_torchrun().world > 1:
-        raise UserError("torchrun starts one run, not a sweep. In a sweep, give each job trainer.devices=N.")
-    if unused := {"hydra.sweep.subdir", "hydra.run.dir"} & {override_key(each) for each in grid.first}:
-        raise UserError(f"{min(unused)} has no effect: jobs name their own folders, in hydra.sweep.dir.")
-    if grid.continuous and not launching.searching:
-        raise UserError("An interval(…) has no list of values to sweep. Add search=optuna, or use range(…).")
-    if launching.sweeper == "optuna":
-        sweeper_settings(SearchSettings, config.hydra)
-
-
-def _requests(grid: Grid, jobs: Sequence[Sequence[str]], config_dirs: Sequence[str]) -> list[Request]:
-    requests = []
-    with progress_bar("Composing the jobs", len(jobs)) as advance:
-        for job in jobs:
-            requests.append(compose(job, config_dirs)[0])
-            advance(1)
-    swept = list(dict.fromkeys([*grid.swept, *varied_incidentally(each.settings for each in requests)]))
-    return [replace(each, swept=swept) for each in requests]
-
-
-def _with_jobs_at_once(launching: Launching, config: DictConfig, requests: Sequence[Request]) -> Launching:
-    if not (wanted := requests[0].config.launcher.jobs):
-        return launching
-    sweeper = config.hydra.sweeper
-    most = min(sweeper.n_jobs, sweeper.n_trials) if "n_trials" in sweeper else len(requests)
-    jobs = jobs_at_once(wanted, requests, most)
-    check_processes("launcher.jobs", jobs, 32)
-    return replace(launching, jobs=jobs)
-
-
-def _begin(
-    sweep: SweepFolder,
-    config: DictConfig,
-    grid: Grid,
-    first: Request,
-    code: Snapshot,
-    plan: Plan,
-    launching: Launching,
-) -> list[str]:
-    """Write down what the jobs share, and return the overrides for what Hydra could not have known."""
-    sweeper, studies = config.hydra.sweeper, sweep.studies()
-    # The folder is named here once; each job would otherwise read the clock for itself.
-    decided = {"hydra.sweep.dir": quoted(str(sweep.path))}
-    if first.config.launcher.jobs:
-        decided["hydra.launcher.n_jobs"] = str(launching.jobs)
-    if "direction" in sweeper:
-        decided["hydra.sweeper.direction"] = "maximize" if plan.higher_is_better else "minimize"
-    if "study_name" in sweeper:
-        studies = choose_study(
-            sweep, code, plan, first.config.on_change, str(sweeper.study_name or "visionrig")
-        )
-        decided["hydra.sweeper.study_name"] = quoted([*studies.values()][-1])
-    sweep.begin(first.swept, code, studies, len(plan.folders) if launching.sweeper == "grid" else None)
-    given = {override_key(each) for each in grid.fixed} - {"hydra.sweep.dir", "hydra.sweeper.study_name"}
-    return [f"{key}={value}" for key, value in decided.items() if key not in given]
-
-
-@contextmanager
-def _in_this_process(requests: Sequence[Request]) -> Iterator[None]:
-    """Code that no other process could rebuild has to run here."""
-    if reason := next(filter(None, map(why_bound_to_process, requests)), None):
-        log.warning(f"The jobs run in this process, so a crash of one would end the sweep: {reason}")
-    with jobs_apart(None) if reason else nullcontext():
-        yield
-
-
-@contextmanager
-def _relaying_signals(sweep: SweepFolder, launching: Launching) -> Iterator[None]:
-    """Jobs run in other processes, so a signal to this one must reach them, and wait for them."""
-    with (
-        stop_requests(sweep.ask_to_stop) as stop,
-        outlasting_killed_jobs() if launching.remote else nullcontext(),
-    ):
-        try:
-            yield
-        except (Exception, KeyboardInterrupt) as error:
-            is_launchers = (launching.pooled or launching.remote) and not isinstance(
-                error, UserError | KeyboardInterrupt
-            )
-            if not stop() and is_launchers:
-                cause = str(error).strip().partition("\n")[0]
-                raise UserError(f"The launcher failed: {type(error).__name__}: {cause}") from None
-            if not stop():
+                log.info(f"To go on with the whole sweep, repeat the command{where}")
                 raise
-        if stop():
-            raise Interrupted(stop())
+            finally:
+                write_report(collect([self.sweep.path]), self.sweep.path)
+        return self._conclude(plan.folders if is_grid else self._folders)
+
+    def _make_search(self) -> "Search":
+        from visionrig.sweeps.search.study import Search  # It needs Optuna, which is an extra.
+
+        self.config.hydra.sweep.dir = literal(str(self.sweep.path))  # The study's address refers to it.
+        return Search(self.sweep, self.grid, self.config.hydra)
+
+    def _share_machine(self, requests: Sequence[Request]) -> list[str]:
+        """Decide how many jobs run at once, and return the override that tells Hydra so."""
+        wanted = requests[0].config.launcher.jobs
+        if not wanted:
+            return []
+        sweeper = self.config.hydra.sweeper
+        most = min(sweeper.n_jobs, sweeper.n_trials) if "n_trials" in sweeper else len(requests)
+        jobs = count_parallel_jobs(wanted, requests, most)
+        check_processes("launcher.jobs", jobs, 32)
+        self.launching = replace(self.launching, jobs=jobs)
+        is_given = "hydra.launcher.n_jobs" in map(override_key, self.grid.fixed)
+        return [] if is_given else [f"hydra.launcher.n_jobs={jobs}"]
+
+    @contextmanager
+    def _directing_jobs(self, strategy: "Race | Search | None", code: Snapshot) -> Iterator[None]:
+        """Tell the code that Hydra calls back who chooses the jobs, and in which process they run."""
+        with ExitStack() as stack:
+            if strategy:
+                token = steering.set(lambda launcher: strategy.run(partial(self._run_round, launcher)))
+                stack.callback(steering.reset, token)
+            if reason := preflight.find_unstorable(code):
+                log.warning(f"The jobs run in this process, so a crash of one would end the sweep: {reason}")
+                stack.callback(job_process.reset, job_process.set(None))
+            if "submitit" in self.config.hydra.launcher._target_:
+                stack.enter_context(outlasting_killed_jobs())
+            yield
+
+    @contextmanager
+    def _relaying_signals(self) -> Iterator[None]:
+        """Jobs run in other processes, so a signal to this one must reach them, and wait for them."""
+        with stop_requests(self.sweep.ask_to_stop) as stop:
+            try:
+                yield
+            except (Exception, KeyboardInterrupt) as error:
+                if not stop():
+                    has_launcher = self.launching.pooled or self.launching.remote
+                    if not has_launcher or isinstance(error, UserError | KeyboardInterrupt):
+                        raise
+                    cause = str(error).strip().partition("\n")[0]
+                    raise UserError(f"The launcher failed: {type(error).__name__}: {cause}") from None
+            if stop():
+                raise Interrupted(stop())
+
+    def _run_round(self, launcher: Launcher, jobs: Sequence[Sequence[str]]) -> list[RunFolder]:
+        """Run some jobs of a race or a search, and return each one's folder."""
+        code = self.sweep.read_code()
+        swept = self.sweep.read().swept
+        device = "cpu" if self.launching.remote else None
+        requests = [
+            replace(compose(job, self.grid.config_dirs, code)[0], swept=swept, device=device) for job in jobs
+        ]
+        folders = list(map(self.sweep.find_job, requests))
+        # A search may draw the same values twice. Hydra itself gives each job the sweep's `hydra` overrides.
+        distinct = dict(zip(folders, jobs, strict=True)).values()
+        commands = [[word for word in job if not re.match(r"[+~]*hydra[./]", word)] for job in distinct]
+        for outcome in launcher.launch(commands, initial_job_idx=self._launched):
+            _ = outcome.return_value  # This raises any error that the job has not recorded as its own.
+        self._launched += len(commands)
+        self.sweep.raise_if_stopped()
+        for number, request in enumerate(requests):
+            with suppress(UserError):  # The job has met the same error, and has logged it.
+                _, folders[number] = choose_folder(request, folders[number], Ranks())
+        _record_lost_jobs(requests, folders)
+        self._folders += folders
+        self._warn_of_other_images(folders)
+        return folders
+
+    def _warn_of_other_images(self, folders: Sequence[RunFolder]) -> None:
+        has_warned = len(self._validation_digests) > 1
+        parts = (folder.result().scored.get("val") for folder in folders if folder.exists)
+        self._validation_digests |= {part.digest for part in parts if part}
+        if len(self._validation_digests) > 1 and not has_warned:
+            log.warning(
+                "These jobs have different validation images, so their scores cannot be compared fairly. "
+                "Vary no setting that changes those, or give the set a validation part of its own."
+            )
+
+    def _conclude(self, launched: Sequence[RunFolder]) -> Outcome:
+        searching = self.launching.searching
+        folders = self.sweep.list_jobs() if searching else list(dict.fromkeys(launched))
+        completed = [folder for folder in folders if folder.is_completed]
+        failure = None
+        if searching and not completed:
+            failure = "No trial of the search has a result. Each one's train.log says why."
+        elif not searching and len(completed) < len(folders):
+            failure = (
+                f"{len(folders) - len(completed):,} of {len(folders):,} jobs have no result. Each one's "
+                "train.log says why. (A job whose YAML file was edited while it waited ran as another job.)"
+            )
+        return Outcome(self.sweep.path, completed, failure)
 
 
-def _outcome(sweep: SweepFolder, launching: Launching, launched: Sequence[RunFolder]) -> Outcome:
-    folders = list(dict.fromkeys(sweep.jobs() if launching.searching else launched))
-    completed, failure = [each for each in folders if each.is_completed], None
-    if launching.searching and not completed:
-        failure = "No trial of the search has a result. Each one's train.log says why."
-    elif len(completed) < len(folders) and not launching.searching:
-        failure = (
-            f"{len(folders) - len(completed):,} of {len(folders):,} jobs have no result. Each one's "
-            "train.log says why. (A job whose YAML file was edited while it waited ran as another job.)"
-        )
-    return Outcome(sweep.path, completed, failure)
+def _record_lost_jobs(requests: Sequence[Request], folders: Sequence[RunFolder]) -> None:
+    """Of jobs whose launcher has returned, mark those that never ended by themselves."""
+    for request, folder in zip(requests, folders, strict=True):
+        if not folder.exists or folder.result().status in ("running", "interrupted"):
+            cause = "It was killed, perhaps by the scheduler for its memory or its time."
+            record_death(folder, request.provenance(), cause=cause)

@@ -2,12 +2,8 @@
 # A setting that is null keeps Optuna's default.
 _target_: optuna.samplers.CmaEsSampler
 seed: null
-x0: null
-sigma0: null
 independent_sampler: null
 warn_independent_sampling: true
 consider_pruned_trials: false
-restart_strategy: null
-inc_popsize: null
 use_separable_cma: false
 source_trials: null

@@ -1,19 +1,36 @@
-"""Tab completion. Hydra's own script knows no subcommands, so this one asks `visionrig` instead."""
+"""`list` and `completion`, which show the options and keys that there are."""
 
-import itertools
 import os
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from visionrig.cli import COMMANDS
-from visionrig.errors import UserError
+from visionrig.errors import UserError, suggest
 
+# Hydra's own script knows no subcommands, so this one asks `visionrig` instead.
 _SCRIPT = "complete -o nospace -o default -C 'visionrig completion --' visionrig"
 _TAKE_OVERRIDES = ("train", "preview", "stats", "audit")
 
 
-def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
+def list_options(parser: ArgumentParser, argv: Sequence[str]) -> None:
+    from visionrig.cli.arguments import add_config_dir
+    from visionrig.config.options import options, use_config_dirs
+
+    parser.add_argument("group", nargs="?", metavar="GROUP", help="such as aug; by default, all groups")
+    add_config_dir(parser)
+    args = parser.parse_args(argv)
+    use_config_dirs(args.config_dir)
+    groups = options(args.config_dir)
+    if args.group and args.group not in groups:
+        raise UserError(f"There is no group '{args.group}'. {suggest(args.group, groups)}")
+    for group in [args.group] if args.group else groups:
+        width = max(map(len, groups[group]))
+        print(group, *(f"  {name:<{width}}  {text}" for name, text in groups[group].items()), sep="\n")
+
+
+def complete(parser: ArgumentParser, argv: Sequence[str]) -> None:
     # The shell passes the program, the word in hand and the word before it.
     parser.add_argument("asked", nargs="*", help=SUPPRESS)
     asked = parser.parse_args(argv).asked
@@ -37,7 +54,7 @@ def _candidates(before: list[str], current: str) -> list[str]:
     from visionrig.config.options import options
     from visionrig.config.tree import flattened, plain
 
-    folders = [word for flag, word in itertools.pairwise(before) if flag in ("--config-dir", "-cd")]
+    folders = [word for flag, word in pairwise(before) if flag in ("--config-dir", "-cd")]
     groups = options(folders)
     if before == ["list"]:
         return [f"{group} " for group in groups]

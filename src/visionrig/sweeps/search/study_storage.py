@@ -17,7 +17,8 @@ def open_storage(url: str) -> RDBStorage:
     """The caller closes it, with `engine.dispose()`."""
     try:
         address = make_url(url)
-        if address.get_backend_name() == "sqlite" and (file := Path(address.database or "")).is_file():
+        file = Path(address.database or "")
+        if address.get_backend_name() == "sqlite" and file.is_file():
             _upgrade(file)
         return RDBStorage(url)
     except (SQLAlchemyError, RuntimeError, ImportError) as error:
@@ -27,7 +28,7 @@ def open_storage(url: str) -> RDBStorage:
 
 def _upgrade(file: Path) -> None:
     """A copy is migrated and then takes the file's place, so a kill on the way loses nothing."""
-    storage = _unchecked(file)
+    storage = _open_unchecked(file)
     try:
         version = storage.get_current_version()
         is_older = version in storage.get_all_versions() and version != storage.get_head_version()
@@ -36,11 +37,9 @@ def _upgrade(file: Path) -> None:
     finally:
         storage.engine.dispose()
     if is_older:
-        partial, backup = (
-            file.with_name(f".{file.name}.partial"),
-            file.with_name(f"{file.name}.{version}.backup"),
-        )
-        storage = _unchecked(shutil.copyfile(file, partial))
+        partial = file.with_name(f".{file.name}.partial")
+        backup = file.with_name(f"{file.name}.{version}.backup")
+        storage = _open_unchecked(shutil.copyfile(file, partial))
         with warnings.catch_warnings(action="ignore"):  # They are about the old classes that it converts.
             storage.upgrade()
         storage.engine.dispose()
@@ -49,5 +48,5 @@ def _upgrade(file: Path) -> None:
         log.info(f"{file.name} is now in the current Optuna's format. {backup.name} has it as it was.")
 
 
-def _unchecked(file: Path) -> RDBStorage:
+def _open_unchecked(file: Path) -> RDBStorage:
     return RDBStorage(f"sqlite:///{file}", skip_compatibility_check=True, skip_table_creation=True)

@@ -47,15 +47,15 @@ class JobProcess:
     _ending: Finalize | None = None
 
     def start(self) -> None:
-        """The first job would do this, and then wait for the imports."""
+        """Call this early to have the imports done before the first job, which would otherwise call it."""
         context = process_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._host, self._has_worked = context.Process(target=_host, args=(theirs,)), False
+        self._host = context.Process(target=_host, args=(theirs,))
+        self._has_worked = False
         with script_hidden(), signals_held_back():
             self._host.start()
         theirs.close()
-        # At exit, Python would wait for it for ever.
-        self._ending = Finalize(None, self._end, exitpriority=1)
+        self._ending = Finalize(None, self._end, exitpriority=1)  # At exit, Python would wait for ever.
 
     def close(self) -> None:
         if self._ending:
@@ -67,19 +67,24 @@ class JobProcess:
         if not self._ending:
             self.start()
         # A notebook, or a program that has redirected its output, would not see what another process prints.
-        surroundings = Path.cwd(), dict(os.environ), sys.path, sys.argv, sys.stdout is not sys.__stdout__
-        note, self._has_worked = None, True
+        relays = sys.stdout is not sys.__stdout__
+        self._has_worked = True
+        note = None
         try:
-            self._connection.send((*surroundings, cloudpickle.dumps(job)))
-            while (message := self._connection.recv())[0] in ("note", "text"):
-                if message[0] == "note":
-                    note = message[1]
+            self._connection.send(
+                (cloudpickle.dumps(job), Path.cwd(), dict(os.environ), sys.path, sys.argv, relays)
+            )
+            while True:
+                kind, content = self._connection.recv()
+                if kind == "note":
+                    note = content
+                elif kind == "text":
+                    say(*content)
                 else:
-                    say(*message[1])
+                    break
         except (EOFError, ConnectionError):
             self.close()
-            message = "died", self._host.exitcode
-        kind, content = message
+            kind, content = "died", self._host.exitcode
         if kind == "returned":
             return content
         if start_method() != "fork":
@@ -123,10 +128,11 @@ def _serve(connection: Connection, state: ctypes.c_int) -> None:
         faulthandler.enable(2)  # A segfault then shows its line of Python.
     while connection.poll(None):
         state.value = _BUSY
-        if (order := connection.recv()) is None:
+        order = connection.recv()
+        if order is None:
             state.value = _DISMISSED
             return
-        outcome = _carry_out(connection, *order)
+        outcome = _carry_out(connection, order)
         sys.stdout.flush()
         connection.send(outcome)
         state.value = _WAITING
@@ -134,19 +140,11 @@ def _serve(connection: Connection, state: ctypes.c_int) -> None:
             exit_at_once(1)
 
 
-def _carry_out(
-    connection: Connection,
-    folder: Path,
-    environment: dict[str, str],
-    path: list[str],
-    argv: list[str],
-    relays: bool,
-    job: bytes,
-) -> tuple[str, Any]:
+def _carry_out(connection: Connection, order: tuple) -> tuple[str, Any]:
+    job, folder, environment, sys.path[:], sys.argv, relays = order
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    sys.path[:], sys.argv = path, argv
     relay_lines((lambda *line: connection.send(("text", line))) if relays else None)
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # Reading a large set can be cut short.

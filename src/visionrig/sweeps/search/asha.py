@@ -4,8 +4,9 @@ The rungs lie at `min_epochs`, and then at `reduction` times the epochs again an
 rungs.json, so that they can run under any launcher, and a trial that resumes keeps its earlier verdicts.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,19 +15,18 @@ from omegaconf import DictConfig
 from visionrig.errors import PRUNED
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.records import read_versioned, write_versioned
-from visionrig.sweeps.sweepers import SearchSettings, sweeper_settings
+from visionrig.sweeps.folder import SweepFolder
 from visionrig.system.signals import Stop, never
 
 _LATEST_RUNG = 2 / 3  # of a trial's steps; stopping it later would save too little
 
 
-def pruning(hydra_config: DictConfig, sweep: Path, trial: RunFolder) -> Stop:
-    settings = sweeper_settings(SearchSettings, hydra_config)
-    if settings.min_epochs is None:
+def make_pruner(sweeper: DictConfig, sweep: SweepFolder, trial: RunFolder) -> Stop:
+    """`sweeper` is `hydra.sweeper`, which the search has checked."""
+    if sweeper.get("min_epochs") is None:
         return never
-    return Pruner(
-        sweep / "rungs.json", str(settings.study_name), trial, settings.min_epochs, settings.reduction
-    )
+    *_, study = sweep.read().studies.values()
+    return Pruner(sweep.path / "rungs.json", study, trial, sweeper.min_epochs, sweeper.get("reduction", 3))
 
 
 @dataclass
@@ -38,36 +38,40 @@ class Pruner:
     trial: RunFolder
     min_epochs: float
     reduction: int
-    _seen: object = None
+    _stamp: object = None  # of result.json, when it was last looked at
     _is_behind: bool = False
 
     def __call__(self) -> int:
         status = (self.trial.path / "result.json").stat()
-        if (seen := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._seen:
-            self._seen = seen
-            self._is_behind = not all(self._passes(rung, gain) for rung, gain in self._rungs_reached())
+        stamp = status.st_ino, status.st_mtime_ns, status.st_size
+        if stamp != self._stamp:
+            self._stamp = stamp
+            self._is_behind = not all(self._passes(rung, score) for rung, score in self._climb_rungs())
         return PRUNED if self._is_behind else 0
 
-    def _rungs_reached(self) -> list[tuple[float, float]]:
-        """Each with the trial's best validation score until then, signed so that higher is better."""
-        result, reached = self.trial.result(), []
-        key, sign = result.monitor.key, 1 if result.monitor.higher_is_better else -1
-        last = min(result.steps, _LATEST_RUNG * result.total_steps)
-        rows = [row for row in self.trial.history() if key in row and row["step"] <= last]
-        for rung in (self.min_epochs * self.reduction**number for number in count()):
-            if (until := next((n for n, row in enumerate(rows, 1) if row["epoch"] >= rung), None)) is None:
-                break
-            reached.append((rung, max(sign * row[key] for row in rows[:until])))
-        return reached
+    def _climb_rungs(self) -> Iterator[tuple[float, float]]:
+        """Each rung reached, with the best validation score until then, signed so that higher is better."""
+        result = self.trial.result()
+        sign = 1 if result.monitor.higher_is_better else -1
+        last_step = min(result.steps, _LATEST_RUNG * result.total_steps)
+        rung = self.min_epochs
+        best = -math.inf
+        for row in self.trial.history():
+            if result.monitor.key in row and row["step"] <= last_step:
+                best = max(best, sign * row[result.monitor.key])
+                while row["epoch"] >= rung:
+                    yield rung, best
+                    rung *= self.reduction
 
-    def _passes(self, rung: float, gain: float) -> bool:
+    def _passes(self, rung: float, score: float) -> bool:
+        name = self.trial.path.name
         with FileLock(self.file.with_name(".rungs.lock")):
             studies = read_versioned(self.file)["studies"] if self.file.exists() else {}
             entries = studies.setdefault(self.study, {}).setdefault(f"{rung:g}", {})
-            if (name := self.trial.path.name) not in entries:
-                rivals = [each["score"] for other, each in entries.items() if not self._has_failed(other)]
+            if name not in entries:
+                rivals = [entry["score"] for other, entry in entries.items() if not self._has_failed(other)]
                 places = max(1, (len(rivals) + 1) // self.reduction)
-                entries[name] = {"score": gain, "passed": sum(each > gain for each in rivals) < places}
+                entries[name] = {"score": score, "passed": sum(rival > score for rival in rivals) < places}
                 write_versioned(self.file, {"studies": studies})
         return entries[name]["passed"]
 

@@ -1,0 +1,1 @@
+"""Presenting a comparison as sentences, tables and figures. Nothing is decided here."""
