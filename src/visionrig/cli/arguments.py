@@ -22,9 +22,8 @@ def add_overrides(parser: ArgumentParser, example: str) -> None:
 
 
 def add_out(parser: ArgumentParser, metavar: str, help: str = "", default: str | None = None) -> None:
-    parser.add_argument(
-        "--out", type=Path, default=default, metavar=metavar, help=help or f"default: {default}"
-    )
+    help = help or f"default: {default}"
+    parser.add_argument("--out", type=Path, default=default, metavar=metavar, help=help)
 
 
 def add_run(parser: ArgumentParser) -> None:

@@ -33,9 +33,8 @@ class TensorBoardLogger:
 
     def log(self, rows: Sequence[Row]) -> None:
         for row in rows:
-            self._write_scalars(
-                {key: row[key] for key in row if key not in ("step", "epoch")}, int(row["step"])
-            )
+            values = {key: row[key] for key in row if key not in ("step", "epoch")}
+            self._write_scalars(values, int(row["step"]))
 
     def _write_scalars(self, values: Mapping[str, float], step: int) -> None:
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
@@ -43,15 +42,13 @@ class TensorBoardLogger:
 
     def picture(self, file: Path, step: int) -> None:
         with Image.open(file) as picture:
-            image = Summary.Image(
-                height=picture.height, width=picture.width, encoded_image_string=file.read_bytes()
-            )
+            width, height = picture.size
+        image = Summary.Image(height=height, width=width, encoded_image_string=file.read_bytes())
         self._write(step=step, summary=Summary(value=[Summary.Value(tag=file.stem, image=image)]))
 
     def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        self._write_scalars(
-            {f"result/{name.replace('/', '_')}": value for name, value in metrics.items()}, step
-        )
+        results = {f"result/{name.replace('/', '_')}": value for name, value in metrics.items()}
+        self._write_scalars(results, step)
         self._write(summary=self._finished)
 
     def close(self, status: Status) -> None:

@@ -122,9 +122,7 @@ class _Writer:
         """In `def loss(x, k=k)`, the default is what `k` was then, which a loop may have changed since."""
         members = node.body if isinstance(node, ast.ClassDef) else [node]
         functions = (member for member in members if isinstance(member, ast.FunctionDef | ast.Lambda))
-        found = [
-            member.args for member in functions if getattr(member, "name", "<lambda>") == function.__name__
-        ]
+        found = [own.args for own in functions if getattr(own, "name", "<lambda>") == function.__name__]
         if len(found) == 1:
             arguments = found[0]
             by_name = [(function.__kwdefaults__ or {}).get(argument.arg) for argument in arguments.kwonlyargs]
@@ -145,9 +143,8 @@ class _Writer:
     def _bind_what_it_uses(self, node: ast.AST, value: Any) -> None:
         for function in _list_written_functions(value):
             self._pin_defaults(node, function)
-        scope = _read_scope(value) | {
-            name: bound for name, bound in self._bound.items() if name.startswith("_")
-        }
+        scope = _read_scope(value)
+        scope |= {name: bound for name, bound in self._bound.items() if name.startswith("_")}
         try:
             compiled = compile(f"{_HEAD}\n{ast.unparse(node)}", "", "exec")
         except SyntaxError:
@@ -156,9 +153,8 @@ class _Writer:
         # The compiler tells the names that come from outside the definition from its local ones.
         steps = [step for code in walk_code(compiled) for step in dis.get_instructions(code)]
         stored = {step.argval for step in steps if step.opname == "STORE_NAME"}
-        for name in dict.fromkeys(
-            step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-        ):
+        loaded = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+        for name in dict.fromkeys(loaded):
             if type(scope.get(name)) in (list, dict, set) and _is_only_filled(node, name):
                 if name not in self._bound:  # What earlier runs have collected in it is no part of the code.
                     self.statements.append(f"{name} = {type(scope[name]).__name__}()")
@@ -200,9 +196,8 @@ def _write_literal(value: Any) -> str:
     if library == "numpy":
         return f"__import__('numpy').array({numbers}, {str(value.dtype)!r})[()]"
     dtype = str(value.dtype).removeprefix("torch.")
-    return (
-        f"__import__('torch').tensor({numbers}, dtype=__import__('torch').{dtype}).to({str(value.device)!r})"
-    )
+    tensor = f"__import__('torch').tensor({numbers}, dtype=__import__('torch').{dtype})"
+    return f"{tensor}.to({str(value.device)!r})"
 
 
 def _is_only_filled(definition: ast.AST, name: str) -> bool:

@@ -41,9 +41,8 @@ class Question:
         for flag, keys in (("--baseline", self.baseline), ("--best-of", self.best_of)):
             for key in keys:
                 if key not in known:
-                    raise UserError(
-                        f"{flag}: {key} is not among the rows' settings. {suggest(key, known)}".strip()
-                    )
+                    hint = suggest(key, known)
+                    raise UserError(f"{flag}: {key} is not among the rows' settings. {hint}".strip())
         finished = [row for row in rows if row.n]
         for key, text in self.baseline.items():
             if not any(is_spelled(row.varying[key], text) for row in finished):
@@ -92,9 +91,8 @@ class Ranking:
 
     @cached_property
     def unit(self) -> Unit:
-        return Unit.of(
-            self.metric, self.higher_is_better, (mean for row in self.rows for mean in row.means.values())
-        )
+        means = (mean for row in self.rows for mean in row.means.values())
+        return Unit.of(self.metric, self.higher_is_better, means)
 
 
 @dataclass(frozen=True)

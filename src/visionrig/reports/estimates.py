@@ -88,9 +88,8 @@ class Estimate:
             variance = self.noise.variance(more_seeds, more_images)
             of_seeds = variance - self.noise.images / more_images  # More seeds make only this part surer.
             degrees = max(self.noise.degrees, (variance / of_seeds) ** 2 * (runs - 1) if of_seeds > 0 else 0)
-            if runs <= _MOST_SEEDS and abs(self.mean) >= (critical(degrees, risk) + _POWER) * math.sqrt(
-                variance
-            ):
+            least_gap = (critical(degrees, risk) + _POWER) * math.sqrt(variance)
+            if runs <= _MOST_SEEDS and abs(self.mean) >= least_gap:
                 return factor
         return None
 

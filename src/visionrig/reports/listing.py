@@ -74,9 +74,8 @@ def _parse_condition(runs: Sequence[Run], condition: str, by_metrics: bool) -> C
 
 def find_key(runs: Sequence[Run], name: str, flag: str) -> str:
     """A metric without a part is validation's."""
-    known = {
-        key: None for run in runs for key in (*run.metrics, *run.choices, *run.settings, "status", "code")
-    }
+    keys = (key for run in runs for key in (*run.metrics, *run.choices, *run.settings, "status", "code"))
+    known = dict.fromkeys(keys)
     for key in (f"val/{name}", name):
         if key in known:
             return key

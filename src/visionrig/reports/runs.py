@@ -57,9 +57,8 @@ class Run:
             versions = [stored_version(folder), *kept_versions(folder)] if provenance.environment.data else []
             as_of = last_kept(folder) or provenance.started
         except (UserError, KeyError) as error:
-            return cls(
-                folder, "unreadable", str(error) if isinstance(error, UserError) else f"it lacks {error}"
-            )
+            cause = str(error) if isinstance(error, UserError) else f"it lacks {error}"
+            return cls(folder, "unreadable", cause)
         was_killed = result.status == "running" and not folder.in_use
         return cls(
             folder,
@@ -152,9 +151,8 @@ def find_varying_keys(runs: Sequence[Run], leaving_out: Collection[str] = ()) ->
 
     def explains(cause: str, key: str) -> bool:
         """A group's option explains its own keys. An experiment or a dataset can explain other groups too."""
-        is_above = cause in (key.partition(".")[0], "experiment") or key.startswith(
-            f"{cause.partition('@')[2]}."
-        )
+        package = cause.partition("@")[2]
+        is_above = cause in (key.partition(".")[0], "experiment") or key.startswith(f"{package}.")
         return key not in overridden and (is_above or {cause, key} <= groups)
 
     varying: list[str] = []
@@ -175,9 +173,8 @@ def _get_identifying_value(run: Run, key: str) -> Any:
     """An option's name is part of the run's identity unless that leaves out all of the option's settings."""
     if key not in run.choices:
         return run.identity.get(key, ABSENT)
-    is_listed, is_counted = (
-        any(within(name, [key]) for name in names) for names in (run.settings, run.identity)
-    )
+    is_listed = any(within(name, [key]) for name in run.settings)
+    is_counted = any(within(name, [key]) for name in run.identity)
     return ABSENT if is_listed and not is_counted else run.choices[key]
 
 

@@ -78,9 +78,8 @@ def parse_grid(overrides: Sequence[str], config_dirs: Sequence[str]) -> Grid:
 def add_configured_axes(grid: Grid, config: DictConfig) -> Grid:
     """Add what `hydra.sweeper.params` sweeps."""
     if params := config.hydra.sweeper.get("params"):
-        grid = parse_grid(
-            [*(f"{key}={value}" for key, value in params.items()), *grid.overrides], grid.config_dirs
-        )
+        configured = [f"{key}={value}" for key, value in params.items()]
+        grid = parse_grid([*configured, *grid.overrides], grid.config_dirs)
     for key in grid.swept:
         if key in ("name", "launcher", "search") or key.startswith("hydra"):
             raise UserError(f"{key} cannot be swept: all jobs of a sweep share it.")

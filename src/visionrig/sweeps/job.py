@@ -43,9 +43,8 @@ def run_job(config: DictConfig, hydra_config: DictConfig, launching: Launching, 
             tell((folder, request.provenance()))
             prune = make_pruner(hydra_config.sweeper, sweep, folder)
             place = f"{hydra_config.job.num + 1:,}" + (f" of {record.planned:,}" if record.planned else "")
-            log.info(
-                f"Job {place}: {folder.path.name}{' is already completed' if folder.is_completed else ''}"
-            )
+            state = " is already completed" if folder.is_completed else ""
+            log.info(f"Job {place}: {folder.path.name}{state}")
             with console_log(quiet=folder.is_completed):
                 experiment.run(
                     request, folder.path, lambda: sweep.read_stop_request() or prune(), is_chosen=True

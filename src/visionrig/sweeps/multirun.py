@@ -77,10 +77,9 @@ class Multirun:
                 if is_grid and self.launching.remote:
                     _record_lost_jobs(requests, plan.folders)
             except KeyboardInterrupt:
-                where = (
-                    f" with hydra.sweep.dir={shell_word(self.sweep.path)}" if self.config.name is None else ""
-                )
-                log.info(f"To go on with the whole sweep, repeat the command{where}")
+                where = f" with hydra.sweep.dir={shell_word(self.sweep.path)}"
+                is_named = self.config.name is not None
+                log.info(f"To go on with the whole sweep, repeat the command{'' if is_named else where}")
                 raise
             finally:
                 write_report(collect([self.sweep.path]), self.sweep.path)
@@ -140,9 +139,8 @@ class Multirun:
         code = self.sweep.read_code()
         swept = self.sweep.read().swept
         device = "cpu" if self.launching.remote else None
-        requests = [
-            replace(compose(job, self.grid.config_dirs, code)[0], swept=swept, device=device) for job in jobs
-        ]
+        composed = (compose(job, self.grid.config_dirs, code)[0] for job in jobs)
+        requests = [replace(request, swept=swept, device=device) for request in composed]
         folders = list(map(self.sweep.find_job, requests))
         # A search may draw the same values twice. Hydra itself gives each job the sweep's `hydra` overrides.
         distinct = dict(zip(folders, jobs, strict=True)).values()

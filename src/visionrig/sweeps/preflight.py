@@ -78,9 +78,8 @@ def check_jobs(requests: Sequence[Request], code: Snapshot, sweep: SweepFolder, 
                     plan.higher_is_better = bool(task.higher_is_better)
             except UserError as error:
                 job = " ".join(word for word in request.overrides if override_key(word) in request.swept)
-                raise UserError(
-                    f"No job was started. {f'In the job {job}: ' if job else ''}{error}"
-                ) from None
+                where = f"In the job {job}: " if job else ""
+                raise UserError(f"No job was started. {where}{error}") from None
             except (Exception, SystemExit):
                 pass  # A fault in the user's code fails its own job, which logs the traceback.
             finally:

@@ -36,18 +36,16 @@ class Race:
 
     def __init__(self, sweep: SweepFolder, grid: Grid, hydra_config: DictConfig) -> None:
         settings = read_sweeper_settings(RaceSettings, hydra_config)
-        seeds = list(
-            dict.fromkeys(seed for axis in grid.axes for seed in axis if override_key(seed) == "seed")
-        )
+        seed_axis = next((axis for axis in grid.axes if override_key(axis[0]) == "seed"), [])
+        seeds = list(dict.fromkeys(seed_axis))
         if len(seeds) <= settings.first_seeds:
             raise UserError(
                 f"A race needs more than the {settings.first_seeds} seeds that all rows get: 'seed=range(8)'."
             )
         if splits := [key for key in grid.swept if key in SPLITS]:
             raise UserError(f"A race goes seed by seed on one split, so it cannot sweep {splits[0]}.")
-        self._commands = list(
-            dict.fromkeys(product(*(axis[:1] if axis[0] in seeds else axis for axis in grid.axes)))
-        )
+        axes = [axis[:1] if axis is seed_axis else axis for axis in grid.axes]
+        self._commands = list(dict.fromkeys(product(*axes)))
         if len(self._commands) < 2:
             raise UserError("A race needs rows to compare. Give several values to a setting other than seed.")
         self._sweep = sweep.path
@@ -85,9 +83,8 @@ def _find_losers(alive: dict[Command, list[RunFolder]], risk: float) -> list[Com
     for rivals in group_comparable(list(commands)):
         first = rivals[0].first
         scores = [row.read_scores(f"val/{first.monitor}") for row in rivals]
-        losers += [
-            rivals[number] for number in find_behind(scores, bool(first.directions[first.monitor]), risk)
-        ]
+        behind = find_behind(scores, bool(first.directions[first.monitor]), risk)
+        losers += [rivals[number] for number in behind]
     return [commands[row] for row in losers]
 
 

@@ -62,9 +62,8 @@ def draw_plots(comparison: Comparison) -> Iterator[Plot]:
     numeric = [key for key in keys if len({row.varying[key] for row in means if _is_number(row, key)}) > 1]
     for key in numeric[:_MOST_SETTINGS]:
         draw = partial(_draw_lines, ranking, means, key, [other for other in keys if other != key])
-        yield _render(
-            "line_" + re.sub(r"[^\w.]", "_", key), f"Validation {ranking.metric} against {key}.", 3.4, draw
-        )
+        name = "line_" + re.sub(r"[^\w.]", "_", key)
+        yield _render(name, f"Validation {ranking.metric} against {key}.", 3.4, draw)
     if len(keys) == 2:
         down, across = sorted(keys, key=sizes.__getitem__)
         if sizes[across] <= _MOST_CELLS and 2 * len(means) > sizes[down] * sizes[across]:
@@ -178,10 +177,9 @@ def _draw_heat_map(
     ranking: Ranking, means: dict[Row, Estimate], down: str, across: str, figure: "Figure"
 ) -> None:
     def sort_labels(key: str) -> list[str]:
-        rows = sorted(
-            means, key=lambda row: (0, row.varying[key]) if _is_number(row, key) else (1, row.label[key])
-        )
-        return list(dict.fromkeys(row.label[key] for row in rows))
+        """Numbers come first, from low to high, and then words."""
+        values = {row.label[key]: row.varying[key] for row in means if _is_number(row, key)}
+        return sorted(values, key=values.__getitem__) + sorted({row.label[key] for row in means} - {*values})
 
     axes = figure.subplots()
     unit = ranking.unit

@@ -58,9 +58,8 @@ def _conclude_against_baseline(ranking: Ranking, question: Question) -> str:
     counts = Counter(row.verdict for row in gaps if row.verdict in CLEAR)
     if not counts:
         return f"No row can be told from {baseline}."
-    phrases = [
-        f"{_count_rows(n)} {'is' if n == 1 else 'are'} {verdict}" for verdict, n in sorted(counts.items())
-    ]
+    verbs = {verdict: "is" if counts[verdict] == 1 else "are" for verdict in CLEAR if counts[verdict]}
+    phrases = [f"{_count_rows(counts[verdict])} {verb} {verdict}" for verdict, verb in verbs.items()]
     if counts.total() < len(gaps):
         phrases.append(f"{_count_rows(len(gaps) - counts.total())} cannot be told from it")
     gain = f" The largest clear gain is that of {top.name}, with {size}." if counts["better"] else ""

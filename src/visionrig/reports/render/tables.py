@@ -76,9 +76,8 @@ def _list_columns(ranking: Ranking, question: Question) -> list[_Column]:
     columns = [_Column(part, ranking.unit, [row.means[part] for row in rows]) for part in ranking.parts]
     for name in question.metrics or dict.fromkeys(name for row in rows for name in row.first.chosen_metrics):
         if name != ranking.metric:
-            means = {
-                part: [row.estimate(f"{part}/{name}".lstrip("/")) for row in rows] for part in (*PARTS, "")
-            }
+            keys = {part: f"{part}/{name}" for part in PARTS} | {"": name}
+            means = {part: [row.estimate(key) for row in rows] for part, key in keys.items()}
             unit = Unit.of(name, question.find_direction(name, rows), chain(*means.values()))
             columns += [_Column(part, unit, values) for part, values in means.items() if any(values)]
     return columns
@@ -183,9 +182,8 @@ def _write_caption(ranking: Ranking, question: Question, columns: Sequence[_Colu
     rows = ranking.rows
     counts = {row.n for row in rows}
     runs = "$n$ runs" if len(counts) > 1 else "1 run" if counts == {1} else f"{min(counts)} runs"
-    noises = [
-        value.noise for column in columns if column.part for value in column.values if value and value.noise
-    ]
+    means = (mean for column in columns if column.part for mean in column.values)
+    noises = [mean.noise for mean in means if mean and mean.noise]
     covered = "seeds and images" if all(noise.covers_images for noise in noises) else "seeds"
     yield f"Means over {runs}" + (rf", $\pm$ half of the 95\,\% interval over {covered}." if noises else ".")
     for key in question.best_of:

@@ -71,9 +71,8 @@ class JobProcess:
         self._has_worked = True
         note = None
         try:
-            self._connection.send(
-                (cloudpickle.dumps(job), Path.cwd(), dict(os.environ), sys.path, sys.argv, relays)
-            )
+            order = cloudpickle.dumps(job), Path.cwd(), dict(os.environ), sys.path, sys.argv, relays
+            self._connection.send(order)
             while True:
                 kind, content = self._connection.recv()
                 if kind == "note":

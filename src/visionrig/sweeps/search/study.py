@@ -99,9 +99,8 @@ class Search:
                     )
             if study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
                 best = {"name": "optuna", "best_params": study.best_params, "best_value": study.best_value}
-                write_text(
-                    self._sweep.path / "optimization_results.yaml", yaml.safe_dump(best, sort_keys=False)
-                )
+                text = yaml.safe_dump(best, sort_keys=False)
+                write_text(self._sweep.path / "optimization_results.yaml", text)
 
     @contextmanager
     def _opening_study(self) -> Iterator[optuna.Study]:
@@ -176,19 +175,17 @@ def _make_distribution(override: Override) -> BaseDistribution:
     sweep: Any = override.value()
     try:
         if override.is_interval_sweep():
-            is_whole = all(isinstance(number, int) for number in (sweep.start, sweep.end))
-            return (IntDistribution if is_whole else FloatDistribution)(
-                sweep.start, sweep.end, "log" in sweep.tags
-            )
+            return _choose_kind(sweep.start, sweep.end)(sweep.start, sweep.end, log="log" in sweep.tags)
         if override.is_range_sweep() and not sweep.shuffle:
-            is_whole = all(isinstance(number, int) for number in (sweep.start, sweep.stop, sweep.step))
-            return (IntDistribution if is_whole else FloatDistribution)(
-                sweep.start, sweep.stop, step=sweep.step
-            )
+            return _choose_kind(sweep.start, sweep.stop, sweep.step)(sweep.start, sweep.stop, step=sweep.step)
         choices: list[Any] = list(override.sweep_iterator(transformer=Transformer.encode))
         return CategoricalDistribution(choices)
     except (TypeError, ValueError) as error:
         raise UserError(f"A search cannot draw values for {override.get_key_element()}: {error}") from None
+
+
+def _choose_kind(*numbers: float) -> type[IntDistribution | FloatDistribution]:
+    return IntDistribution if all(isinstance(number, int) for number in numbers) else FloatDistribution
 
 
 def _accept_trials(sweep: SweepFolder, plan: Plan) -> bool:
