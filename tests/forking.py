@@ -1,24 +1,37 @@
 """Shortcuts for the tests that start ranks, jobs and sweeps."""
 
+import asyncio
+import contextvars
+import gc
 import multiprocessing
 import os
+import runpy
+import signal
+import subprocess
 import sys
+import traceback
+from functools import partial
 from importlib import import_module
+from multiprocessing import resource_tracker
+from types import SimpleNamespace
 
 import torch
 from joblib.externals.loky import process_executor, reusable_executor
 
 from visionrig.runs import provenance
 from visionrig.sweeps.launch import isolation
+from visionrig.system.processes import process_context
+
+
+def _can_fork():
+    """Only Linux can fork safely, and not where CUDA is in use."""
+    is_forbidden = torch.cuda.device_count() or os.environ.get("VISIONRIG_START_METHOD")
+    return sys.platform == "linux" and not is_forbidden
 
 
 def fork_ranks(patch):
-    """Ranks and jobs that start in an instant. Only Linux can fork safely, and not where CUDA is in use."""
-    if (
-        sys.platform == "linux"
-        and not torch.cuda.device_count()
-        and not os.environ.get("VISIONRIG_START_METHOD")
-    ):
+    """Ranks and jobs that start in an instant."""
+    if _can_fork():
         for module in ("distributed.spawn", "sweeps.launch.isolation"):
             patch.setattr(
                 f"visionrig.{module}.process_context", lambda _: multiprocessing.get_context("fork")
@@ -27,11 +40,60 @@ def fork_ranks(patch):
         patch.setattr(process_executor, "get_context", lambda: multiprocessing.get_context("fork"))
 
 
+def spawn_jobs(patch, host=isolation._host):
+    """Undo `fork_ranks` for a sweep's jobs, so that they get a new interpreter."""
+    patch.setattr(isolation, "process_context", process_context)
+    patch.setattr(isolation, "_host", host)
+
+
 def _host_of_one_thread(connection, host=isolation._host):
     """OpenMP would hang in a forked process if an earlier test has used its threads."""
     torch.set_num_threads(1)
     torch.set_num_threads = lambda count: None
     host(connection)
+
+
+def fork_modules(patch, *modules):
+    """`python -m MODULE` runs in a fork of this process, which has done the slow imports already."""
+    start = subprocess.Popen.__init__
+
+    def starting(process, command, **options):
+        words = command if isinstance(command, list) else []
+        arguments = words[words.index("-m") + 1 :] if "-m" in words else [None]
+        if arguments[0] in modules:
+            options["preexec_fn"] = partial(_become, arguments, dict(options.get("env") or os.environ))
+        start(process, command, **options)
+
+    if _can_fork():
+        patch.setattr(subprocess.Popen, "__init__", starting)
+
+
+def _become(arguments, environment):
+    """Popen calls this in its child, which has its streams, folder and session by then. It never returns."""
+    status = 1
+    try:
+        gc.freeze()  # No inherited object may close a descriptor whose number has been given out again.
+        os.closerange(3, 1 << 16)
+        resource_tracker._resource_tracker.__init__()  # Its pipe was among those.
+        sys.stdin = sys.__stdin__ = os.fdopen(0, closefd=False)
+        sys.stdout = sys.__stdout__ = os.fdopen(1, "w", buffering=1, closefd=False)
+        sys.stderr = sys.__stderr__ = os.fdopen(2, "w", buffering=1, closefd=False)
+        os.environ.clear()
+        os.environ.update(environment)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        torch.set_num_threads(1)
+        sys.argv = arguments
+        sys.modules.pop(arguments[0], None)
+        asyncio.set_event_loop_policy(None)  # It forgets any event loop of the parent.
+        contextvars.Context().run(runpy.run_module, arguments[0], run_name="__main__")
+        status = 0
+    except SystemExit as ending:
+        status = ending.code or 0
+    except BaseException:
+        os.write(2, traceback.format_exc().encode())
+    finally:
+        os._exit(status)
 
 
 def end_pool():
@@ -51,6 +113,7 @@ def warm_up():
 
 def run_jobs_here(patch):
     patch.setattr("visionrig.sweeps.launch.hydra_app.JobProcess", lambda: None)
+    patch.setattr("visionrig.sweeps.job.gc", SimpleNamespace(collect=lambda: None))
 
 
 def leave_plots_out(patch):

@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import forking
 import numpy as np
 import plugins
 import pytest
@@ -16,7 +17,6 @@ from running import BRIEFLY, TINY, cli, finish, outcome, refusal, result, start
 import visionrig
 from visionrig.config.from_python import as_overrides
 from visionrig.config.request import compose
-from visionrig.own_code.definitions import as_module
 
 pytestmark = pytest.mark.slow
 
@@ -102,7 +102,7 @@ def test_bad_settings_are_refused(given, message):
         visionrig.run(given)
 
 
-def test_a_sweep_gives_its_runs_and_tables_and_is_the_commands_sweep():
+def test_a_sweep_gives_its_runs_and_tables_and_is_the_commands_sweep(jobs_here):
     losses = ["focal", plugins.Tempered]
     sweep = visionrig.sweep(AXES | {"loss": losses, "seed": range(2), "metrics": ["ece", "mcc"], "name": "s"})
     table, runs = sweep.table().set_index("loss"), visionrig.results("outputs")
@@ -114,7 +114,7 @@ def test_a_sweep_gives_its_runs_and_tables_and_is_the_commands_sweep():
     assert len(visionrig.results()) == 4
 
 
-def test_a_sweep_returns_what_has_completed(capsys):
+def test_a_sweep_returns_what_has_completed(capsys, jobs_here):
     moody = AXES | {"model._target_": plugins.Moody}
     sweep = visionrig.sweep(moody | {"+model.mood": ["fine", "raise"], "optimizer.lr": np.array([0.5])})
     assert len(sweep.runs) == 1
@@ -160,6 +160,8 @@ def test_a_scripts_classes_run_on_two_ranks_and_can_be_evaluated_without_it():
 def test_in_a_real_notebook_kernel(tmp_path, monkeypatch):
     for name in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".jupyter"))
+    forking.fork_modules(monkeypatch, "ipykernel_launcher")
+    forking.spawn_jobs(monkeypatch)
     manager, client = start_new_kernel(cwd=str(tmp_path))
 
     def cell(text):
@@ -173,7 +175,7 @@ def test_in_a_real_notebook_kernel(tmp_path, monkeypatch):
         assert not cell(f"%env A=1\n{DEFINITIONS}")
         assert not cell(f"more = {{}}\n{sweep}\nassert list(sweep.table()['n']) == [2]")
         # That sweep has started a new interpreter, as a user's does. The others need not wait for one.
-        assert not cell("import pytest, shortcuts\nforking.fork_ranks(pytest.MonkeyPatch())")
+        assert not cell("import forking, pytest\nforking.run_jobs_here(pytest.MonkeyPatch())")
         assert not cell(DEFINITIONS.replace("class Weighted", "# A comment.\nclass Weighted"))
         assert not cell(f"more = {{}}\n{sweep}\nassert len(visionrig.results()) == 2")
         assert not cell(DEFINITIONS.replace("** self.power", "* self.power * 2"))
@@ -186,49 +188,6 @@ def test_in_a_real_notebook_kernel(tmp_path, monkeypatch):
     assert result(first)["weights_sha256"] != result(retrained)["weights_sha256"]
     for job in (first, retrained):
         cli("rerun", job, "--trust-code")
-
-
-def stored(definition):
-    """What another process makes of the module that a run would store."""
-    namespace = {}
-    exec(as_module("made", definition), namespace)
-    return namespace["made"]
-
-
-def test_a_stored_definition_has_the_defaults_and_attributes_that_the_live_one_has():
-    made = []
-    for k, act in ((1, abs), (50, float)):
-
-        def scaled(x, k=k, *, act=act):
-            return k * act(x)
-
-        made.append(scaled)
-
-    class Scaled:
-        k = 1
-
-        def __call__(self, x):
-            return self.k * x
-
-    Scaled.k = 7
-    assert [stored(each)(-2) for each in made] == [2, -100]
-    assert stored(Scaled)()(2) == 14
-
-
-def test_a_list_that_is_only_appended_to_is_no_part_of_the_code_but_one_that_is_read_is():
-    seen = []
-
-    def collecting(x):
-        seen.append(x)
-
-    def reading(x):
-        seen.append(x)
-        return len(seen)
-
-    before = as_module("made", collecting)
-    collecting(1)
-    assert as_module("made", collecting) == before
-    assert stored(reading)(1) == 2
 
 
 def test_a_plain_function_is_a_batch_step_and_must_return_tensors():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import samples
-from running import TINY, cli, finish, refusal, result, start_interpreter
+from running import TINY, cli, finish, refusal, result, start
 
 
 @pytest.mark.slow
@@ -98,7 +98,7 @@ def test_help_and_cfg_import_no_torch(arguments):
 
 @pytest.mark.slow
 def test_a_pipe_and_the_log_get_each_line_once_and_no_control_codes():
-    process = start_interpreter("train", *TINY, "name=piped")
+    process = start("train", *TINY, "name=piped")
     out, logged = finish(process), Path("outputs/piped/train.log").read_text()
     assert process.returncode == 0, out
     assert out.splitlines() == [line.split(" ", 3)[3] for line in logged.splitlines()]
@@ -109,7 +109,7 @@ def test_a_pipe_and_the_log_get_each_line_once_and_no_control_codes():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["photos", "mes données (1)", "it's a=b"])
-def test_a_path_needs_no_quoting_for_hydra(name, tmp_path, monkeypatch):
+def test_a_path_needs_no_quoting_for_hydra(name, tmp_path, monkeypatch, jobs_here):
     for home in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(home, str(tmp_path))
     samples.class_folders(tmp_path / name)

@@ -9,7 +9,7 @@ from visionrig.config.identity import differences, identity, settings_of, varied
 from visionrig.config.upgrade import Added
 from visionrig.sweeps.grid import parse_grid
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("jobs_here")]
 
 SWEEP = ["train", "-m", *TINY, "trainer.max_steps=1", "name=s"]
 BASE = {"seed": 0, "optimizer.lr": 0.1, "trainer.threads": 1, "loader.workers": 0, "sets.b.download": True}

@@ -6,7 +6,6 @@ import json
 import re
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,7 @@ import visionrig
 from visionrig.own_code.finding import collect
 from visionrig.own_code.snapshot import meaning
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("jobs_here")]
 
 FILES = {
     "mine/loss/own.yaml": "_target_: lab.losses.scaled\n_partial_: true\n",
@@ -45,7 +44,7 @@ class Net(torch.nn.Sequential):
     "mine/parts/heads.py": "from torch.nn import Identity as Last\n",
 }
 OWN = ["--config-dir", "mine", *TINY, "loss=own", "model=own", "optimizer.lr=0.001"]
-SWEEP = ["train", "-m", *OWN, "trainer.epochs=1", "name=s"]
+SWEEP = ["train", "-m", *OWN, "trainer.max_steps=1", "logger=none", "name=s"]
 
 
 @pytest.fixture(autouse=True)
@@ -107,14 +106,18 @@ def test_a_run_outlives_its_code(change, capsys):
     assert "The weights match, bit for bit.\n" in capsys.readouterr().out
 
 
-def test_a_module_still_finds_the_files_beside_it():
+def test_a_module_still_finds_the_files_beside_it(printed):
     Path("mine/lab/numbers.py").write_text(
         "import pathlib\nSCALE = float(pathlib.Path(__file__).with_name('n').read_text())"
     )
     Path("mine/lab/n").write_text("1")
     cli("train", *OWN, "name=a")
     edit()
+    del sys.modules["lab.numbers"]  # Another process would import it anew.
     cli("rerun", "outputs/a", "--trust-code")
+    assert "The weights match" in printed()
+    Path("mine/lab/n").write_text("2")
+    assert "The weights differ" in refusal("rerun", "outputs/a", "--trust-code", "--out", "again")
 
 
 @pytest.mark.posix
@@ -216,6 +219,7 @@ def test_changed_data_is_treated_alike_and_folds_are_no_change():
         "dataset.root=photos",
         "split=kfold",
         "split.folds=3",
+        "trainer.max_steps=1",
         "name=s",
     ]
     cli(*sweep, "split.fold=0,1")
@@ -246,7 +250,9 @@ def test_a_search_of_new_code_gets_a_study_of_its_own():
 @pytest.mark.parametrize("launcher", [[], ["launcher=parallel", "launcher.jobs=2"]])
 def test_an_edit_during_a_sweep_reaches_none_of_its_jobs(launcher, monkeypatch):
     monkeypatch.setenv("FAULT", "final:1:wait")
-    process = start(*SWEEP, "task._target_=plugins.Scripted", "seed=0,1,2", *launcher)
+    process = start(
+        *SWEEP, "task._target_=plugins.Scripted", f"seed=range({3 if launcher else 2})", *launcher
+    )
     wait_for("faulted", process)
     edit("None")
     Path("go on").touch()
@@ -325,12 +331,12 @@ def test_a_module_that_cannot_be_imported_is_explained(module, text, message):
     assert message in refusal("train", f"+loss._target_={module}.f")
 
 
-def test_the_code_that_a_run_was_last_kept_for_is_not_called_older(printed):
+def test_the_code_that_a_run_was_last_kept_for_is_not_called_older(printed, monkeypatch):
     cli(*SWEEP, "seed=0")
     edit()
     cli(*SWEEP, "seed=0", "optimizer.lr=0.01")
     edit(3.0)
-    time.sleep(1)  # Runs note their times in whole seconds.
+    monkeypatch.setattr("visionrig.runs.versions.now", lambda: "2100-01-01T00:00:00+00:00")
     printed()
     cli(*SWEEP, "seed=0", "on_change=keep")
     (old,) = (row["code"] for row in report() if row["optimizer.lr"] == "0.01")

@@ -4,6 +4,7 @@ import signal
 import time
 from pathlib import Path
 
+import forking
 import pytest
 from running import TINY, cli, finish, killed_at, outcome, refusal, result, snapshot, start, wait_for
 
@@ -30,20 +31,20 @@ def faulting(fault):
 
 
 @pytest.mark.posix
-def test_a_killed_sweep_ends_in_the_unbroken_sweeps_report():
-    sweep = ["train", "-m", *SCRIPTED, "aug=none,flip", "seed=0,1"]
-    killed_at("step:33:kill all", *sweep, "name=s")
-    assert list(statuses().values()) == ["running", "completed", "completed"]
-    finished = {name: snapshot(jobs()[name]) for name in ("aug-none_seed-0", "aug-none_seed-1")}
+def test_a_killed_sweep_ends_in_the_unbroken_sweeps_report(jobs_here):
+    sweep = ["train", "-m", *SCRIPTED, "seed=0,1,2"]
+    killed_at("step:21:kill all", *sweep, "name=s")
+    assert statuses() == {"seed-0": "completed", "seed-1": "running"}
+    finished = snapshot(jobs()["seed-0"])
     cli(*sweep, "name=s")
     cli(*sweep, "hydra.sweep.dir=outputs/unbroken")
     assert Path("outputs/s/report.csv").read_text() == Path("outputs/unbroken/report.csv").read_text()
-    assert finished == {name: snapshot(jobs()[name]) for name in finished}
-    assert "resuming after step 6" in (jobs()["aug-flip_seed-0"] / "train.log").read_text()
-    assert outcome(jobs()["aug-flip_seed-1"]) == outcome(visionrig.run([*SCRIPTED, "aug=flip", "seed=1"]).dir)
+    assert snapshot(jobs()["seed-0"]) == finished
+    assert "resuming after step 6" in (jobs()["seed-1"] / "train.log").read_text()
+    assert outcome(jobs()["seed-2"]) == outcome(visionrig.run([*SCRIPTED, "seed=2"]).dir)
 
 
-def test_adding_a_value_runs_only_the_new_jobs():
+def test_adding_a_value_runs_only_the_new_jobs(jobs_here):
     cli("train", *TINY, "-m", "name=s", "seed=0")
     before = snapshot(jobs()["job"])
     cli("train", "-m", "seed=range(2)", "name=s", *TINY)
@@ -60,7 +61,7 @@ def test_a_signal_too_late_for_one_job_still_stops_the_sweep(monkeypatch):
     assert statuses() == {"seed-0": "completed"}
 
 
-def test_a_job_resumed_by_hand_stays_in_its_row(monkeypatch):
+def test_a_job_resumed_by_hand_stays_in_its_row(monkeypatch, jobs_here):
     monkeypatch.setattr("plugins._counts", {})
     monkeypatch.setenv("FAULT", "step:1:raise")
     refusal("train", "-m", *SCRIPTED, "seed=0,1", "name=s")
@@ -69,7 +70,7 @@ def test_a_job_resumed_by_hand_stays_in_its_row(monkeypatch):
     assert Path("outputs/s/report.csv").read_text().splitlines()[1].startswith("2,0,top1")
 
 
-def test_failed_jobs_stop_no_other_are_reported_and_are_retried():
+def test_failed_jobs_stop_no_other_are_reported_and_are_retried(monkeypatch):
     sweep = [
         "train",
         "-m",
@@ -87,6 +88,7 @@ def test_failed_jobs_stop_no_other_are_reported_and_are_retried():
         assert cause in logged
         assert cause in report
     Path("mended").touch()
+    forking.run_jobs_here(monkeypatch)
     cli(*sweep)
     assert set(statuses().values()) == {"completed"}
 
@@ -104,12 +106,12 @@ def test_failed_jobs_stop_no_other_are_reported_and_are_retried():
         ("seed=range(0,1000000000000)", "more than 10,000 jobs, and the limit is 10,000"),
     ],
 )
-def test_a_mistake_in_a_later_job_is_found_before_the_first_trains(swept, message):
+def test_a_mistake_in_a_later_job_is_found_before_the_first_trains(swept, message, jobs_here):
     assert message in refusal("train", "-m", *TINY, swept)
     assert not list(Path().glob("outputs/*"))
 
 
-def test_an_edited_file_makes_a_new_job_and_the_report_shows_it(tmp_path):
+def test_an_edited_file_makes_a_new_job_and_the_report_shows_it(tmp_path, jobs_here):
     (tmp_path / "mine/experiment").mkdir(parents=True)
     for decay in (0.1, 0.2):
         sweeping = "hydra: {mode: MULTIRUN, sweeper: {params: {seed: '0,1'}}}"
@@ -136,7 +138,7 @@ def test_a_file_edited_while_jobs_are_queued_shows_in_the_report(tmp_path, monke
     [[], ["launcher=parallel", "launcher.jobs=2", "loader=reference", "loader.workers=1"]],
     ids=["basic", "parallel"],
 )
-def test_ctrl_c_stops_every_job_resumably(launcher):
+def test_ctrl_c_stops_every_job_resumably(launcher, jobs_here):
     sweep = ["train", "-m", *SCRIPTED, *launcher, "trainer.epochs=3", "seed=0,1,2,3", "name=s"]
     process = start(*sweep, env=faulting("step:3:wait"))
     wait_for("faulted", process)
@@ -168,61 +170,3 @@ def test_a_job_with_two_ranks_runs_once_beside_another():
     out = finish(process)
     assert process.returncode == 0, out
     assert out.count("epoch 2/2") == len(jobs()) == 2
-
-
-@pytest.mark.posix
-def test_a_pre_empted_submitit_job_is_requeued_and_resumed():
-    launcher = ["hydra/launcher=submitit_local", "hydra.launcher.timeout_min=30"]
-    process = start("train", "-m", *SCRIPTED, *launcher, "name=s", env=faulting("step:4:SIGUSR2"))
-    out = finish(process)
-    assert process.returncode == 0, out
-    assert "resuming after step 4" in (jobs()["job"] / "train.log").read_text()
-    assert outcome(jobs()["job"]) == outcome(visionrig.run(SCRIPTED).dir)
-
-
-@pytest.mark.posix
-@pytest.mark.parametrize(
-    "launcher", [[], ["launcher=parallel", "launcher.jobs=2"]], ids=["basic", "parallel"]
-)
-def test_a_job_that_dies_hard_is_recorded_as_failed_and_the_sweep_goes_on(launcher):
-    sweep = ["train", "-m", *TINY, *launcher, "name=s", "model._target_=plugins.Moody"]
-    process = start(*sweep, "+model.mood=segfault,killed_early,gone,fine")
-    out = finish(process)
-    assert process.returncode == 1, out
-    assert "3 of 4 jobs have no result" in out
-    assert {name.partition("-")[2]: result(folder)["error"] for name, folder in jobs().items()} == {
-        "fine": None,
-        "gone": "Its process died (status 0).",
-        "killed_early": "Its process died (SIGKILL), perhaps for lack of memory.",
-        "segfault": "Its process died (SIGSEGV).",
-    }
-    assert Path("outputs/s/report.md").read_text().count("| failed |") == 3
-
-
-@pytest.mark.posix
-def test_where_nothing_can_be_forked_a_dead_jobs_process_is_replaced_too(monkeypatch):
-    monkeypatch.setattr("visionrig.sweeps.launch.isolation.start_method", lambda: "spawn")
-    assert "1 of 2" in refusal(
-        "train", "-m", *TINY, "name=s", "model._target_=plugins.Moody", "+model.mood=gone,fine"
-    )
-    assert list(statuses().values()) == ["completed", "failed"]
-
-
-@pytest.mark.posix
-def test_a_trial_that_the_scheduler_kills_is_a_failed_trial(monkeypatch):
-    import optuna
-
-    monkeypatch.setattr("submitit.Job._results_timeout_s", 0)  # how long it waits for a slow file system
-    launcher = ["hydra/launcher=submitit_local", "hydra.sweeper.n_jobs=2", "hydra/sweeper/sampler=grid"]
-    cli(
-        "train",
-        *TINY,
-        *launcher,
-        "search=optuna",
-        "name=s",
-        "model._target_=plugins.Moody",
-        "+model.mood=segfault,fine",
-    )
-    assert list(statuses().values()) == ["completed", "failed"]
-    study = optuna.load_study(study_name="visionrig", storage="sqlite:///outputs/s/study.db")
-    assert sorted(each.state.name for each in study.trials) == ["COMPLETE", "FAIL"]

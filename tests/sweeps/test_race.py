@@ -8,7 +8,7 @@ from simulating import World, scores
 
 from visionrig.sweeps.race import find_behind, plan_looks
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("jobs_here")]
 
 
 def survivors(hits):

@@ -1,19 +1,19 @@
 """MLflow runs against its own server on loopback and against SQLite, and W&B offline."""
 
 import json
+import multiprocessing
 import os
-import signal
 import socket
-import subprocess
 import sys
 import time
-import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+import forking
 import pytest
-from running import TINY, cli, finish, free_port, killed_at, outcome, refusal, result, rows, start, wait_for
+from running import TINY, cli, free_port, outcome, refusal, result, rows
 
 import visionrig
 
@@ -51,32 +51,37 @@ def assert_has_the_run(client, run, folder):
     assert run.info.status == "FINISHED"
 
 
+@pytest.fixture
+def forked_relay(monkeypatch):
+    """A tracker's process starts with MLflow imported. W&B's test has the fresh one that users get."""
+    import_module("mlflow.store.tracking.sqlalchemy_store")
+    forking.fork_modules(monkeypatch, "visionrig.loggers.tracker")
+
+
 @contextmanager
 def mlflow_server(port):
-    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
-    quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
-    with Path("server.log").open("w") as log:
-        server = subprocess.Popen(
-            [*command, "--backend-store-uri=sqlite:///server.db"],
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-            env=os.environ | quiet,
-        )
+    """MLflow's own application, in a process of its own."""
+    from mlflow import server
+    from werkzeug.serving import make_server
+
+    def serve():
+        os.environ[server.BACKEND_STORE_URI_ENV_VAR] = "sqlite:///server.db"
+        os.environ[server.ARTIFACT_ROOT_ENV_VAR] = Path("artifacts").absolute().as_uri()
+        listening.serve_forever()
+
+    listening = make_server("127.0.0.1", port, server.app)
+    process = multiprocessing.get_context("fork").Process(target=serve)
+    process.start()
     try:
-        for _ in range(600):
-            assert server.poll() is None, Path("server.log").read_text()
-            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
-                break
-            time.sleep(0.2)
         yield
     finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
+        process.kill()
+        process.join()
+        listening.server_close()
 
 
 def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_was_killed(
-    capsys, monkeypatch
+    capsys, monkeypatch, forked_relay
 ):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     uri = f"http://127.0.0.1:{(port := free_port())}"
@@ -93,14 +98,19 @@ def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_
         assert f"MLflow: run {sent.info.run_id} of the experiment visionrig, in {uri}" in out
         assert sent.data.tags["visionrig.folder"] == str(missed.dir)
 
-        process = start("train", *settings, "name=cut", env=os.environ | {"FAULT": "step:11:wait"})
-        wait_for("faulted", process)
+        monkeypatch.setattr("plugins._counts", {})
+        monkeypatch.setenv("FAULT", "step:11:wait")
+        process = multiprocessing.get_context("fork").Process(
+            target=cli, args=["train", *settings, "name=cut"]
+        )
+        process.start()
+        monkeypatch.delenv("FAULT")
         deadline = time.monotonic() + 100
         while not any(each.data.metrics.get("epoch", 0) == pytest.approx(10 / 6) for each in tracked(uri)[1]):
             assert time.monotonic() < deadline  # The server must get ahead of the checkpoint at step 6.
-            time.sleep(0.2)
-        process.send_signal(signal.SIGKILL)
-        finish(process)
+            time.sleep(0.05)
+        process.kill()
+        process.join()
         moved = Path("outputs/cut").rename("moved")
         cli("resume", moved, "--trust-code")
         capsys.readouterr()
@@ -116,11 +126,13 @@ def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_
     assert "MLflow" not in capsys.readouterr().out  # Using a run needs no server.
 
 
-def test_parallel_jobs_with_two_ranks_are_one_mlflow_run_each_under_one_parent(tmp_path):
+def test_parallel_jobs_with_two_ranks_are_one_mlflow_run_each_under_one_parent(
+    tmp_path, forked_relay, printed
+):
     uri = f"sqlite:///{tmp_path}/tracked.db"
     parallel = ["launcher=parallel", "launcher.jobs=2", "seed=0,1", "name=s"]
-    out = finish(start("train", "-m", *SCRIPTED, *sending_to(uri), *parallel))
-    assert "warning" not in out
+    cli("train", "-m", *SCRIPTED, *sending_to(uri), *parallel)
+    assert "warning" not in printed()
     cli("train", "-m", *SCRIPTED, *sending_to(uri), "seed=2", "trainer.devices=2", "name=s")
     client, runs = tracked(uri)
     (parent,) = (each for each in runs if each.info.run_name == "s")
@@ -130,12 +142,12 @@ def test_parallel_jobs_with_two_ranks_are_one_mlflow_run_each_under_one_parent(t
         assert_has_the_run(client, child, Path("outputs/s", child.info.run_name))
 
 
-def test_a_tracker_that_never_answers_costs_its_timeout_and_a_warning(capsys, monkeypatch):
+def test_a_tracker_that_never_answers_costs_its_timeout_and_a_warning(capsys, monkeypatch, forked_relay):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         uri = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        run = visionrig.run([*TINY, *sending_to(uri), "logger.mlflow.timeout=1"])
-        assert "it had not answered after 1 s" in capsys.readouterr().out
+        run = visionrig.run([*TINY, *sending_to(uri), "logger.mlflow.timeout=0.1"])
+        assert "it had not answered after 0.1 s" in capsys.readouterr().out
         cli("resume", run.dir, f"logger.mlflow.tracking_uri='{uri}/other'")
     assert "mended, repeat this command" in capsys.readouterr().out  # A plain resume would not know of it.
     assert outcome(run.dir) == outcome(visionrig.run(TINY).dir)
@@ -161,11 +173,14 @@ def values_of(items):
     return {"/".join(each.nested_key) or each.key: json.loads(each.value_json) for each in items}
 
 
-def test_wandb_gets_one_run_of_a_job_that_was_interrupted(tmp_path, monkeypatch):
+def test_wandb_gets_one_run_of_a_job_that_was_interrupted(tmp_path, monkeypatch, jobs_here):
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
     command = ["train", "-m", *SCRIPTED, "logger=[tensorboard,wandb]", "logger.wandb.mode=offline", "name=s"]
-    killed_at("step:9:SIGINT", *command)
+    monkeypatch.setattr("plugins._counts", {})
+    monkeypatch.setenv("FAULT", "step:9:SIGINT")
+    with pytest.raises(SystemExit, match="130"):
+        cli(*command)
     (before,) = Path("outputs/s").glob("*/wandb/offline-run-*/*.wandb")
     cli(*command)
     (file,) = Path("outputs/s").glob("*/wandb/offline-run-*/*.wandb")
@@ -198,7 +213,7 @@ def test_missing_extras_are_named_together_before_the_data_is_read_and_even_besi
     assert "logger.wandb needs the 'wandb' extra" in refusal("train", "-m", *TINY, "logger=wandb", "seed=0,1")
 
 
-def test_a_relative_store_stays_the_same_from_another_working_folder(tmp_path, monkeypatch):
+def test_a_relative_store_stays_the_same_from_another_working_folder(tmp_path, monkeypatch, forked_relay):
     run = visionrig.run([*TINY, *sending_to("sqlite:///near.db")])
     record = json.loads((run.dir / "trackers.json").read_text())
     (run.dir / "trackers.json").write_text(json.dumps(record | {"sent": []}))

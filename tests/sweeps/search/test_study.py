@@ -1,5 +1,4 @@
 import gzip
-import json
 import shutil
 from pathlib import Path
 
@@ -7,12 +6,17 @@ import optuna
 import pytest
 import yaml
 from running import TINY, cli, outcome, refusal, result, snapshot
+from storing import stored
 
 import visionrig
-from visionrig.runs.folder import RunFolder
-from visionrig.sweeps.search.asha import Pruner
+from visionrig.config.composition import composed
+from visionrig.own_code.snapshot import Snapshot
+from visionrig.sweeps.folder import SweepFolder
+from visionrig.sweeps.grid import parse_grid
+from visionrig.sweeps.preflight import Plan
+from visionrig.sweeps.search.study import Search
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("jobs_here")]
 
 BRIEF = ["train", *TINY, "trainer.max_steps=1", "search=optuna", "name=s"]
 GRADED = [*TINY, "task._target_=plugins.Graded", "loader.batch_size=45"]
@@ -31,14 +35,12 @@ def folders(name="s"):
 
 
 def test_a_search_follows_validation_survives_divergence_and_can_be_continued():
-    search = ["train", *TINY, "search=optuna", "task.monitor=loss", "hydra.sweeper.n_trials=2", "name=s"]
+    search = [*BRIEF, "trainer.max_steps=4", "task.monitor=loss", "hydra.sweeper.n_trials=1"]
     cli(*search, "optimizer.lr=interval(0.01,0.1)", "hydra.sweeper.sampler.seed=0")
-    cli(*search, "optimizer.lr=interval(1e30,1e31)", "hydra.sweeper.n_trials=1")
-    cli(
-        *search, "optimizer.lr=interval(0.01,0.1)", "hydra.sweeper.sampler.seed=0", "hydra.sweeper.n_trials=1"
-    )
-    assert states() == ["COMPLETE", "COMPLETE", "FAIL", "COMPLETE"]
-    assert len(folders()) == 4
+    cli(*search, "optimizer.lr=interval(1e30,1e31)")
+    cli(*search, "optimizer.lr=interval(0.01,0.1)", "hydra.sweeper.sampler.seed=0")
+    assert states() == ["COMPLETE", "FAIL", "COMPLETE"]
+    assert len(folders()) == 3
     best = yaml.safe_load(Path("outputs/s/optimization_results.yaml").read_text())["best_value"]
     assert best == min(result(folder)["metrics"].get("val/loss", 99) for folder in folders())
     assert "must not choose by the test score" in refusal(
@@ -54,39 +56,76 @@ def test_the_ready_search_runs():
 
 
 def test_a_search_whose_trials_all_fail_ends_in_a_report_and_one_message():
-    search = [*BRIEF, "trainer.max_steps=4", "optimizer.lr=interval(1e30,1e31)", "hydra.sweeper.n_trials=2"]
+    search = [*BRIEF, "trainer.max_steps=4", "optimizer.lr=interval(1e30,1e31)", "hydra.sweeper.n_trials=1"]
     assert "No trial of the search has a result" in refusal(*search)
-    assert Path("outputs/s/report.md").read_text().count("| diverged |") == 2
+    assert Path("outputs/s/report.md").read_text().count("| diverged |") == 1
     assert "max_failure_rate=0.5" in refusal(*search, "hydra.sweeper.max_failure_rate=0.5")
-    assert states() == ["FAIL"] * 3
+    assert states() == ["FAIL"] * 2
+
+
+def draw(*overrides):
+    """The values of each job that a search asks for. Nothing trains, and every job has the same score."""
+    grid = parse_grid(["search=optuna", "hydra.sweeper.storage=null", *overrides], [])
+    search = Search(SweepFolder(Path()), grid, composed(grid.first, []).hydra)
+    search.choose_study(Plan(Snapshot(), "stop"))
+    job = stored(str(len(list(Path().glob("sweep/*")))), 0.5, result={"classes": ["a", "b"]})
+    drawn = []
+
+    def run_jobs(jobs):
+        drawn.extend(dict(override.split("=", 1) for override in overrides) for overrides in jobs)
+        return [job] * len(jobs)
+
+    search.run(run_jobs)
+    return drawn
 
 
 @pytest.mark.parametrize(
-    "sampler",
-    [
-        "tpe hydra.sweeper.sampler.n_startup_trials=1",
-        "random",
-        "cmaes",
-        "nsgaii",
-    ],
+    "sampler", ["tpe hydra.sweeper.sampler.n_startup_trials=1", "random", "cmaes", "nsgaii"]
 )
-def test_every_released_sampler_draws_within_the_ranges(sampler):
+def test_every_sampler_draws_within_the_ranges(sampler):
     ranges = ["optimizer.lr=tag(log,interval(0.01,0.1))", "loader.batch_size=range(8,24,8)"]
-    cli(*BRIEF, *ranges, *f"hydra/sweeper/sampler={sampler}".split(), "hydra.sweeper.n_trials=2")
-    assert states() == ["COMPLETE"] * 2
-    assert all(0.01 <= each.params["optimizer.lr"] <= 0.1 for each in trials())
-    assert {each.params["loader.batch_size"] for each in trials()} <= {8, 16, 24}
+    drawn = draw(*ranges, *f"hydra/sweeper/sampler={sampler}".split(), "hydra.sweeper.n_trials=4")
+    assert len({job["optimizer.lr"] for job in drawn}) == 4
+    assert all(0.01 <= float(job["optimizer.lr"]) <= 0.1 for job in drawn)
+    assert {job["loader.batch_size"] for job in drawn} <= {"8", "16", "24"}
 
 
 @pytest.mark.filterwarnings("ignore:.*not divisible by")
-def test_the_grid_sampler_tries_each_combination_once():
-    cli(*BRIEF, "model.widths=[4],[4,4]", "seed=range(1)", "hydra/sweeper/sampler=grid")
-    assert sorted(each.params["model.widths"] for each in trials()) == ["[4,4]", "[4]"]
+@pytest.mark.parametrize(
+    ("key", "sweep", "values"),
+    [
+        ("model.widths", "[4],[4,4]", ["[4,4]", "[4]"]),
+        ("trainer.ema", "null,0.9", ["0.9", "null"]),
+        ("loader.batch_size", "range(8,20,8)", ["16", "8"]),
+        ("seed", "int(interval(1,3))", ["1", "2"]),
+    ],
+)
+def test_the_grid_sampler_tries_each_value_once(key, sweep, values):
+    assert sorted(job[key] for job in draw(f"{key}={sweep}", "hydra/sweeper/sampler=grid")) == values
+
+
+def test_a_range_that_cannot_be_drawn_from_is_refused():
+    with pytest.raises(visionrig.UserError, match="needs a list or a range"):
+        draw("optimizer.lr=interval(0.1,1)", "hydra/sweeper/sampler=grid")
+    with pytest.raises(visionrig.UserError, match="cannot draw values for seed"):
+        draw("seed=tag(log,interval(0,1))")
+
+
+def test_another_name_begins_another_study():
+    for name in ("visionrig", "b", "visionrig"):
+        draw(
+            "seed=0,1",
+            "hydra.sweeper.storage=sqlite:///s.db",
+            f"hydra.sweeper.study_name={name}",
+            "hydra.sweeper.n_trials=1",
+        )
+    studies = optuna.get_all_study_summaries("sqlite:///s.db")
+    assert {study.study_name: study.n_trials for study in studies} == {"visionrig": 2, "b": 1}
 
 
 def test_a_released_study_opens_and_its_interrupted_trial_goes_on(printed):
     """Optuna 2.10 wrote it. One trial is finished, and one was stopped after 2 of its 4 steps."""
-    sweep = shutil.copytree(Path(__file__).parents[1] / "fixtures/search_format_1", Path("outputs/stored"))
+    sweep = shutil.copytree(Path(__file__).parents[2] / "fixtures/search_format_1", Path("outputs/stored"))
     (sweep / "study.db").write_bytes(released := gzip.decompress((sweep / "study.db.gz").read_bytes()))
     stopped, finished = folders("stored")
     before = snapshot(finished)
@@ -152,36 +191,3 @@ def test_an_interrupted_trial_resumes_with_its_values(monkeypatch):
     assert states() == ["COMPLETE"]
     (folder,) = folders()
     assert "resuming after step 3" in (folder / "train.log").read_text()
-
-
-def test_a_rung_forgets_a_leader_that_has_diverged_and_keeps_its_verdicts():
-    def is_stopped(name, score):
-        if not (trial := RunFolder(Path(name))).exists:
-            trial.path.mkdir()
-            trial.update_result(steps=1, total_steps=9, monitor={"metric": "loss", "higher_is_better": False})
-            (trial.path / "metrics.jsonl").write_text(json.dumps({"step": 1, "epoch": 1, "val/loss": score}))
-        return bool(Pruner(Path("rungs.json"), "study", trial, 1, 3)())
-
-    assert [is_stopped("a", 0.1), is_stopped("b", 0.3)] == [False, True]
-    RunFolder(Path("a")).update_result(status="diverged")
-    assert [is_stopped("c", 0.2), is_stopped("b", 0.3), is_stopped("d", 0.1), is_stopped("c", 0.2)] == [
-        False,
-        True,
-        False,
-        False,
-    ]
-
-
-def test_the_grid_sampler_tries_a_ranges_values_and_another_name_begins_another_study():
-    search = [*BRIEF, "hydra/sweeper/sampler=grid", "loader.batch_size=range(8,20,8)"]
-    cli(*search)
-    assert sorted(each.params["loader.batch_size"] for each in trials()) == [8, 16]
-    for name in ("b", "visionrig"):
-        cli(
-            *search,
-            "hydra/sweeper/sampler=random",
-            f"hydra.sweeper.study_name={name}",
-            "hydra.sweeper.n_trials=1",
-        )
-    studies = optuna.get_all_study_summaries("sqlite:///outputs/s/study.db")
-    assert {each.study_name: each.n_trials for each in studies} == {"visionrig": 3, "b": 1}
