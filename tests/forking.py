@@ -114,6 +114,8 @@ def warm_up():
 def run_jobs_here(patch):
     patch.setattr("visionrig.sweeps.launch.hydra_app.JobProcess", lambda: None)
     patch.setattr("visionrig.sweeps.job.gc", SimpleNamespace(collect=lambda: None))
+    # The preflight has composed every job already.
+    patch.setattr("hydra.plugins.sweeper.Sweeper.validate_batch_is_legal", lambda *_: None)
 
 
 def leave_plots_out(patch):

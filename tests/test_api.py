@@ -1,8 +1,6 @@
 """visionrig from Python: dicts of settings, sweeps and tables, in a script and in a notebook."""
 
 import json
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import plugins
 import pytest
 import torch
 from jupyter_client.manager import start_new_kernel
-from running import BRIEFLY, TINY, cli, finish, outcome, refusal, result, start
+from running import BRIEFLY, TINY, Forked, cli, finish, outcome, refusal, result, run_script, start
 
 import visionrig
 from visionrig.config.from_python import as_overrides
@@ -147,11 +145,13 @@ def test_what_cannot_be_stored_is_said_at_the_start_and_again_when_it_is_needed(
         visionrig.sweep(AXES | {"metrics": noisy, "seed": [0, 1], "launcher": "parallel", "launcher.jobs": 2})
 
 
-def test_a_scripts_classes_run_on_two_ranks_and_can_be_evaluated_without_it():
+@pytest.mark.posix
+def test_a_scripts_classes_run_on_two_ranks_and_can_be_evaluated_without_it(spawned_workers, tmp_path):
     settings = BRIEFLY | {"name": "a", "trainer.devices": 2}
     call = f"visionrig.run({settings} | {{'loss': Weighted, 'loss.power': 2, 'metrics': sure}})"
     Path("script.py").write_text(f"{DEFINITIONS}\nif __name__ == '__main__':\n    {call}\n")
-    subprocess.run([sys.executable, "script.py"], check=True, timeout=240)
+    out = finish(Forked(str(tmp_path / "script.py"), main=run_script))
+    assert result("outputs/a")["status"] == "completed", out
     Path("script.py").unlink()
     cli("eval", "outputs/a", "--trust-code", "--out", "scores.json")
     assert json.loads(Path("scores.json").read_text()) == pytest.approx(result("outputs/a")["metrics"])

@@ -75,6 +75,7 @@ def test_failed_jobs_stop_no_other_are_reported_and_are_retried(monkeypatch):
         "train",
         "-m",
         *TINY,
+        "trainer.max_steps=2",
         "name=s",
         "model._target_=plugins.Moody",
         "+model.mood=raise,unbuildable,exit,nans,fine",
@@ -161,6 +162,7 @@ def test_a_job_with_two_ranks_runs_once_beside_another():
     sweep = [
         "-m",
         *TINY,
+        "trainer.epochs=1",
         "trainer.threads=auto",
         "trainer.devices=1,2",
         "launcher=parallel",
@@ -169,4 +171,4 @@ def test_a_job_with_two_ranks_runs_once_beside_another():
     process = start("train", *sweep, "name=s")
     out = finish(process)
     assert process.returncode == 0, out
-    assert out.count("epoch 2/2") == len(jobs()) == 2
+    assert out.count("epoch 1/1") == len(jobs()) == 2

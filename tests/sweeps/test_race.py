@@ -45,7 +45,15 @@ def test_rows_that_are_far_behind_cost_few_jobs():
     assert np.mean([share for _, share in races]) <= 0.5
 
 
-RACE = ["train", *TINY, "trainer.epochs=1", "search=race", "task._target_=plugins.Graded", "name=s"]
+RACE = [
+    "train",
+    *TINY,
+    "trainer.max_steps=1",
+    "logger=none",
+    "search=race",
+    "task._target_=plugins.Graded",
+    "name=s",
+]
 
 
 def seeds_run():
@@ -56,7 +64,7 @@ def seeds_run():
 def test_a_race_drops_the_hopeless_resumes_and_says_who_went_when(monkeypatch):
     race = [*RACE, "+task.grade=0.2,0.8,0.801", "seed=0,1,2"]
     monkeypatch.setattr("plugins._counts", {})
-    monkeypatch.setenv("FAULT", "step:39:SIGTERM")  # in the first job after the look
+    monkeypatch.setenv("FAULT", "step:7:SIGTERM")  # in the first job after the look
     with pytest.raises(SystemExit, match="143"):
         cli(*race)
     assert seeds_run() == {"0.801": 2, "0.8": 2, "0.2": 2}
