@@ -12,7 +12,7 @@ from measuring import BRIEF, DEVICE, TINY, WORKER_COUNTS, heading, note, race, r
 from torchvision import transforms
 
 from visionrig import models
-from visionrig.training.devices import choose_precision, configured
+from visionrig.training.devices import choose_precision, torch_settings
 from visionrig.training.optimizers import sgd
 
 MODELS = {
@@ -54,7 +54,7 @@ def bare(name: str) -> float:
             optimizer.step()
             optimizer.zero_grad()
 
-    with configured(torch.device(DEVICE), torch.get_num_threads(), deterministic=True):
+    with torch_settings(torch.device(DEVICE), torch.get_num_threads(), deterministic=True):
         steps(3)
         return IMAGES[name] / timed(lambda: steps(IMAGES[name] // 128))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from visionrig.config.options import CONF, options
-from visionrig.config.tree import flattened
+from visionrig.config.tree import flatten
 
 PAGE = Path(__file__).parents[1] / "docs/options.md"
 ORDER = (
@@ -22,16 +22,16 @@ Each name links to its file, whose comments explain the settings. `scripts/write
 def settings(group: str, name: str) -> str:
     content = yaml.safe_load((CONF / group / f"{name}.yaml").read_text("utf-8"))
     if group == "aug":
-        steps = {key.removesuffix("._target_") for key in flattened(content) if key.endswith("._target_")}
+        steps = {key.removesuffix("._target_") for key in flatten(content) if key.endswith("._target_")}
         return ", ".join(
             f"`{key}`"
-            for key in dict.fromkeys(key.rpartition(".")[0] for key in flattened(content))
+            for key in dict.fromkeys(key.rpartition(".")[0] for key in flatten(content))
             if key in steps
         )
     bases = [
         f"as `{each}`" for each in content.pop("defaults", []) if isinstance(each, str) and each != "_self_"
     ]
-    own = {key.removeprefix(f"{group}."): value for key, value in flattened(content).items()}
+    own = {key.removeprefix(f"{group}."): value for key, value in flatten(content).items()}
     return ", ".join(
         bases + [f"`{key}={spelled(value)}`" for key, value in own.items() if not key.endswith("_")]
     )

@@ -25,7 +25,7 @@ import visionrig
 from visionrig import experiment
 from visionrig.build.setup import resolve
 from visionrig.cli import main
-from visionrig.config.composition import composed
+from visionrig.config.composition import compose_with_hydra
 from visionrig.config.request import compose
 from visionrig.distributed.ranks import Ranks
 from visionrig.lifecycle.start import prepare_task
@@ -327,4 +327,4 @@ def snapshot(folder):
 @cache
 def composed_once(overrides):
     """Composing takes a fifth of a second. The result is shared, so do not change it."""
-    return composed(overrides, ())
+    return compose_with_hydra(overrides, ())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from visionrig.reports.estimates import Score
+from visionrig.reports.statistics import Score
 
 
 @dataclass(frozen=True)

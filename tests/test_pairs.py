@@ -216,6 +216,6 @@ def check_export(folder, task):
     def both(batch):
         return [(program(batch.pixels.contiguous()), EXPORTED[task](model.task.compute_outputs(batch)))]
 
-    ((_, _, (exported, own)),) = model.each(samples.save_image(Path("x.png"), *size), both)
+    ((_, _, (exported, own)),) = model.map_images(samples.save_image(Path("x.png"), *size), both)
     exported = exported.softmax(1) if task == "segmentation" else exported
     torch.testing.assert_close(exported, own, atol=1e-4, rtol=1e-4)

@@ -21,7 +21,7 @@ import visionrig
 from visionrig import tasks
 from visionrig.cli import COMMANDS
 from visionrig.config.options import CONF
-from visionrig.config.tree import flattened
+from visionrig.config.tree import flatten
 from visionrig.lifecycle.start import prepare_task
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def offered_names(capsys):
         names[f"visionrig {command}"] = re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
     for file in sorted(CONF.rglob("[!_]*.yaml")):
         option = file.relative_to(CONF).with_suffix("").as_posix()
-        settings = flattened({k: v for k, v in yaml.safe_load(file.read_text()).items() if k != "defaults"})
+        settings = flatten({k: v for k, v in yaml.safe_load(file.read_text()).items() if k != "defaults"})
         names[option] = [
             f"{key}={value}" if key.endswith("_target_") else key
             for key, value in settings.items()

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from visionrig import experiment
-from visionrig.build.data_override import for_training
 from visionrig.build.setup import resolve
-from visionrig.config.composition import composed
+from visionrig.config.composition import compose_with_hydra
 from visionrig.config.from_python import Overrides, as_overrides
 from visionrig.config.overrides import has_data
 from visionrig.config.request import compose
 from visionrig.data.loading.loader import Loader
+from visionrig.data_override import for_training
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
 from visionrig.inference.predictor import Predictor
@@ -60,7 +60,7 @@ def sweep(overrides: Overrides, config_dir: str | Path | None = None) -> Sweep:
     with _reading(overrides, config_dir, sweeping=True) as (texts, config_dirs):
         flags = ["--multirun", *(f"--config-dir={folder}" for folder in config_dirs)]
         grid = parse_grid(texts, config_dirs)
-        outcome = run_sweep(flags, grid, composed(grid.first, config_dirs))
+        outcome = run_sweep(flags, grid, compose_with_hydra(grid.first, config_dirs))
     if outcome.failure and not outcome.completed:
         raise UserError(outcome.failure)
     if outcome.failure:

@@ -17,7 +17,7 @@ from visionrig.lifecycle.changes import accept_changes, choose_folder, refuse_ch
 from visionrig.lifecycle.failure import recording_failure
 from visionrig.lifecycle.start import prepare_task, record_start, with_earlier_choices
 from visionrig.lifecycle.summary import Result, summarize
-from visionrig.lifecycle.trackers import send_completed_run, started
+from visionrig.lifecycle.trackers import running_loggers, send_completed_run
 from visionrig.lifecycle.trust import foreign_code
 from visionrig.models.parameters import thawed
 from visionrig.own_code.importing import Importer
@@ -29,7 +29,7 @@ from visionrig.runs.writer import RunWriter
 from visionrig.system.console import console_log, log
 from visionrig.system.signals import Stop, never, stop_requests
 from visionrig.tasks.task import Task
-from visionrig.training.devices import configured, log_device_notes, placed
+from visionrig.training.devices import log_device_notes, move_to_device, torch_settings
 from visionrig.training.final_evaluation import final_evaluation
 from visionrig.training.hooks import Hooks
 from visionrig.training.loop import TrainingLoop
@@ -90,12 +90,12 @@ def train_rank(
     config, trainer = setup.config, setup.config.trainer
     device = ranks.device(trainer.device)
     with (
-        configured(device, int(trainer.threads), trainer.deterministic),
+        torch_settings(device, int(trainer.threads), trainer.deterministic),
         forked_rng(),
         ExitStack() as stack,
     ):
         feed = setup.feed_for(ranks, device)
-        placed(task, device, trainer.channels_last)
+        move_to_device(task, device, trainer.channels_last)
         began = time.monotonic()
         if checkpoint is None and trainer.trains and ranks.is_main:
             task.initialize(feed.throughout(world=1), from_scratch=config.init_from is None)
@@ -116,7 +116,7 @@ def train_rank(
 
         writer = None
         if folder:
-            loggers = stack.enter_context(started(build_loggers(config), folder))
+            loggers = stack.enter_context(running_loggers(build_loggers(config), folder))
             writer = stack.enter_context(closing(RunWriter(folder, loggers, state.progress.closed)))
         loop = TrainingLoop(
             state,

@@ -1,6 +1,6 @@
 import pytest
 
-from visionrig.config.overrides import quoted_for_hydra
+from visionrig.config.overrides import quote_for_hydra
 from visionrig.config.request import compose
 from visionrig.sweeps.grid import parse_grid
 
@@ -21,7 +21,7 @@ def test_a_windows_path_keeps_its_backslashes_alone_and_in_a_sweep(path):
         return compose(["dataset=folder", *overrides])[0].config.dataset.reader.arguments["root"]
 
     assert root(f"dataset.root={path}") == path
-    jobs = parse_grid([quoted_for_hydra(f"dataset.root={path},{PATHS[0]}")], []).list_jobs()
+    jobs = parse_grid([quote_for_hydra(f"dataset.root={path},{PATHS[0]}")], []).list_jobs()
     assert [root(*job) for job in jobs] == [path, PATHS[0]]
 
 

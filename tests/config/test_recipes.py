@@ -87,7 +87,7 @@ def plain_once(override):
 @pytest.mark.parametrize("recipe", options()["experiment"])
 def test_a_recipe_is_valid_with_every_other_option_of_the_groups_that_it_tunes(recipe, monkeypatch):
     """Hydra would take minutes over these, so each option is composed once, and merged here instead."""
-    monkeypatch.setattr(recipes, "composed", lambda overrides, _: composed_once(tuple(overrides)))
+    monkeypatch.setattr(recipes, "compose_with_hydra", lambda overrides, _: composed_once(tuple(overrides)))
     config = composed_once((f"experiment={recipe}",))
     whole, choices = plain(config), choices_of(config.hydra)
     tuned = reduce(merged, map(recipes._parsed, recipes._files_of(recipe, ())))

@@ -16,7 +16,7 @@ import visionrig
 from visionrig.config.stored import read_config
 from visionrig.models.dense import by_products
 from visionrig.runs.folder import RunFolder
-from visionrig.training.devices import configured, gpus
+from visionrig.training.devices import gpus, torch_settings
 from visionrig.training.loop import TrainingLoop
 
 pytestmark = pytest.mark.slow
@@ -58,7 +58,7 @@ def test_steps_on_the_device_lead_where_the_cpus_do(precision, device):
 def test_bilinear_resizing_and_its_gradient_are_the_cpus(device):
     maps = torch.randn(2, 5, 7, 9, requires_grad=True)
     expected = torch.nn.functional.interpolate(maps, (30, 20), mode="bilinear")
-    with configured(torch.device(device), 1, deterministic=True):
+    with torch_settings(torch.device(device), 1, deterministic=True):
         found = by_products(maps.to(device), 30, 20).cpu()
         gradients = [torch.autograd.grad(each.square().sum(), maps)[0] for each in (found, expected)]
     torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]), atol=1e-3, rtol=1e-4)

@@ -208,8 +208,8 @@ def test_missing_extras_are_named_together_before_the_data_is_read_and_even_besi
     Path("wandb").mkdir()
     monkeypatch.delitem(sys.modules, "wandb", raising=False)
     monkeypatch.setattr("visionrig.errors.find_spec", lambda name: PathFinder.find_spec(name, ["."]))
-    with pytest.raises(visionrig.UserError, match=r'pip install "visionrig\[coco,wandb\]"'):
-        visionrig.run(["dataset=voc", "dataset.root=unread", "logger=wandb"])
+    with pytest.raises(visionrig.UserError, match=r'pip install "visionrig\[mlflow,wandb\]"'):
+        visionrig.run(["dataset=voc", "dataset.root=unread", "logger=[mlflow,wandb]"])
     assert "logger.wandb needs the 'wandb' extra" in refusal("train", "-m", *TINY, "logger=wandb", "seed=0,1")
 
 

@@ -8,9 +8,9 @@ from visionrig.metrics.detection import (
     IGNORED,
     RIGHT,
     WRONG,
-    average_precisions,
     best_confidence,
     match_boxes,
+    precisions_by_class,
 )
 
 CLASSES = 3  # The last has guesses, and no objects.
@@ -62,7 +62,8 @@ def test_the_precisions_are_pycocotools(seed):
     expected = judge.eval["precision"][..., 0, 0].mean(1)
     assert expected[0, :2].min() > 0
     np.testing.assert_allclose(
-        average_precisions(truths, guesses, CLASSES), np.where(expected < 0, np.nan, expected)
+        precisions_by_class(list(map(match_boxes, truths, guesses)), CLASSES),
+        np.where(expected < 0, np.nan, expected),
     )
 
 

@@ -15,7 +15,7 @@ from simulating import World, scores
 from storing import stored
 
 import visionrig
-from visionrig.reports.estimates import Pool, estimate_difference
+from visionrig.reports.statistics import Pool, estimate_difference
 from visionrig.runs.folder import locked
 
 SCORES = {"flip": [0.70, 0.75, 0.73], "crop": [0.72, 0.772, 0.751], "none": [0.74, 0.70, 0.76]}

@@ -12,12 +12,12 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from reading import table
-from running import cli, refusal, result, rows, setup_of
+from running import cli, refusal, result, rows, setup_of, train_task
 
 import visionrig
 from visionrig.data.targets.boxes import Boxes
 from visionrig.lifecycle.start import prepare_task
-from visionrig.metrics.detection import average_precisions
+from visionrig.metrics.detection import match_boxes, precisions_by_class
 from visionrig.models import TorchvisionDetector
 
 FCOS = [
@@ -39,7 +39,7 @@ def through_the_letterbox_and_back(*overrides):
             guesses.append(
                 Boxes(boxes=place.boxes_back(each.boxes), labels=each.labels, scores=np.ones(len(each.boxes)))
             )
-    return np.nanmean(average_precisions(truths, guesses, len(feed.data.classes)))
+    return np.nanmean(precisions_by_class(list(map(match_boxes, truths, guesses)), len(feed.data.classes)))
 
 
 def test_the_truth_through_the_letterbox_and_back_scores_one():
@@ -178,8 +178,8 @@ def test_bgr255_reaches_the_backbone_as_it_is():
     torch.testing.assert_close(seen[0], expected, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("dataset", ["coco", "coco_masks"])
-def test_a_missing_extra_is_named_before_training(dataset, monkeypatch):
+def test_only_masks_need_the_extra_and_it_is_named_before_training(monkeypatch):
     monkeypatch.setattr("visionrig.errors.find_spec", lambda _: None)
-    assert 'pip install "visionrig[coco]"' in refusal("train", f"dataset={dataset}", "name=run")
+    assert 'pip install "visionrig[coco]"' in refusal("train", "dataset=coco_masks", "name=run")
     assert not Path("outputs/run").exists()
+    assert "val/map" in train_task("detection", "trainer.max_steps=1").metrics

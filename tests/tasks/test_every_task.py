@@ -77,7 +77,7 @@ def test_a_tasks_answers_are_its_outputs_in_words(task, reference):
             parameter.fill_(float("nan"))
         return zip(model.task.format_answers(outputs, 2), expected, strict=True)
 
-    ((_, _, (found, expected)),) = model.each(photo, in_two_steps)
+    ((_, _, (found, expected)),) = model.map_images(photo, in_two_steps)
     assert pickle.dumps(found) == pickle.dumps(expected)
 
 

@@ -5,7 +5,7 @@ from running import TINY, outcome
 
 import visionrig
 from visionrig.models.evaluating import evaluating
-from visionrig.training.devices import configured
+from visionrig.training.devices import torch_settings
 from visionrig.training.kernels import (
     guard_narrow_convolutions,
     make_attention_repeat,
@@ -51,7 +51,7 @@ def test_only_attention_runs_backwards_in_the_strict_mode():
     doubled = values * 2
     attended = torch.nn.functional.scaled_dot_product_attention(doubled, doubled, doubled)
     loss = attended.sum()
-    with configured(torch.device("cpu"), 1, deterministic=True):
+    with torch_settings(torch.device("cpu"), 1, deterministic=True):
         assert make_attention_repeat(loss)
         for each in (loss, attended, doubled):
             each.grad_fn.register_prehook(
@@ -80,7 +80,7 @@ def test_regions_are_pooled_by_the_native_kernel_unless_there_are_gradients(monk
         type(pool), "forward", lambda *_: modes.append(torch.are_deterministic_algorithms_enabled())
     )
     use_native_roi_align(pool)
-    with configured(torch.device("cpu"), 1, deterministic=True):
+    with torch_settings(torch.device("cpu"), 1, deterministic=True):
         with torch.no_grad():
             pool({}, [], [])
         pool({}, [], [])

@@ -10,7 +10,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import visionrig
 from visionrig.metrics import MacroF1
-from visionrig.reports.estimates import Score, estimate
+from visionrig.reports.statistics import Score, estimate
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import read_per_image, write_per_image
 from visionrig.tasks import Classification

@@ -26,7 +26,7 @@ from visionrig.randomness import Draws
 from visionrig.system.console import log, progress_bar
 from visionrig.system.threads import in_threads
 from visionrig.tasks.features import FeatureTable
-from visionrig.training.devices import configured, placed
+from visionrig.training.devices import move_to_device, torch_settings
 
 _LEAST_IMAGES, _MOST_IMAGES = 10, 500_000
 _NEIGHBOURS = 20
@@ -96,8 +96,10 @@ def audit(request: Request) -> Audit:
             log.warning(
                 "The features of random weights say little. Use a pretrained model, or init_from=RUN."
             )
-        with configured(device, int(trainer.threads), trainer.deterministic):
-            model = placed(build_backbone(config, data.classes, feed.shape), device, channels_last=True)
+        with torch_settings(device, int(trainer.threads), trainer.deterministic):
+            model = move_to_device(
+                build_backbone(config, data.classes, feed.shape), device, channels_last=True
+            )
             feed = replace(feed, settings=settings, device=device)
             features = FeatureTable(model.eval(), feed, np.unique(rows))[rows]
             neighbours = Neighbours.among(features, device)

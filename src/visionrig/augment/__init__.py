@@ -7,5 +7,3 @@ They may change their input. No image's result depends on the others in its batc
 from visionrig.augment.framing import Band, Letterbox, PadToMultiple
 from visionrig.augment.mix import Cutout, RandomPatch
 from visionrig.augment.normalize import Normalize
-
-__all__ = ["Band", "Cutout", "Letterbox", "Normalize", "PadToMultiple", "RandomPatch"]

@@ -41,15 +41,15 @@ def read_split(config: Config) -> ImageSet:
         )
     elif not asks_for_no_split(config):
         raise UserError("split has no effect: the dataset has no training images to take any from.")
-    data = with_classes_of_head(config, excluding(config, data))
-    return replace(cached(data, config.loader), unsplit=whole.fingerprint)
+    data = with_classes_of_head(config, apply_exclusions(config, data))
+    return replace(apply_cache(data, config.loader), unsplit=whole.fingerprint)
 
 
-def excluding(config: Config, data: ImageSet) -> ImageSet:
+def apply_exclusions(config: Config, data: ImageSet) -> ImageSet:
     return data if config.dataset.exclude is None else without_excluded(data, config.dataset.exclude)
 
 
-def cached(data: ImageSet, loader: Loading) -> ImageSet:
+def apply_cache(data: ImageSet, loader: Loading) -> ImageSet:
     if not loader.cached_side:
         return data
     if not data.kind.cacheable:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from visionrig.augment.normalize import Normalize
 from visionrig.build.auto import decide_input, decide_norm, expected_input, fit_to_size
-from visionrig.build.dataset import cached, excluding, read_split, read_whole
+from visionrig.build.dataset import apply_cache, apply_exclusions, read_split, read_whole
 from visionrig.build.preprocessing import Preprocessing, Shape, build_pipelines, output_shape
 from visionrig.checks.data import warn_of_missing_classes
 from visionrig.config.groups import MAIN_VIEW, Section
@@ -54,7 +54,7 @@ def feed_of_whole(config: Config) -> tuple[Config, Feed]:
     """The set with its own parts and before any split, for looking at its images."""
     config = with_absolute_paths(config)
     weights = expected_input(config)
-    data = cached(excluding(config, read_whole(config)), config.loader)
+    data = apply_cache(apply_exclusions(config, read_whole(config)), config.loader)
     if data.kind.spatial or "question" in data.extras:
         raise UserError(
             f"This set has {data.kind.name}, which cannot be judged. For its near-duplicates and outliers, "

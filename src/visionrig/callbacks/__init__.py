@@ -2,5 +2,3 @@
 
 from visionrig.callbacks.builtin import GradNorm, Profiler, TimeBudget, Unfreeze
 from visionrig.callbacks.callback import Callback, State
-
-__all__ = ["Callback", "GradNorm", "Profiler", "State", "TimeBudget", "Unfreeze"]

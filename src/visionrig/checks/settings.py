@@ -110,13 +110,12 @@ def _check_task(config: Config) -> None:
 
 def require_extras(config: Config) -> None:
     """All that training needs, in one message. A class names its own as `extra`, with one of its modules."""
-    needs = {
-        component.key: getattr(component.locate(), "extra", None)
-        for component in (config.task.component, *config.logger.values())
-    }
-    if missing := {
-        key: need[0] for key, need in needs.items() if type(need) is tuple and not is_installed(need[1])
-    }:
+    missing = {}
+    for logger in config.logger.values():
+        extra = getattr(logger.locate(), "extra", None)
+        if type(extra) is tuple and not is_installed(extra[1]):
+            missing[logger.key] = extra[0]
+    if missing:
         said = " and ".join(f"{key} needs the '{extra}' extra" for key, extra in missing.items())
         raise UserError(f"This run's {said}. Install that with: {install_command(*missing.values())}")
 

@@ -60,5 +60,5 @@ def with_data_read(overrides: Sequence[str], config_dirs: Sequence[str], command
     if not has_data(overrides):
         return list(overrides)
     with long_imports():
-        from visionrig.build.data_override import for_training
+        from visionrig.data_override import for_training
     return for_training(overrides, config_dirs, command)

@@ -50,9 +50,9 @@ def complete(parser: ArgumentParser, argv: Sequence[str]) -> None:
 def _candidates(before: list[str], current: str) -> list[str]:
     if not before:
         return [f"{name} " for name in COMMANDS]
-    from visionrig.config.composition import composed
+    from visionrig.config.composition import compose_with_hydra
     from visionrig.config.options import options
-    from visionrig.config.tree import flattened, plain
+    from visionrig.config.tree import flatten, plain
 
     folders = [word for flag, word in pairwise(before) if flag in ("--config-dir", "-cd")]
     groups = options(folders)
@@ -67,5 +67,5 @@ def _candidates(before: list[str], current: str) -> list[str]:
     keys = list(groups)
     chosen = [word for word in before if word.partition("=")[0] in groups and "," not in word]
     with suppress(UserError):
-        keys += [key for key in flattened(plain(composed(chosen, folders))) if not key.endswith("_")]
+        keys += [key for key in flatten(plain(compose_with_hydra(chosen, folders))) if not key.endswith("_")]
     return [f"{key}=" for key in keys]

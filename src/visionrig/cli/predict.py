@@ -38,10 +38,10 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     paths = [word for word in args.paths if word not in overrides]
 
     from visionrig.inference.predictor import Predictor
-    from visionrig.inference.table import Table, as_in_training
+    from visionrig.inference.table import AnswerTable, as_in_training
     from visionrig.runs.folder import RunFolder
 
-    table = Table(
+    table = AnswerTable(
         args.pictures
         or (args.out.with_name(f"{args.out.stem}_pictures") if args.out else Path("predictions"))
     )

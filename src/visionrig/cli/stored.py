@@ -92,12 +92,12 @@ def explain(parser: ArgumentParser, argv: Sequence[str]) -> None:
     args = parser.parse_intermixed_args(argv)
 
     from visionrig.inference.explaining import Explainer
-    from visionrig.inference.predictor import Predictor, each_image
-    from visionrig.inference.table import Table
+    from visionrig.inference.predictor import Predictor, list_images
+    from visionrig.inference.table import AnswerTable
 
     explainer = Explainer(Predictor.of(args.run, args.device, args.trust_code), args.label, args.layer)
-    files = list(each_image(args.paths))
-    table = Table(args.out)
+    files = list(list_images(args.paths))
+    table = AnswerTable(args.out)
     faults = []
     with progress_bar("Explaining", len(files)) as advance:
         for row in explainer.rows(files):
@@ -122,13 +122,13 @@ def embed(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
     import numpy as np
 
-    from visionrig.inference.predictor import Predictor, each_image
+    from visionrig.inference.predictor import Predictor, list_images
 
     predictor = Predictor.of(args.run, args.device, args.trust_code)
-    files = list(each_image(args.paths))
+    files = list(list_images(args.paths))
     paths, vectors, faults = [], [], []
     with progress_bar("Embedding", len(files)) as advance:
-        for path, image, result in predictor.each(files, predictor.features):
+        for path, image, result in predictor.map_images(files, predictor.features):
             if image is None:
                 faults.append(f"{path}: {result}")
             else:

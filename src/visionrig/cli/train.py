@@ -8,9 +8,9 @@ from pathlib import Path
 from hydra.types import RunMode
 
 from visionrig.cli.arguments import with_data_read
-from visionrig.config.composition import choices_of, composed
+from visionrig.config.composition import choices_of, compose_with_hydra
 from visionrig.config.options import use_config_dirs
-from visionrig.config.overrides import quoted_for_hydra
+from visionrig.config.overrides import quote_for_hydra
 from visionrig.config.recipes import fit_recipe
 from visionrig.config.tree import plain
 from visionrig.errors import UserError, shell_word
@@ -32,14 +32,14 @@ def main(_: ArgumentParser, argv: Sequence[str]) -> None:
         )
     use_config_dirs(config_dirs)
     command = " ".join(["visionrig train", *map(shell_word, flags)])
-    overrides = drop_superseded(map(quoted_for_hydra, with_data_read(given, config_dirs, command)))
+    overrides = drop_superseded(map(quote_for_hydra, with_data_read(given, config_dirs, command)))
 
     launch = partial(hydra_app.run_hydra, flags, overrides, config_dirs)
     if args.help or args.hydra_help or args.info or args.shell_completion:
         launch()
         return
     grid = parse_grid(overrides, config_dirs)
-    config = composed(grid.first, config_dirs)
+    config = compose_with_hydra(grid.first, config_dirs)
     job = config.hydra.job
     if args.cfg:
         launch(*fit_recipe(plain(config), grid.first, choices_of(config.hydra), config_dirs).as_overrides())

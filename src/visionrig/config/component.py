@@ -12,7 +12,7 @@ import hydra.utils
 from hydra.errors import InstantiationException
 
 from visionrig.config.checking import check_arguments, parameters, takes_any_keyword
-from visionrig.config.tree import Tree, targeted
+from visionrig.config.tree import Tree, find_targets
 from visionrig.errors import UserError, suggest
 from visionrig.own_code import interactive
 from visionrig.private_apis import import_object
@@ -53,7 +53,7 @@ class Component:
 
     def nested(self) -> list["Component"]:
         """This component, and those among its arguments at any depth."""
-        return [Component(key, tree) for key, tree in targeted(self.tree, self.key)]
+        return [Component(key, tree) for key, tree in find_targets(self.tree, self.key)]
 
     def mapped(self, change: Callable[["Component"], "Component"]) -> Self:
         """With `change` applied to this component and to each of those inside it."""

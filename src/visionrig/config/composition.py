@@ -15,14 +15,14 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from visionrig.config.options import CONF, options, options_with, use_config_dirs
-from visionrig.config.overrides import override_key, quoted, quoted_for_hydra
-from visionrig.config.tree import flattened, plain
+from visionrig.config.overrides import override_key, quote, quote_for_hydra
+from visionrig.config.tree import flatten, plain
 from visionrig.errors import UserError, require_extra, shell_word, suggest
 
 
-def composed(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
+def compose_with_hydra(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
     """The whole config, with Hydra's own part."""
-    with explained(overrides, config_dirs):
+    with explaining_errors(overrides, config_dirs):
         return _composed(overrides, config_dirs)
 
 
@@ -42,7 +42,7 @@ def choices_of(hydra_config: DictConfig) -> dict[str, str]:
 
 def _composed(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
     use_config_dirs(config_dirs)
-    folders = ",".join(quoted(f"file://{Path(folder).expanduser().absolute()}") for folder in config_dirs)
+    folders = ",".join(quote(f"file://{Path(folder).expanduser().absolute()}") for folder in config_dirs)
     with own_hydra(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         searching = [f"hydra.searchpath=[{folders}]"] if folders else []
         return hydra.compose("config", [*searching, *overrides], return_hydra_config=True)
@@ -59,7 +59,7 @@ def own_hydra() -> Iterator[None]:
 
 
 @contextmanager
-def explained(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> Iterator[None]:
+def explaining_errors(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> Iterator[None]:
     """Put Hydra's complaints in one message each, with the nearest valid name."""
     try:
         yield
@@ -105,7 +105,7 @@ def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str |
     with suppress(HydraException, OmegaConfBaseException):
         config = _composed(chosen, config_dirs)
         tree = plain(config) | ({"hydra": plain(config.hydra)} if key.startswith("hydra.") else {})
-        known += [setting for setting in flattened(tree) if setting[-1] != "_"]
+        known += [setting for setting in flatten(tree) if setting[-1] != "_"]
     section = key.rpartition(".")[0]
     siblings = [setting.rpartition(".")[2] for setting in known if setting.rpartition(".")[0] == section]
     siblings = [sibling for sibling in siblings if sibling != key.rpartition(".")[2]]
@@ -127,8 +127,8 @@ def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str |
 
 def parse_value(override: str) -> object:
     """The value of `key=value`, by Hydra's grammar."""
-    with explained([override], ()):
-        parsed = OverridesParser.create().parse_overrides([quoted_for_hydra(override)])[0]
+    with explaining_errors([override], ()):
+        parsed = OverridesParser.create().parse_overrides([quote_for_hydra(override)])[0]
     if parsed.is_sweep_override() and ", " in override:  # a sentence, not a list
         return override.partition("=")[2]
     if parsed.is_sweep_override() or parsed.is_delete():

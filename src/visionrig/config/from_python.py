@@ -12,7 +12,7 @@ from hydra.core.config_store import ConfigStore
 
 from visionrig.config.groups import STACKS
 from visionrig.config.options import options
-from visionrig.config.overrides import quoted_for_hydra, written
+from visionrig.config.overrides import format_value, quote_for_hydra
 from visionrig.config.tree import Tree, within
 from visionrig.errors import UserError
 from visionrig.own_code import interactive
@@ -31,7 +31,7 @@ def as_overrides(
     if isinstance(settings, str):
         raise UserError(f"Overrides are a dict, or a list of strings such as {settings.split()}.")
     if not isinstance(settings, Mapping):
-        yield list(map(quoted_for_hydra, settings))
+        yield list(map(quote_for_hydra, settings))
         return
     translator = _Translator(options(config_dirs), sweeping)
     overrides = translator.overrides(settings)
@@ -75,12 +75,12 @@ class _Translator:
         if group not in self._groups:
             if _is_code(value) and not key.endswith("_target_"):
                 self._open.append(key)
-            return written(self._plain(key, value, named=key.endswith("_target_")))
+            return format_value(self._plain(key, value, named=key.endswith("_target_")))
         if _is_list(value):
             return f"[{','.join(self._single(key, item) for item in value)}]"
         if isinstance(value, Mapping) and "_target_" not in value and group not in (*STACKS, "aug"):
-            return written(self._plain(key, value))  # settings for the option that the group has anyway
-        return written(value if value is None or isinstance(value, str) else self._option(group, value))
+            return format_value(self._plain(key, value))  # settings for the option that the group has anyway
+        return format_value(value if value is None or isinstance(value, str) else self._option(group, value))
 
     def _option(self, group: str, value: Any) -> str:
         node = self._plain(group, value)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from visionrig.config.tree import Tree, flattened, within
+from visionrig.config.tree import Tree, flatten, within
 from visionrig.config.upgrade import REMOVED, added_at_default, public_target
 
 Settings = dict[str, Any]  # by dotted key
@@ -59,7 +59,7 @@ def digest(settings: Settings) -> str:
 
 def settings_of(tree: Tree) -> Settings:
     """Every value of a config, and the order of its steps, its sets and its callbacks."""
-    return flattened(tree) | dict(_orders({key: tree.get(key) for key in ("aug", "sets", "callbacks")}))
+    return flatten(tree) | dict(_orders({key: tree.get(key) for key in ("aug", "sets", "callbacks")}))
 
 
 def _orders(node: Tree, prefix: str = "") -> Iterator[tuple[str, list[str]]]:

@@ -21,11 +21,11 @@ def has_data(overrides: Iterable[str]) -> bool:
     return any(override.startswith("data=") for override in overrides)
 
 
-def quoted(text: str) -> str:
+def quote(text: str) -> str:
     return "'" + re.sub(r"(\\*)('|$)", lambda end: 2 * end[1] + end[2].replace("'", "\\'"), text) + "'"
 
 
-def quoted_for_hydra(override: str) -> str:
+def quote_for_hydra(override: str) -> str:
     """Quote a plain value that Hydra's grammar rejects or garbles, such as a path with a ~ or a bracket."""
     key, _, value = override.partition("=")
     if not value or re.fullmatch(r"[\w.,/-]*", value, re.ASCII) or re.match(_SYNTAX, value):
@@ -37,17 +37,17 @@ def quoted_for_hydra(override: str) -> str:
         with suppress(HydraException):
             OverridesParser.create().parse_overrides([override])
             return override
-    return f"{key}={','.join(map(quoted, pieces))}"
+    return f"{key}={','.join(map(quote, pieces))}"
 
 
-def written(value: Any) -> str:
+def format_value(value: Any) -> str:
     """In Hydra's grammar."""
     if isinstance(value, dict):
         keys = (re.sub(r"[\\ ()\[\]{}:=,]", r"\\\g<0>", str(key)) for key in value)
-        pairs = (f"{key}:{written(item)}" for key, item in zip(keys, value.values(), strict=True))
+        pairs = (f"{key}:{format_value(item)}" for key, item in zip(keys, value.values(), strict=True))
         return f"{{{','.join(pairs)}}}"
     if isinstance(value, list):
-        return f"[{','.join(map(written, value))}]"
+        return f"[{','.join(map(format_value, value))}]"
     if isinstance(value, str):
-        return value if _WORD.fullmatch(value) else quoted(value)
+        return value if _WORD.fullmatch(value) else quote(value)
     return "null" if value is None else str(value).lower()

@@ -14,13 +14,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from visionrig.config.checking import check_arguments, parameters
 from visionrig.config.component import Component
-from visionrig.config.composition import choices_of, composed, parse_value
+from visionrig.config.composition import choices_of, compose_with_hydra, parse_value
 from visionrig.config.groups import DatasetConfig
 from visionrig.config.identity import Settings
 from visionrig.config.options import CONF
 from visionrig.config.overrides import override_key
 from visionrig.config.schema import SET_GROUPS
-from visionrig.config.tree import Tree, flattened, node_at, plain, within
+from visionrig.config.tree import Tree, flatten, node_at, plain, within
 from visionrig.errors import UserError
 
 _STEP = re.compile(r"(.*\baug(\.views\.[^.]+)?\.(train|eval|after_norm)\.[^.]+)\..+")
@@ -65,9 +65,9 @@ def fit_recipe(
     for override in (
         override for override in overrides if "={" in override
     ):  # One override can set several keys.
-        overridden += flattened({override_key(override): parse_value(override)})
+        overridden += flatten({override_key(override): parse_value(override)})
     files = _files_of(recipe, config_dirs)
-    settings = {key: value for file in files for key, value in flattened(_parsed(file)).items()}
+    settings = {key: value for file in files for key, value in flatten(_parsed(file)).items()}
     for group, own in _own_choices(recipe, tuple(config_dirs), files).items():
         if choices.get(group, own) == own:
             continue
@@ -105,7 +105,7 @@ def _parsed(text: str) -> Tree:
 def _own_choices(recipe: str, config_dirs: tuple[str, ...], files: tuple[str, ...]) -> dict[str, str]:
     """`files` is part of the cache's key, so that an edited recipe is composed again."""
     try:
-        return choices_of(composed([f"experiment={recipe}"], config_dirs).hydra)
+        return choices_of(compose_with_hydra([f"experiment={recipe}"], config_dirs).hydra)
     except UserError:  # The recipe leaves a choice to the command line, so it has no options of its own.
         return {}
 
@@ -146,8 +146,8 @@ def _take_back(
     """Give each setting the new option's own value. If it has none, remove the key, or its whole step."""
     group, _, option = swap.partition("=")
     kind, _, place = group.partition("@")
-    own = {place or kind: plain(composed([f"{kind}={option}"], config_dirs))[kind]}
-    values = flattened(own)
+    own = {place or kind: plain(compose_with_hydra([f"{kind}={option}"], config_dirs))[kind]}
+    values = flatten(own)
     needed = [*values, *overridden, *(f"{place or kind}.{name}" for name in own[place or kind])]
     for key in tuned:
         if key in values:

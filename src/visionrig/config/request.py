@@ -9,10 +9,10 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from visionrig.config.composition import choices_of, composed
+from visionrig.config.composition import choices_of, compose_with_hydra
 from visionrig.config.identity import Settings, settings_of
 from visionrig.config.options import use_config_dirs
-from visionrig.config.overrides import override_key, quoted_for_hydra
+from visionrig.config.overrides import override_key, quote_for_hydra
 from visionrig.config.recipes import fit_recipe
 from visionrig.config.schema import Config
 from visionrig.config.tree import Tree, plain
@@ -62,7 +62,7 @@ def compose(
     overrides: Sequence[str], config_dirs: Sequence[str | Path] = (), earlier: Snapshot | None = None
 ) -> tuple[Request, Path]:
     """The request, and the folder that it would run in."""
-    config = composed(list(map(quoted_for_hydra, overrides)), config_dirs)
+    config = compose_with_hydra(list(map(quote_for_hydra, overrides)), config_dirs)
     return request_from(config, config.hydra, earlier), Path(config.hydra.run.dir).expanduser().absolute()
 
 

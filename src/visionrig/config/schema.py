@@ -22,7 +22,7 @@ from visionrig.config.groups import (
     Stack,
     TaskConfig,
 )
-from visionrig.config.tree import Tree, interpolated, literal, targeted
+from visionrig.config.tree import Tree, find_targets, interpolate, literal
 from visionrig.data.loading.config import Loading
 from visionrig.errors import UserError
 from visionrig.ranges import Auto, Interpolation, Sides
@@ -90,7 +90,7 @@ class Config:
         self.memo: dict[str, Any] = origin.memo if origin else {}
 
     def resolved_entry(self, key: str) -> Any:
-        return interpolated(self.tree, key, self.memo)
+        return interpolate(self.tree, key, self.memo)
 
     @classmethod
     def keys(cls) -> list[str]:
@@ -103,13 +103,13 @@ class Config:
 
     def components(self) -> list[Component]:
         """Everything that names code, at any depth and in any set, as it is written."""
-        return [Component(key, tree) for key, tree in targeted(self.tree)]
+        return [Component(key, tree) for key, tree in find_targets(self.tree)]
 
     def targets(self) -> list[str]:
         """The names of all that code, with a value in place of any `${…}`."""
         written = [component.target for component in self.components()]
         return (
-            [str(node["_target_"]) for _, node in targeted(self.resolved())]
+            [str(node["_target_"]) for _, node in find_targets(self.resolved())]
             if "${" in str(written)
             else written
         )
@@ -162,7 +162,7 @@ class Config:
         if not isinstance(node, dict) or "_target_" not in node:
             raise UserError(f"sets.{name} needs a dataset option, as in +dataset@sets.{name}=mnist.")
         dataset = {key: value for key, value in node.items() if key not in SET_GROUPS}
-        dataset = literal(interpolated({**self.tree, "sets": {name: dataset}}, "sets", self.memo)[name])
+        dataset = literal(interpolate({**self.tree, "sets": {name: dataset}}, "sets", self.memo)[name])
         own = {group: node.get(group) or self.tree[group] for group in SET_GROUPS}
         if stray := [group for group, option in own.items() if not isinstance(option, dict)]:
             raise UserError(

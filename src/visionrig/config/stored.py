@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import yaml
 
-from visionrig.config.composition import composed, parse_value
+from visionrig.config.composition import compose_with_hydra, parse_value
 from visionrig.config.options import options
-from visionrig.config.overrides import override_key, quoted_for_hydra
+from visionrig.config.overrides import override_key, quote_for_hydra
 from visionrig.config.schema import SET_GROUPS, Config
-from visionrig.config.tree import Tree, flattened, literal, node_at, plain
+from visionrig.config.tree import Tree, flatten, literal, node_at, plain
 from visionrig.config.upgrade import VERSION_KEY, current_version, upgrade
 from visionrig.errors import UserError, suggest
 from visionrig.runs.folder import RunFolder
@@ -52,7 +52,7 @@ def _choose(tree: Tree, override: str, config_dirs: Sequence[str]) -> None:
     """Take another option of a group, for the run or for one of its sets, which keeps its preprocessing."""
     (group, _, place) = override_key(override).partition("@")
     option = override.partition("=")[2]
-    fresh = plain(composed([quoted_for_hydra(f"{group}={option}")], config_dirs))[group]
+    fresh = plain(compose_with_hydra([quote_for_hydra(f"{group}={option}")], config_dirs))[group]
     if group == "dataset":  # Other images must be scaled as the run's own were.
         fresh["value_range"] = tree["dataset"].get("value_range")
     name = place.removeprefix("sets.")
@@ -71,5 +71,5 @@ def _assign(tree: Tree, override: str) -> None:
         tree["metrics"].setdefault(section.split(".")[1], {})
     node = node_at(tree, section)
     if node is None or (name not in node and not override.startswith("+")):
-        raise UserError(f"The run has no setting '{key}'. {suggest(key, flattened(tree))}")
+        raise UserError(f"The run has no setting '{key}'. {suggest(key, flatten(tree))}")
     node[name] = parse_value(override)

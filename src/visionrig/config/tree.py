@@ -18,7 +18,7 @@ Tree = dict[str, Any]
 USUAL_CROP_FRACTION = 0.875
 
 
-def interpolated(tree: Tree, section: str, memo: dict[str, Any]) -> Any:
+def interpolate(tree: Tree, section: str, memo: dict[str, Any]) -> Any:
     """One entry of the tree, with every `${…}` replaced by its value. `memo` keeps the results."""
     if not re.search(r"\$\{|\?\?\?", str(tree[section])):
         return copy.deepcopy(tree[section])
@@ -45,7 +45,7 @@ def _needed_by(tree: Tree, section: str) -> Tree:
     """The section, and every other that it mentions, directly or not. OmegaConf takes time for each node."""
     needed = [section]
     for key in needed:
-        text = " ".join(str(value) for value in flattened({key: tree[key]}).values() if "${" in str(value))
+        text = " ".join(str(value) for value in flatten({key: tree[key]}).values() if "${" in str(value))
         needed += [other for other in tree if other not in needed and other in text]
     return {key: tree[key] for key in needed}
 
@@ -65,11 +65,11 @@ def plain(config: DictConfig) -> Tree:
     return {key: value for key, value in tree.items() if key != "hydra"}
 
 
-def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in tree.items():
         nested = isinstance(value, dict)
-        flat.update(flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
     return flat
 
 
@@ -86,13 +86,13 @@ def within(key: str, prefixes: Iterable[str]) -> bool:
     return f"{key}.".startswith(tuple(f"{prefix}." for prefix in prefixes))
 
 
-def targeted(node: Any, key: str = "") -> Iterator[tuple[str, Tree]]:
+def find_targets(node: Any, key: str = "") -> Iterator[tuple[str, Tree]]:
     """Every mapping that has a `_target_`, at any depth, with its key."""
     if isinstance(node, dict) and "_target_" in node:
         yield key, node
     if isinstance(node, dict | list):
         for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from targeted(child, f"{key}.{name}".lstrip("."))
+            yield from find_targets(child, f"{key}.{name}".lstrip("."))
 
 
 def _each_side(size: Any, change: Any) -> Any:
@@ -112,7 +112,7 @@ def _margin(size: Any, fraction: float) -> Any:
     return padding[::-1] if isinstance(padding, list) else padding
 
 
-def _folder_name(name: object) -> str:
+def folder_name(name: object) -> str:
     return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}" if name is None else str(name)
 
 
@@ -125,7 +125,7 @@ _RESOLVERS: dict[str, Callable[..., Any]] = {
     "margin": _margin,
     "both_sides": lambda size: [size, size] if isinstance(size, int) else size,
     "default_data_dir": default_data_dir,
-    "folder_name": _folder_name,
+    "folder_name": folder_name,
 }
 for _name, _resolver in _RESOLVERS.items():
     OmegaConf.register_new_resolver(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from visionrig.config.tree import Tree, flattened, node_at, targeted
+from visionrig.config.tree import Tree, find_targets, flatten, node_at
 from visionrig.errors import UserError
 
 VERSION_KEY = "_version_"
@@ -86,7 +86,7 @@ def upgrade(stored: Tree, source: object) -> Tree:
                 continue
             if not added.targets or node.get("_target_") in added.targets:
                 node[name] = copy.deepcopy(added.default)
-    for _, node in targeted(tree):
+    for _, node in find_targets(tree):
         node["_target_"] = public_target(node["_target_"])
     for key in REMOVED:
         section, _, name = key.rpartition(".")
@@ -107,7 +107,7 @@ def added_at_default(settings: Mapping[str, Any], key: str, own_key: str) -> boo
     `own_key` is what the key is called outside a further set.
     """
     return any(
-        (own_key, settings[key]) in flattened({added.key: added.default}).items()
+        (own_key, settings[key]) in flatten({added.key: added.default}).items()
         for added in ADDED
         if own_key.startswith(added.key)
         if not added.targets or settings.get(f"{key.rpartition('.')[0]}._target_") in added.targets

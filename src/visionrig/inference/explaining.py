@@ -39,7 +39,7 @@ class Explainer:
 
     def rows(self, inputs: object) -> Iterator[Answer]:
         """`x` and `y` are those of the peak, in the original's pixels. A bad file has an `error`."""
-        for path, image, result in self.predictor.each(inputs, self._maps):
+        for path, image, result in self.predictor.map_images(inputs, self._maps):
             if image is None:
                 yield {"path": path, "error": result}
                 continue

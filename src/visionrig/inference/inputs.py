@@ -51,7 +51,7 @@ def open_image(image: Any, value_range: ValueRange | None) -> Images:
     return FileImages(Files([file]), np.array([size]), len(picture.mode))
 
 
-def each_image(inputs: Any) -> Iterator[Any]:
+def list_images(inputs: Any) -> Iterator[Any]:
     if isinstance(inputs, str | os.PathLike):
         path = Path(inputs).expanduser()
         yield from Sheet.read(path).paths if is_table(path) else _files_at(path)
@@ -59,7 +59,7 @@ def each_image(inputs: Any) -> Iterator[Any]:
         yield inputs
     else:
         for item in inputs:
-            yield from each_image(item)
+            yield from list_images(item)
 
 
 def _is_one_array(inputs: Any) -> bool:

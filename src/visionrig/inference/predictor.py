@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from visionrig.build.task import task_class
-from visionrig.data.loading.batch import Batch, joined
+from visionrig.data.loading.batch import Batch, join_batches
 from visionrig.data.stores.decode import UnreadableImage
 from visionrig.data.stores.images import Images
 from visionrig.data.targets import KINDS
 from visionrig.data.targets.labels import LABELS
 from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UserError
-from visionrig.inference.inputs import each_image, open_image
+from visionrig.inference.inputs import list_images, open_image
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.evaluating import evaluating
 from visionrig.system.console import log
@@ -61,7 +61,7 @@ class Predictor:
         """As `predict`, a batch at a time, and silent about bad files."""
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        for source, store, answer in self.each(inputs, lambda batch: self.task.predict(batch, top_k)):
+        for source, store, answer in self.map_images(inputs, lambda batch: self.task.predict(batch, top_k)):
             row: Answer = {"path": source}
             if store is None:
                 yield row | {"error": answer}
@@ -74,7 +74,7 @@ class Predictor:
     def embed(self, inputs: Any) -> np.ndarray:
         """[N, width] of the features before the head, for the inputs that `predict` takes, in its order."""
         found = []
-        for source, store, features in self.each(inputs, self.features):
+        for source, store, features in self.map_images(inputs, self.features):
             if store is None:  # Leaving its row out would shift all later ones.
                 raise UserError(f"{source or 'An image'} cannot be embedded: {features}")
             found.append(features)
@@ -85,11 +85,11 @@ class Predictor:
     def features(self, batch: Batch) -> np.ndarray:
         return self.task.embeddings_of(batch).float().cpu().numpy()
 
-    def each(
+    def map_images(
         self, inputs: Any, work: Callable[[Batch], Iterable[Any]]
     ) -> Iterator[tuple[str | None, Images | None, Any]]:
         """For each image, its path, its pixels and its result. A bad file has no pixels, and a message."""
-        sources = each_image(inputs)
+        sources = list_images(inputs)
         while batch := list(islice(sources, self.preprocessing.config.loader.eval_batch_size)):
             ready = {}
             results = dict[int, Any]()
@@ -102,7 +102,7 @@ class Predictor:
             for shapes in {one.shapes for _, one in ready.values()}:
                 alike = {number: one for number, (_, one) in ready.items() if one.shapes == shapes}
                 with self.own_code(), evaluating():
-                    results.update(zip(alike, work(joined(list(alike.values()))), strict=True))
+                    results.update(zip(alike, work(join_batches(list(alike.values()))), strict=True))
             for number, source in enumerate(batch):
                 path = source if isinstance(source, str) else None
                 yield path, ready[number][0] if number in ready else None, results[number]

@@ -1,12 +1,12 @@
 """Going on with a stored run, and running it again from the start."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from visionrig import experiment
 from visionrig.config.identity import INCIDENTAL, LOCATIONS
+from visionrig.config.tree import folder_name
 from visionrig.errors import UserError
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.lifecycle.summary import Result
@@ -36,9 +36,7 @@ def rerun(run: StoredRun, overrides: Sequence[str], out: Path | None) -> Compari
         raise UserError(
             f"{run.folder.path} is {run.result.status}, so it has no final weights to compare with."
         )
-    out = (
-        out or Path("outputs", f"{run.folder.path.name}_rerun_{time.strftime('%Y-%m-%d_%H-%M-%S')}")
-    ).absolute()
+    out = (out or Path("outputs", f"{run.folder.path.name}_rerun_{folder_name(None)}")).absolute()
     again = RunFolder(out)
     if again.is_completed:
         raise UserError(f"{out} already holds a finished run. Choose another --out.")

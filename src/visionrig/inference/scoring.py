@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from visionrig.build.data_override import for_scoring
-from visionrig.build.dataset import cached, read_split, read_whole
+from visionrig.build.dataset import apply_cache, read_split, read_whole
 from visionrig.build.task import task_class
 from visionrig.checks.settings import validate
 from visionrig.config.overrides import has_data
@@ -17,13 +16,14 @@ from visionrig.config.tree import within
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
 from visionrig.data.subset import within_classes
+from visionrig.data_override import for_scoring
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError, shell_word
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.own_code.finding import collect
 from visionrig.own_code.importing import Importer
 from visionrig.system.console import log
-from visionrig.training.devices import choose_device, configured
+from visionrig.training.devices import choose_device, torch_settings
 from visionrig.training.evaluation import observe, score
 
 _CHANGEABLE = (
@@ -63,7 +63,7 @@ def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
     device = torch.device(choose_device(trainer.device))
     feed = _feed(run, config, request.overridden).throughout(settings=config.loader, device=device)
     metrics: dict[str, float] = {}
-    with configured(device, int(trainer.threads), trainer.deterministic):
+    with torch_settings(device, int(trainer.threads), trainer.deterministic):
         task = run.task(device, config)
         for part in ("val", "test"):
             if loaders := task.evaluation(feed, part):
@@ -121,7 +121,7 @@ def _other_data(run: StoredRun, config: Config, fingerprint: str) -> ImageSet:
         raise UserError(
             f"This task's test images are those of sets.{scored}. Set sets.{scored}.root=… instead."
         )
-    data = cached(read_whole(config), config.loader)
+    data = apply_cache(read_whole(config), config.loader)
     return (
         data
         if data.counts["val"] or data.counts["test"]

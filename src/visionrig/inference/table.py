@@ -12,7 +12,7 @@ from visionrig.pictures import save_png
 from visionrig.tasks.answers import Answer, answer_column
 
 
-class Table:
+class AnswerTable:
     def __init__(self, pictures: Path) -> None:
         self.folder = pictures
         self._stems = set[str]()

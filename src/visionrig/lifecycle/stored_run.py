@@ -27,7 +27,7 @@ from visionrig.runs.checkpoints import load_best, load_weights
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.records import RunResult
 from visionrig.tasks.task import Task
-from visionrig.training.devices import available, placed
+from visionrig.training.devices import available, move_to_device
 
 
 @dataclass(frozen=True)
@@ -99,4 +99,4 @@ class StoredRun:
         shape = self.preprocessing().shape
         task = build_task(config, self.result.classes, shape, self.result.facts, fresh=False)
         load_weights(task, load_best(self.folder), self.folder.path)
-        return placed(task, device, config.trainer.channels_last).eval()
+        return move_to_device(task, device, config.trainer.channels_last).eval()

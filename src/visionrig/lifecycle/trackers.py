@@ -15,7 +15,7 @@ from visionrig.config.identity import digest, identity, settings_of
 from visionrig.config.overrides import override_key
 from visionrig.config.schema import Config
 from visionrig.config.stored import read_config
-from visionrig.config.tree import flattened, within
+from visionrig.config.tree import flatten, within
 from visionrig.loggers.logger import LoggedRun, Logger, Status
 from visionrig.loggers.tracker import Tracker
 from visionrig.runs.folder import RunFolder
@@ -28,7 +28,7 @@ _RECORD = "trackers.json"
 
 
 @contextmanager
-def started(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterator[list[Logger]]:
+def running_loggers(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterator[list[Logger]]:
     trackers = {key: logger for key, logger in loggers.items() if isinstance(logger, Tracker)}
     run = _with_ids(_described(folder), folder) if trackers else _described(folder)
     stored = set(map(destination_of, read_config(folder).logger.values())) if trackers else set()
@@ -50,7 +50,7 @@ def send_completed_run(config: Config, folder: RunFolder) -> None:
     }:
         log.info(f"Sending it to {' and '.join(tracker.title for tracker in lacking.values())}")
         result = folder.result()
-        with started(lacking, folder) as loggers:
+        with running_loggers(lacking, folder) as loggers:
             for logger in loggers:
                 logger.log(folder.history())
                 for file in sorted(set(folder.path.glob("*.png")) - {folder.path / "curves.png"}):
@@ -69,7 +69,7 @@ def _described(folder: RunFolder) -> LoggedRun:
     # A tracker's address may hold a password.
     settings = {
         key: value
-        for key, value in flattened(read_config(folder).resolved()).items()
+        for key, value in flatten(read_config(folder).resolved()).items()
         if not within(key, ["logger"])
     }
     hyperparameters: dict[str, Any] = dict(provenance.choices)

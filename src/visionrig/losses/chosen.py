@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from visionrig.errors import UserError
-from visionrig.losses.classification import one_hot, smoothed
+from visionrig.losses.classification import one_hot, smooth_labels
 
 
 class LossError(UserError):
@@ -25,7 +25,7 @@ class ChosenLoss(nn.Module):
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.label_smoothing:
             truth = targets if targets.is_floating_point() else one_hot(targets, outputs.shape[1])
-            targets = smoothed(truth, self.label_smoothing)
+            targets = smooth_labels(truth, self.label_smoothing)
         try:
             with torch.autocast(outputs.device.type, enabled=False):
                 loss = self.function(outputs.float(), targets)
@@ -47,7 +47,7 @@ def _described(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
 
 
-def supervised(
+def supervised_values(
     logits: Tensor, targets: Tensor, chosen: ChosenLoss | None, label_smoothing: float = 0.0
 ) -> dict[str, Tensor]:
     """The `chosen` loss or else cross-entropy, and `top1`, against class numbers or probabilities."""

@@ -48,7 +48,7 @@ class CrossEntropy(ClassLoss):
         self.weight = nn.Buffer(class_weights(weight, class_counts, classes), persistent=False)
 
     def of_rows(self, logits: Tensor, truth: Tensor, *, soft: bool) -> Tensor:
-        entropies = -(smoothed(truth, self.label_smoothing) * self.weight * logits.log_softmax(1)).sum()
+        entropies = -(smooth_labels(truth, self.label_smoothing) * self.weight * logits.log_softmax(1)).sum()
         return entropies / (len(truth) if soft else (truth * self.weight).sum().clamp(min=1e-12))
 
 
@@ -78,7 +78,7 @@ class Focal(ClassLoss):
             truth = truth + self.label_smoothing * (0.5 - truth)
             given, withheld = (nn.functional.logsigmoid(signed) for signed in (logits, -logits))
             return -(self._terms(truth, given) + self._terms(1 - truth, withheld)).mean()
-        terms = self._terms(smoothed(truth, self.label_smoothing), logits.log_softmax(1))
+        terms = self._terms(smooth_labels(truth, self.label_smoothing), logits.log_softmax(1))
         return -terms.sum() / truth.sum().clamp(min=1)
 
     def _terms(self, truth: Tensor, log_chances: Tensor) -> Tensor:
@@ -100,7 +100,7 @@ class BinaryCrossEntropy(ClassLoss):
             truth = truth + self.label_smoothing * (0.5 - truth)
             return nn.functional.binary_cross_entropy_with_logits(logits, truth)
         terms = nn.functional.binary_cross_entropy_with_logits(
-            logits, smoothed(truth, self.label_smoothing), reduction="none"
+            logits, smooth_labels(truth, self.label_smoothing), reduction="none"
         )
         return (terms.mean(1) * truth.sum(1)).sum() / truth.sum().clamp(min=1)
 
@@ -110,7 +110,7 @@ def one_hot(labels: Tensor, classes: int) -> Tensor:
     return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
 
 
-def smoothed(truth: Tensor, amount: float) -> Tensor:
+def smooth_labels(truth: Tensor, amount: float) -> Tensor:
     return truth * (1 - amount) + truth.mean(1, keepdim=True) * amount if amount else truth
 
 

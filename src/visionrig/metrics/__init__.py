@@ -1,5 +1,3 @@
 """The options of the `metrics` group, and the arithmetic of the tasks' own scores."""
 
 from visionrig.metrics.classification import Auroc, CalibrationError, Kappa, MacroF1, MatthewsCorrelation
-
-__all__ = ["Auroc", "CalibrationError", "Kappa", "MacroF1", "MatthewsCorrelation"]

@@ -101,10 +101,6 @@ def precisions_by_class(images: Sequence[Matches], classes: int) -> np.ndarray:
     return table
 
 
-def average_precisions(truths: Sequence[Boxes], guesses: Sequence[Boxes], classes: int) -> np.ndarray:
-    return precisions_by_class(list(map(match_boxes, truths, guesses)), classes)
-
-
 def best_confidence(images: Sequence[Matches]) -> float | None:
     """That which gives the highest F1 at an overlap of 0.5, halfway to the next box's, if any is right."""
     scores, _, verdicts = _pool(images)

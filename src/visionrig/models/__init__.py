@@ -10,24 +10,3 @@ from visionrig.models.small import MLP, ConvNet, LeNet
 from visionrig.models.speedrun import SpeedrunNet
 from visionrig.models.torchvision_detectors import FCOS, TorchvisionDetector
 from visionrig.models.whitened import WhitenedNet
-
-__all__ = [
-    "FCOS",
-    "MLP",
-    "Autoencoder",
-    "ConvNet",
-    "DilatedCounter",
-    "LeNet",
-    "MSResNet",
-    "PyramidNet",
-    "RelationNetwork",
-    "ResNet",
-    "SpeedrunNet",
-    "TimmModel",
-    "TorchvisionDetector",
-    "TorchvisionModel",
-    "TorchvisionSegmenter",
-    "UNet",
-    "WhitenedNet",
-    "WideResNet",
-]

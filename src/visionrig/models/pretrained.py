@@ -224,7 +224,7 @@ def torchvision_weights(name: str, pretrained: bool | str, family: ModuleType = 
     return choices[key]
 
 
-def refitted(name: str, weights: Any, **arguments: Any) -> nn.Module:
+def build_torchvision_net(name: str, weights: Any, **arguments: Any) -> nn.Module:
     """A torchvision detector or segmenter, with those of the weights that do not depend on the classes."""
     with _building(name, fetches=bool(weights)):
         net = torchvision.models.get_model(name, weights=None, weights_backbone=None, **arguments)

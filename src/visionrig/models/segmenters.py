@@ -13,7 +13,7 @@ from torch.nn import functional
 from visionrig.models.dense import bilinear
 from visionrig.models.encoder import Encoder, encoder_preprocessing
 from visionrig.models.layers import conv
-from visionrig.models.pretrained import ExpectedInput, refitted, torchvision_weights
+from visionrig.models.pretrained import ExpectedInput, build_torchvision_net, torchvision_weights
 from visionrig.ranges import Widths
 
 _SEGMENTATION = torchvision.models.segmentation
@@ -67,7 +67,7 @@ class TorchvisionSegmenter(nn.Module):
     ) -> None:
         super().__init__()
         weights = torchvision_weights(name, pretrained, _SEGMENTATION)
-        self.net = refitted(name, weights if load_weights else None, num_classes=num_classes)
+        self.net = build_torchvision_net(name, weights if load_weights else None, num_classes=num_classes)
 
     def get_classifier(self) -> nn.Module:
         return self.net.get_submodule("classifier")

@@ -17,7 +17,7 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from visionrig.errors import UserError
 from visionrig.models.encoder import Encoder, encoder_preprocessing
-from visionrig.models.pretrained import ExpectedInput, refitted, torchvision_weights
+from visionrig.models.pretrained import ExpectedInput, build_torchvision_net, torchvision_weights
 
 _DEFAULT = "fasterrcnn_mobilenet_v3_large_fpn"
 _LEVELS = 3
@@ -92,7 +92,9 @@ class TorchvisionDetector(_Detector):
                 f"model.options.{own[0]} would have no effect: aug, norm and task settings do that."
             )
         super().__init__(
-            refitted(name, weights if load_weights else None, num_classes=num_classes + 1, **options or {})
+            build_torchvision_net(
+                name, weights if load_weights else None, num_classes=num_classes + 1, **options or {}
+            )
         )
         self.pretrained = bool(weights)
         if weights and name in ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn"):
@@ -115,7 +117,7 @@ class TorchvisionDetector(_Detector):
         if not weights:
             return None
         with torch.random.fork_rng(devices=[]):
-            own = refitted(name, None).get_submodule("transform")
+            own = build_torchvision_net(name, None).get_submodule("transform")
         norm = {"mean": own.image_mean, "std": own.image_std}
         return ExpectedInput(f"the weights {weights}", None, 3, None, None, norm)
 

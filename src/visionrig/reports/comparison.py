@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from visionrig.errors import UserError, suggest
-from visionrig.reports.comparable import Row, explain_incomparable, group_comparable, group_runs
-from visionrig.reports.estimates import Pool, estimate_difference, find_significant
+from visionrig.reports.render.units import Unit
+from visionrig.reports.rows import Row, explain_incomparable, group_comparable, group_runs
 from visionrig.reports.runs import ABSENT, PARTS, Run, find_direction, is_spelled
-from visionrig.reports.units import Unit
+from visionrig.reports.statistics import Pool, estimate_difference, find_significant
 
 
 @dataclass(frozen=True)

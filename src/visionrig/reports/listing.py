@@ -22,7 +22,7 @@ from visionrig.reports.runs import (
     is_spelled,
     mark_code,
 )
-from visionrig.system.console import aligned
+from visionrig.system.console import align_columns
 from visionrig.system.spreadsheet import csv_text
 
 if TYPE_CHECKING:
@@ -98,7 +98,11 @@ def format_runs(runs: Sequence[Run], sort_key: str, *, as_csv: bool) -> str:
 
     header = ["run", *settings, *metrics]
     rows: list[Any] = [[str(run.folder.path), *(format_cell(run, key) for key in header[1:])] for run in runs]
-    return csv_text([header, *rows]) if as_csv else "\n".join(aligned(header, rows, 1 + len(settings))) + "\n"
+    return (
+        csv_text([header, *rows])
+        if as_csv
+        else "\n".join(align_columns(header, rows, 1 + len(settings))) + "\n"
+    )
 
 
 def _sort_runs(runs: Sequence[Run], key: str) -> list[Run]:

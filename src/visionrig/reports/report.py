@@ -13,10 +13,10 @@ from visionrig.reports.render import tables
 from visionrig.reports.render.plots import draw_plots
 from visionrig.reports.runs import Run
 from visionrig.runs.folder import RunFolder
-from visionrig.system.console import aligned, log, say
+from visionrig.system.console import align_columns, log, say
 from visionrig.system.spreadsheet import csv_text
 from visionrig.system.storage import HeldOpen, replacing
-from visionrig.viz.page import rendered
+from visionrig.viz.page import render_template
 
 _MOST_PRINTED = 30
 _FIGURES = "report_figures"
@@ -63,7 +63,7 @@ def _render_files(
     texts = {
         "report.md": tables.format_markdown(summary),
         "report.csv": csv_text(tables.list_figures(comparison, as_text=True)),
-        page.name: rendered("comparison.html", summary=summary, figures=figures, **place),
+        page.name: render_template("comparison.html", summary=summary, figures=figures, **place),
     }
     if latex:
         texts["report.tex"] = tables.format_latex(comparison)
@@ -88,7 +88,7 @@ def _print_summary(summary: tables.Summary) -> None:
     for table in summary.tables:
         if room > 0:
             heading = [table.title] if table.title else []
-            say("\n".join([*heading, "", *aligned(table.header, table.rows[:room], table.words), ""]))
+            say("\n".join([*heading, "", *align_columns(table.header, table.rows[:room], table.words), ""]))
         room -= len(table.rows)
     if room < 0:
         say(f"… and {-room:,} more rows.")

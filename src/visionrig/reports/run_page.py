@@ -7,9 +7,9 @@ from itertools import chain
 
 import numpy as np
 
-from visionrig.reports.comparable import PART_NAMES
-from visionrig.reports.estimates import RISK, Estimate, critical
-from visionrig.reports.units import Unit
+from visionrig.reports.render.units import Unit
+from visionrig.reports.rows import PART_NAMES
+from visionrig.reports.statistics import RISK, Estimate, critical
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import read_per_image
 from visionrig.runs.records import ScoredPart

@@ -1,15 +1,17 @@
 """Everything that training writes and logs as it goes. Only the main rank has a writer."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from PIL import Image
 
-from visionrig.loggers.jsonl import JsonlLogger
 from visionrig.loggers.logger import Logger, Row
 from visionrig.pictures import save_png
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
+from visionrig.system.storage import write_text
 
 
 class RunWriter:
@@ -18,18 +20,22 @@ class RunWriter:
         self.folder = folder
         self._loggers = loggers
         rows = [row for row in folder.history() if row["step"] <= step]
-        self._jsonl = JsonlLogger(folder.path / "metrics.jsonl", rows)
+        file = folder.path / "metrics.jsonl"
+        write_text(file, "".join(json.dumps(row) + "\n" for row in rows))
+        self._jsonl = file.open("ab", buffering=0)
         for logger in loggers:
             logger.log(rows)
 
     def log(self, row: Row) -> None:
-        self._jsonl.log(row)
+        line = f"{json.dumps(row)}\n".encode()
+        while line:  # A nearly full disk takes only a part, and says so on the next try.
+            line = line[self._jsonl.write(line) :]
         for logger in self._loggers:
             logger.log([row])
 
     def checkpoint(self, state: Mapping[str, Any], total_steps: int, *, best: bool) -> None:
         progress = state["progress"]
-        self._jsonl.sync()  # No checkpoint may be ahead of its rows.
+        os.fsync(self._jsonl.fileno())  # No checkpoint may be ahead of its rows.
         if best:
             checkpoints.save_best(self.folder, state["best_weights"], progress["best_step"])
         checkpoints.save_last(self.folder, state)

@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
-from visionrig.config.composition import explained
+from visionrig.config.composition import explaining_errors
 from visionrig.config.options import options
 from visionrig.config.overrides import override_key
 from visionrig.errors import UserError
@@ -69,7 +69,7 @@ def parse_grid(overrides: Sequence[str], config_dirs: Sequence[str]) -> Grid:
 
     loader: Any = SimpleNamespace(get_group_options=list_options)  # Hydra's parser needs it for `glob(*)`.
     overrides = drop_superseded(overrides)
-    with explained(overrides, config_dirs):
+    with explaining_errors(overrides, config_dirs):
         parsed = OverridesParser.create(loader).parse_overrides(overrides)
     sweeps = [override for override in parsed if override.is_sweep_override()]
     return Grid(overrides, config_dirs, list(map(_expand, parsed)), sweeps)

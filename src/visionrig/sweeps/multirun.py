@@ -12,7 +12,7 @@ from hydra.plugins.launcher import Launcher
 from omegaconf import DictConfig
 
 from visionrig.checks.settings import check_processes
-from visionrig.config.overrides import override_key, quoted
+from visionrig.config.overrides import override_key, quote
 from visionrig.config.request import Request, compose
 from visionrig.config.tree import literal
 from visionrig.distributed.ranks import Ranks
@@ -64,7 +64,7 @@ class Multirun:
         code = Snapshot({file: source for request in requests for file, source in request.code.files.items()})
         with self.sweep.claimed(), Importer(code).active():
             # The folder is named here once, as each job would otherwise read the clock for itself.
-            decided = [f"hydra.sweep.dir={quoted(str(self.sweep.path))}", *self._share_machine(requests)]
+            decided = [f"hydra.sweep.dir={quote(str(self.sweep.path))}", *self._share_machine(requests)]
             plan = preflight.check_jobs(requests, code, self.sweep, self.launching)
             studies = search.choose_study(plan) if search else self.sweep.read().studies
             planned = len(jobs) if is_grid else None

@@ -11,9 +11,9 @@ from pydantic import Field
 
 from visionrig.config.overrides import override_key
 from visionrig.errors import UserError
-from visionrig.reports.comparable import SPLITS, Row, group_comparable
-from visionrig.reports.estimates import Noise, Pool, Scores, estimate_difference
+from visionrig.reports.rows import SPLITS, Row, group_comparable
 from visionrig.reports.runs import RACE_FILE, Run, infer_scored_images, read_dropped_jobs
+from visionrig.reports.statistics import Noise, Pool, Scores, estimate_difference
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.records import write_versioned
 from visionrig.sweeps.folder import RunJobs, SweepFolder

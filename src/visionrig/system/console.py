@@ -21,7 +21,7 @@ def say(text: str, style: str | None = None) -> None:
     console.print(text.encode(console.encoding, "backslashreplace").decode(console.encoding), style=style)
 
 
-def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> list[str]:
+def align_columns(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> list[str]:
     """The lines of a table whose first `words` columns hold words, and whose others hold figures."""
     widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
 

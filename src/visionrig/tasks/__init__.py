@@ -18,26 +18,3 @@ from visionrig.tasks.segmentation import Segmentation
 from visionrig.tasks.semi_supervised import FixMatch, MeanTeacher
 from visionrig.tasks.task import Task
 from visionrig.tasks.vqa import QuestionAnswering
-
-__all__ = [
-    "Adaptation",
-    "Autoencoding",
-    "Batch",
-    "Classification",
-    "Continual",
-    "Counting",
-    "Detection",
-    "Distillation",
-    "FixMatch",
-    "LinearProbe",
-    "MeanTeacher",
-    "MultilabelClassification",
-    "Needs",
-    "ProbeThenFinetune",
-    "QuestionAnswering",
-    "Regression",
-    "Reidentification",
-    "Segmentation",
-    "Task",
-    "Together",
-]

@@ -16,7 +16,7 @@ from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.data.subset import within_classes
 from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError
-from visionrig.losses.chosen import supervised
+from visionrig.losses.chosen import supervised_values
 from visionrig.losses.features import coral, reversed_gradient
 from visionrig.models.head import Features
 from visionrig.tasks.classification import Averaging, Classification
@@ -61,7 +61,7 @@ class Adaptation(Classification):
         source = batch.parts[0]
         logits = self.logits(torch.cat([part.images for part in batch.parts]))
         features = self.features.take()
-        values = supervised(logits[: len(source)], source.targets, self.chosen_loss)
+        values = supervised_values(logits[: len(source)], source.targets, self.chosen_loss)
         if self.method == "coral":
             values["coral"] = coral(features[: len(source)], features[len(source) :])
             values["loss"] = values["loss"] + self.weight * values["coral"]

@@ -14,7 +14,7 @@ from torch.nn import functional
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
-from visionrig.losses.chosen import supervised
+from visionrig.losses.chosen import supervised_values
 from visionrig.metrics.classification import CalibrationError, count_guesses, precision_recall_f1
 from visionrig.models.head import check_logits
 from visionrig.ranges import BelowOne
@@ -64,7 +64,9 @@ class Classification(Task):
         return check_logits(answering_network(self)(images), len(images), len(self.classes))
 
     def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
-        return supervised(self.logits(batch.images), batch.targets, self.chosen_loss, self.label_smoothing)
+        return supervised_values(
+            self.logits(batch.images), batch.targets, self.chosen_loss, self.label_smoothing
+        )
 
     def observe(self, batch: Batch, final: bool) -> Records:
         logits, labels = self.logits(batch.images), batch.targets

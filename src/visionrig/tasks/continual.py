@@ -12,19 +12,19 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionrig.data.loading.batch import Batch, joined
+from visionrig.data.loading.batch import Batch, join_batches
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError, suggest
-from visionrig.losses.chosen import supervised
+from visionrig.losses.chosen import supervised_values
 from visionrig.models.head import check_logits
 from visionrig.models.parameters import thawed, update_average
 from visionrig.tasks.answers import Answer, name_classes
 from visionrig.tasks.classification import guess_columns
+from visionrig.tasks.continual_stages import InTurn, StageBatches, class_names, plan_stages, stage_feed
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.stages import InTurn, StageBatches, class_names, plan_stages, stage_feed
 from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
 from visionrig.viz import charts
 from visionrig.viz.samples import Samples, write_score_table
@@ -102,11 +102,11 @@ class Continual(Task):
         return stream
 
     def forward(self, batch: StageBatches, progress: float) -> dict[str, Tensor]:
-        mixed = joined(batch.parts)
+        mixed = join_batches(batch.parts)
         logits = self._logits(self.model, mixed.images, mixed.targets)
         if self.chosen_loss:  # It may multiply another head's −inf by a target of 0.
             logits = logits.clamp(min=_FAR_BELOW)
-        values = supervised(logits, mixed.targets, self.chosen_loss)
+        values = supervised_values(logits, mixed.targets, self.chosen_loss)
         if self.method == "ewc":
             # One anchor, at the last stage's end, with the stages' importances added up (Huszár).
             drift = self._flat(self.model) - self._flat(self.earlier[max(0, batch.stage - 1)])

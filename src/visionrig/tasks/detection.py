@@ -39,7 +39,6 @@ class Detection(Task):
 
     needs = Needs(targets="boxes")
     traits = Traits(compares_with="boxes", export_settings=("confidence", "nms"))
-    extra = "coco", "pycocotools"
     eval_settings = ("scoring_confidence", "scoring_nms")
     predict_settings = ("confidence", "nms")
 

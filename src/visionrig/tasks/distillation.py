@@ -19,7 +19,7 @@ from visionrig.augment.pipeline import Pipeline
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.errors import UserError
-from visionrig.losses.chosen import supervised
+from visionrig.losses.chosen import supervised_values
 from visionrig.models.layers import Normalizing
 from visionrig.ranges import BelowOne, Fraction
 from visionrig.runs.checkpoints import weights_sha256
@@ -156,7 +156,7 @@ class Distillation(Classification):
         assert self.teacher
         logits = self.logits(batch.parts[0].images)
         taught = self.teacher(batch.parts[-1].images)
-        values = supervised(logits, batch.parts[0].targets, self.chosen_loss, self.label_smoothing)
+        values = supervised_values(logits, batch.parts[0].targets, self.chosen_loss, self.label_smoothing)
         student, teacher = ((scores / self.temperature).log_softmax(1) for scores in (logits, taught))
         # The square keeps the gradient's size the same at any temperature.
         divergence = (

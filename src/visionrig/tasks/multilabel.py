@@ -21,7 +21,7 @@ from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
 from visionrig.viz import charts
 from visionrig.viz.samples import Samples, highest_first, write_score_table
-from visionrig.viz.sheets import shortened
+from visionrig.viz.sheets import shorten
 
 _MOST_CONFIDENCES = 100  # With more labels than this, predictions.csv has no column for each.
 _MOST_CURVES = 10
@@ -94,7 +94,7 @@ class MultilabelClassification(Task):
         names, curves = [], []
         for label in shown:
             _, hits, guesses = curve(records["logits"][:, label].numpy(), records["truth"][:, label].numpy())
-            names.append(f"{shortened(self.classes[label], 18)} ({true[label]:,})")
+            names.append(f"{shorten(self.classes[label], 18)} ({true[label]:,})")
             curves.append(
                 (hits / hits[-1], hits / guesses, shares["recall"][label], shares["precision"][label])
             )

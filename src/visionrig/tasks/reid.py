@@ -20,7 +20,7 @@ from visionrig.data.loading.order import identity_batches
 from visionrig.data.loading.streams import Stream
 from visionrig.data.subset import relabel
 from visionrig.errors import UserError
-from visionrig.losses.chosen import supervised
+from visionrig.losses.chosen import supervised_values
 from visionrig.losses.features import batch_hard
 from visionrig.metrics.retrieval import Retrieval
 from visionrig.models.head import Features, check_logits
@@ -94,7 +94,7 @@ class Reidentification(Task):
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         features, logits = self._embed(batch)
         targets = batch.targets.repeat(len(logits))
-        values = supervised(torch.cat(logits), targets, self.chosen_loss, self.label_smoothing)
+        values = supervised_values(torch.cat(logits), targets, self.chosen_loss, self.label_smoothing)
         identity = values["loss"]
         triplet = batch_hard(features, batch.targets, self.margin)
         loss = self.identity_weight * identity + self.triplet_weight * triplet

@@ -12,11 +12,11 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visionrig.data.loading.batch import joined
+from visionrig.data.loading.batch import join_batches
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.errors import UserError
-from visionrig.losses.chosen import supervised
+from visionrig.losses.chosen import supervised_values
 from visionrig.models.parameters import update_average
 from visionrig.ranges import Fraction
 from visionrig.tasks.classification import Averaging, Classification, Monitor
@@ -60,13 +60,13 @@ class _SemiSupervised(Classification):
     def forward(self, batch: Batches, progress: float) -> dict[str, Tensor]:
         labelled, *pools = batch.parts
         if not pools:
-            return supervised(self.model(labelled.images).float(), labelled.targets, self.chosen_loss)
-        unlabelled = joined(pools)
+            return supervised_values(self.model(labelled.images).float(), labelled.targets, self.chosen_loss)
+        unlabelled = join_batches(pools)
         with torch.no_grad():
             guessed = self.logits(unlabelled.images).softmax(1)
         torch.clear_autocast_cache()  # Older torch would reuse those weights' casts, without gradients.
         logits = self.model(torch.cat([labelled.images, unlabelled.views["strong"]])).float()
-        values = supervised(logits[: len(labelled)], labelled.targets, self.chosen_loss)
+        values = supervised_values(logits[: len(labelled)], labelled.targets, self.chosen_loss)
         consistency, confident = self._consistency(logits[len(labelled) :], guessed)
         values["loss"] = values["loss"] + self._weight_at(progress) * consistency
         return {**values, "consistency": consistency, "confident": confident.float().mean()}

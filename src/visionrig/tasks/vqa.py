@@ -16,7 +16,7 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError, some
-from visionrig.losses.chosen import supervised
+from visionrig.losses.chosen import supervised_values
 from visionrig.models.head import check_logits
 from visionrig.system.console import log
 from visionrig.tasks.answers import Answer, name_classes
@@ -71,7 +71,7 @@ class QuestionAnswering(Task):
         return super().evaluation(feed if needs_images else feed.without_images(), part)
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        return supervised(self.compute_outputs(batch), batch.targets, self.chosen_loss)
+        return supervised_values(self.compute_outputs(batch), batch.targets, self.chosen_loss)
 
     def observe(self, batch: Batch, final: bool) -> Records:
         logits = self.compute_outputs(batch)

@@ -99,7 +99,7 @@ def choose_precision(device: str) -> str:
 
 
 @contextmanager
-def configured(device: torch.device, threads: int, deterministic: bool) -> Iterator[None]:
+def torch_settings(device: torch.device, threads: int, deterministic: bool) -> Iterator[None]:
     """Set torch's global switches for one run, and put them back for whatever comes next."""
     before = torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.backends.cuda.cudnn_sdp_enabled()
     keep_freed_memory()
@@ -120,7 +120,7 @@ def configured(device: torch.device, threads: int, deterministic: bool) -> Itera
         torch.backends.cuda.enable_cudnn_sdp(before[2])
 
 
-def placed(task: M, device: torch.device, channels_last: bool) -> M:
+def move_to_device(task: M, device: torch.device, channels_last: bool) -> M:
     """A task, or with `channels_last` any module."""
     task.to(device)
     if device.type == "cpu":

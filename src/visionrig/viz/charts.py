@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from visionrig.viz.sheets import shortened
+from visionrig.viz.sheets import shorten
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -92,7 +92,7 @@ def _heat_map(
         shown = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, extent=(*span, *span[::-1]), aspect="auto")
         figure.colorbar(shown, figure.add_axes((0.89, 0.2, 0.02, 0.75)), label=titles[2])
         if len(names) <= _MOST_NAMED:
-            ticks = [shortened(name, 16) for name in names]
+            ticks = [shorten(name, 16) for name in names]
             axes.set_xticks(range(len(names)), ticks, rotation=60, ha="right", rotation_mode="anchor")
             axes.set_yticks(range(len(names)), ticks)
         if len(names) <= _MOST_NUMBERED:
@@ -140,7 +140,7 @@ def predicted_against_true(
         figure.set_layout_engine("tight")
         for number, name in enumerate(names[:count]):
             points = true[::step, number], guessed[::step, number]
-            title = f"{shortened(name, 24)}: MAE {scores['mae'][number]:.3g}, R² {scores['r2'][number]:.2f}"
+            title = f"{shorten(name, 24)}: MAE {scores['mae'][number]:.3g}, R² {scores['r2'][number]:.2f}"
             axes = figure.add_subplot(
                 down, across, number + 1, title=title, xlabel="true", ylabel="predicted"
             )

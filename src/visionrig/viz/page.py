@@ -53,12 +53,14 @@ Section = Table | Figure | Gallery
 _EXACT_PIXELS = 64 * 64  # An image this small is shown enlarged, where compression would be seen.
 
 
-def rendered(template: str, **values: object) -> str:
+def render_template(template: str, **values: object) -> str:
     return _environment().get_template(template).render(**values)
 
 
 def write_page(path: Path, title: str, lead: str, command: str, sections: Sequence[Section]) -> None:
-    write_text(path, rendered("sections.html", title=title, lead=lead, command=command, sections=sections))
+    write_text(
+        path, render_template("sections.html", title=title, lead=lead, command=command, sections=sections)
+    )
 
 
 @cache

@@ -16,7 +16,7 @@ _GAP, _LINE, _LETTER = 6, 14, 6.4
 _PAPER = "#f2f2f2"
 
 
-def shortened(text: str, most: int, *, keep_end: bool = False) -> str:
+def shorten(text: str, most: int, *, keep_end: bool = False) -> str:
     if len(text) <= most:
         return text
     return f"…{text[1 - most :]}" if keep_end else f"{text[: most - 1]}…"
@@ -62,7 +62,7 @@ def gallery_sheet(gallery: Gallery) -> Image.Image:
     cell = LARGE_CELL if in_pairs else SMALL_CELL
     images, captions = list[Image.Image](), list[str]()
     for card in gallery.cards:
-        names = [shortened(name, cell // 7, keep_end=True) for name in card.names]
+        names = [shorten(name, cell // 7, keep_end=True) for name in card.names]
         images += card.pictures
         captions += map("\n".join, [names, card.lines] if in_pairs else [[*card.lines, *names]])
     return contact_sheet(images, captions, SHEET_WIDTH // cell, gallery.title, cell)

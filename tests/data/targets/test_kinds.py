@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from running import setup_of
 
-from visionrig.build.dataset import cached, read_whole
+from visionrig.build.dataset import apply_cache, read_whole
 from visionrig.config.request import compose
 from visionrig.data.subset import relabel
 from visionrig.data.targets import KINDS
@@ -49,7 +49,7 @@ def test_a_new_kind_needs_no_change_elsewhere():
     feed = setup_of("dataset=cub200", "image_size=16", "loader.workers=0").feed
     numbers = np.arange(2.0 * len(feed.data.labels)).reshape(-1, 2)
     data = replace(feed.data, kind=Numbers("numbers"), targets=numbers)
-    feed = replace(feed, data=cached(data, replace(feed.settings, cache=24)))
+    feed = replace(feed, data=apply_cache(data, replace(feed.settings, cache=24)))
     batch = next(feed.training().batches())
     assert batch.targets.tolist() == numbers[batch.rows].tolist()
     assert preview(feed).width > 500

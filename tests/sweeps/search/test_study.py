@@ -9,7 +9,7 @@ from running import TINY, cli, outcome, refusal, result, snapshot
 from storing import stored
 
 import visionrig
-from visionrig.config.composition import composed
+from visionrig.config.composition import compose_with_hydra
 from visionrig.own_code.snapshot import Snapshot
 from visionrig.sweeps.folder import SweepFolder
 from visionrig.sweeps.grid import parse_grid
@@ -66,7 +66,7 @@ def test_a_search_whose_trials_all_fail_ends_in_a_report_and_one_message():
 def draw(*overrides):
     """The values of each job that a search asks for. Nothing trains, and every job has the same score."""
     grid = parse_grid(["search=optuna", "hydra.sweeper.storage=null", *overrides], [])
-    search = Search(SweepFolder(Path()), grid, composed(grid.first, []).hydra)
+    search = Search(SweepFolder(Path()), grid, compose_with_hydra(grid.first, []).hydra)
     search.choose_study(Plan(Snapshot(), "stop"))
     job = stored(str(len(list(Path().glob("sweep/*")))), 0.5, result={"classes": ["a", "b"]})
     drawn = []

@@ -53,7 +53,7 @@ class Batch:
             yield replace(self, images=images, targets=targets, rows=self.rows[own], placements=placements)
 
 
-def joined(batches: Sequence[Batch]) -> Batch:
+def join_batches(batches: Sequence[Batch]) -> Batch:
     """One batch from several whose images have one shape."""
 
     def concatenate(tensors: list[Tensor]) -> Tensor:

@@ -3,7 +3,6 @@
 These names are the `_target_`s of `conf/dataset`, and each function's arguments are its settings.
 """
 
-# ruff: noqa: F401
 from visionrig.data.readers.annotated.coco import coco, coco_masks
 from visionrig.data.readers.annotated.masks import instance_masks, masks
 from visionrig.data.readers.annotated.points import points

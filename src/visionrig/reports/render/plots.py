@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from visionrig.reports.comparable import Row
 from visionrig.reports.comparison import Comparison, Question, Ranking
-from visionrig.reports.estimates import Estimate
+from visionrig.reports.rows import Row
 from visionrig.reports.runs import ABSENT
+from visionrig.reports.statistics import Estimate
 from visionrig.viz.charts import chart
-from visionrig.viz.sheets import shortened
+from visionrig.viz.sheets import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,7 +93,7 @@ def _mention_cut(count: int, most: int) -> str:
 
 
 def _wrap_name(row: Row) -> list[str]:
-    return textwrap.wrap(shortened(row.name, 110), 40, break_on_hyphens=False)
+    return textwrap.wrap(shorten(row.name, 110), 40, break_on_hyphens=False)
 
 
 def _is_number(row: Row, key: str) -> bool:
@@ -154,11 +154,11 @@ def _draw_lines(
         x, y, margins = np.array(sorted(points)).T
         errors = None if np.isnan(margins).all() else margins
         style = f"{marker}-" if is_joined else marker
-        axes.errorbar(x, y, errors, fmt=style, markersize=4, capsize=2, label=shortened(name, 70))
+        axes.errorbar(x, y, errors, fmt=style, markersize=4, capsize=2, label=shorten(name, 70))
     # The best row that lacks this setting, such as the baseline of a new method, is a level to beat.
     level = next((row for row in means if row.label[key] == ABSENT), None)
     if level:
-        label = shortened(level.name, 70)
+        label = shorten(level.name, 70)
         axes.axhline(means[level].mean * scale, color="black", linestyle="--", linewidth=0.8, label=label)
     values = sorted({x for x, _, _ in all_points})
     if values[0] > 0 and values[-1] / values[0] >= 10:
@@ -192,8 +192,8 @@ def _draw_heat_map(
         ink = "white" if sum(mesh.to_rgba(cells[y, x] * unit.scale)[:3]) < 1.6 else "black"
         axes.text(x + 0.5, y + 0.5, unit.number(cells[y, x]), ha="center", va="center", color=ink)
     slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(xs) * max(map(len, xs)) > 50 else {}
-    axes.set_xticks(np.arange(len(xs)) + 0.5, [shortened(label, 24) for label in xs], **slanted)
-    axes.set_yticks(np.arange(len(ys)) + 0.5, [shortened(label, 24) for label in ys])
+    axes.set_xticks(np.arange(len(xs)) + 0.5, [shorten(label, 24) for label in xs], **slanted)
+    axes.set_yticks(np.arange(len(ys)) + 0.5, [shorten(label, 24) for label in ys])
     axes.set(xlabel=across, ylabel=down, title=unit.title("val"), ylim=(len(ys), 0))
 
 
@@ -202,7 +202,7 @@ def _draw_curves(ranking: Ranking, figure: "Figure") -> None:
     for number, row in enumerate(ranking.rows[:_MOST_LINES]):
         history = [line for run in row.completed[:_MOST_RUNS] for line in run.folder.history()]
         _draw_curve(left, history, f"val/{ranking.metric}", ranking.unit.scale, color=f"C{number}")
-        _draw_curve(right, history, "train/loss", 1, color=f"C{number}", label=shortened(row.name, 70))
+        _draw_curve(right, history, "train/loss", 1, color=f"C{number}", label=shorten(row.name, 70))
     for axes, title in ((left, ranking.unit.title("val")), (right, "train loss")):
         axes.set(ylabel=title, xlabel="epoch")
         axes.locator_params("x", integer=True)

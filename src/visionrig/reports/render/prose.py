@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from visionrig.errors import shell_word, some
-from visionrig.reports.comparable import Row
 from visionrig.reports.comparison import Comparison, Question, Ranking
-from visionrig.reports.estimates import RISK, Estimate
+from visionrig.reports.rows import Row
 from visionrig.reports.runs import mark_code
+from visionrig.reports.statistics import RISK, Estimate
 
 CLEAR = ("better", "worse")
 

@@ -10,12 +10,12 @@ from statistics import fmean
 from natsort import natsorted, ns
 
 from visionrig.errors import some
-from visionrig.reports.comparable import Row
 from visionrig.reports.comparison import Comparison, Question, Ranking
-from visionrig.reports.estimates import Estimate
 from visionrig.reports.render import prose
+from visionrig.reports.render.units import Unit
+from visionrig.reports.rows import Row
 from visionrig.reports.runs import ABSENT, PARTS
-from visionrig.reports.units import Unit
+from visionrig.reports.statistics import Estimate
 from visionrig.viz.page import Table
 
 _LATEX_ESCAPES = {

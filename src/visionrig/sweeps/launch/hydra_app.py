@@ -21,7 +21,7 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from visionrig.config.composition import explained, own_hydra
+from visionrig.config.composition import explaining_errors, own_hydra
 from visionrig.config.options import CONF
 from visionrig.config.request import request_from
 from visionrig.errors import JobFailed, UserError, require_extra
@@ -76,7 +76,7 @@ def run_hydra(flags: Sequence[str], overrides: Sequence[str], config_dirs: Seque
     sys.argv = [sys.argv[0], *flags, *overrides, *more]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, instead of printing them.
     try:
-        with explained(overrides, config_dirs), own_hydra():
+        with explaining_errors(overrides, config_dirs), own_hydra():
             hydra.main(str(CONF), "config", version_base="1.3")(_run_task)()
     finally:
         sys.argv = own_argv

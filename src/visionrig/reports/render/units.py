@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
-from visionrig.reports.estimates import Estimate
+from visionrig.reports.statistics import Estimate
 
 # These lie between 0 and 1 too, but nobody gives them in percent.
 _NO_SHARES = ("r2", "kappa", "mcc", "auroc")

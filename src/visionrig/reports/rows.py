@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 from visionrig.config.identity import Settings, digest
-from visionrig.reports.estimates import Estimate, Score, Scores, estimate
 from visionrig.reports.runs import (
     ABSENT,
     PARTS,
@@ -20,6 +19,7 @@ from visionrig.reports.runs import (
     has_edited_code,
     mark_code,
 )
+from visionrig.reports.statistics import Estimate, Score, Scores, estimate
 from visionrig.runs.per_image import read_per_image
 from visionrig.runs.versions import Version
 

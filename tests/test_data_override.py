@@ -12,9 +12,9 @@ from PIL import Image
 from running import OFFLINE, TINY, cli, refusal, result, setup_of
 
 import visionrig
-from visionrig.build.data_override import for_training
 from visionrig.build.dataset import read_whole
 from visionrig.config.request import compose
+from visionrig.data_override import for_training
 
 QUICK = TINY[1:]
 BOX, XML = "0 .5 .5 .2 .2", samples.voc_xml([("cat", 2, 2, 20, 20, 0)], (150, 160))

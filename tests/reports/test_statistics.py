@@ -8,9 +8,9 @@ from scipy import stats
 from simulating import World, scores
 
 from visionrig.reports.comparison import Question, compare
-from visionrig.reports.estimates import Pool, Score, estimate, estimate_difference, find_significant
 from visionrig.reports.render.prose import advise
 from visionrig.reports.runs import Run
+from visionrig.reports.statistics import Pool, Score, estimate, estimate_difference, find_significant
 from visionrig.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
@@ -67,9 +67,7 @@ def test_an_interval_over_seeds_alone_does_not():
 )
 def test_few_sweeps_of_eight_equal_rows_have_a_false_verdict(world, monkeypatch):
     rng, hits, false = np.random.default_rng(1), {}, {"best": [], "baseline": []}
-    monkeypatch.setattr(
-        "visionrig.reports.comparable.read_per_image", lambda folder, _: hits[folder.path.name]
-    )
+    monkeypatch.setattr("visionrig.reports.rows.read_per_image", lambda folder, _: hits[folder.path.name])
     for _ in range(250):
         runs = []
         for (row, seed), mean in np.ndenumerate((table := world.hits(rng, [0.75] * 8)).mean(2)):
