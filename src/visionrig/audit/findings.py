@@ -71,7 +71,7 @@ class Audit:
     data: ImageSet
     rows: np.ndarray
     parts: np.ndarray
-    features: torch.Tensor
+    features: Tensor
     originals: np.ndarray  # for each image, the first that shows the same picture
     outliers: np.ndarray
     doubts: Doubts | None  # of the training images, if each has one label
@@ -97,9 +97,8 @@ def audit(request: Request) -> Audit:
                 "The features of random weights say little. Use a pretrained model, or init_from=RUN."
             )
         with torch_settings(device, int(trainer.threads), trainer.deterministic):
-            model = move_to_device(
-                build_backbone(config, data.classes, feed.shape), device, channels_last=True
-            )
+            backbone = build_backbone(config, data.classes, feed.shape)
+            model = move_to_device(backbone, device, channels_last=True)
             feed = replace(feed, settings=settings, device=device)
             features = FeatureTable(model.eval(), feed, np.unique(rows))[rows]
             neighbours = Neighbours.among(features, device)
@@ -108,9 +107,8 @@ def audit(request: Request) -> Audit:
             if data.kind == LABELS and len(data.classes) > 1:
                 groups = originals if data.groups is None else _join_groups(originals, data.groups[rows])
                 train = parts == "train"
-                doubts = judge_labels(
-                    features[train], data.labels[rows[train]], len(data.classes), groups[train]
-                )
+                labels = data.labels[rows[train]]
+                doubts = judge_labels(features[train], labels, len(data.classes), groups[train])
     return Audit(data, rows, parts, features, originals, neighbours.outliers(), doubts)
 
 

@@ -1,9 +1,7 @@
 """Telling samples by their content, and finding those that are in two parts or under two labels."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 
@@ -15,8 +13,6 @@ from visionrig.data.stores.images import ArrayImages, SharedImages
 from visionrig.data.targets.labels import LABELS
 from visionrig.system.console import log
 from visionrig.system.threads import in_threads
-
-_TITLES = {"train": "training", "val": "val", "test": "test"}
 
 
 def with_hashes(data: ImageSet) -> ImageSet:
@@ -44,7 +40,7 @@ def copies(data: ImageSet, hashes: np.ndarray) -> dict[str, np.ndarray]:
     """By what they are, [N, 2] of a row and of one that has the same hash."""
     found = {}
     for earlier, later in combinations([part for part in PARTS if data.counts[part]], 2):
-        what = f"{later} images are also {_TITLES[earlier]} images"
+        what = f"{later} images are also {earlier.replace('train', 'training')} images"
         found[what] = _twins(data.rows(later), data.rows(earlier), hashes)
     if data.kind == LABELS:
         rows = np.concatenate([data.rows(part) for part in PARTS])
@@ -68,12 +64,10 @@ def pixel_hashes(data: ImageSet) -> np.ndarray:
         image = with_channels(images.open(row), images.channels)
         return short_hash(repr(image.size).encode() + image.tobytes())
 
-    def build(folder: Path) -> None:
+    def hash_all() -> np.ndarray:
         if isinstance(images, ArrayImages):
-            hashes: Iterable[int] = (short_hash(image.tobytes()) for image in images.array)
-        else:
-            hashes = in_threads("Comparing images", hash_row, len(images.sizes))
-        np.save(folder / "hashes.npy", np.fromiter(hashes, np.int64))
+            return np.fromiter((short_hash(image.tobytes()) for image in images.array), np.int64)
+        return np.fromiter(in_threads("Comparing images", hash_row, len(images.sizes)), np.int64)
 
-    hashes = cache.load(cache.cached(("hashes", data.digest), "", build) / "hashes.npy")
+    hashes = cache.cached_value(("pixel hashes", data.digest), hash_all)
     return hashes[data.images.index] if isinstance(data.images, SharedImages) else hashes

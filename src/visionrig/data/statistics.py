@@ -1,7 +1,6 @@
 """The mean and standard deviation of a set's pixels."""
 
 import numpy as np
-from PIL import Image
 
 from visionrig.augment.resize import to_picture
 from visionrig.data.imageset import ImageSet, digest_of
@@ -33,12 +32,11 @@ def _histogram(images: Images, rows: np.ndarray, channels: int) -> np.ndarray:
     """[C, 256] counts. Whole numbers make the result exact, in any order and on any machine."""
     block = _BLOCK if isinstance(images, ArrayImages) else 1
 
-    def picture(index: int) -> Image.Image:
-        if isinstance(images, ArrayImages):
-            return to_picture(np.concatenate(images.array[rows[index * block : (index + 1) * block]]))
-        return images.open(rows[index])
-
     def count(index: int) -> np.ndarray:
-        return np.reshape(with_channels(picture(index), channels).histogram(), (channels, 256))
+        if isinstance(images, ArrayImages):
+            picture = to_picture(np.concatenate(images.array[rows[index * block : (index + 1) * block]]))
+        else:
+            picture = images.open(rows[index])
+        return np.reshape(with_channels(picture, channels).histogram(), (channels, 256))
 
     return sum(in_threads("Measuring pixels", count, -(-len(rows) // block)), np.zeros((channels, 256), int))

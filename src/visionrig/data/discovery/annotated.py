@@ -15,7 +15,6 @@ from visionrig.data.discovery.candidates import (
 )
 from visionrig.data.files import has_files
 from visionrig.data.readers.annotated import coco, masks, points, voc, yolo
-from visionrig.data.readers.annotated.checking import BadAnnotation
 from visionrig.data.readers.annotated.mask_files import read_mask, survey_mask
 from visionrig.data.targets.boxes import BOXES
 from visionrig.data.targets.masks import MASKS
@@ -54,7 +53,7 @@ def recognize_yolo(path: Path, given: Constraints) -> list[Candidate]:
             pairs, _ = yolo.find_pairs(str(path))
             return [candidate] if any(pairs.files.values()) else []
     for file in sample:
-        with suppress(BadAnnotation, UserError):
+        with suppress(UserError):
             if yolo.read_shapes(file, has_keypoints=True):
                 return [candidate]
     return []
@@ -64,7 +63,7 @@ def recognize_voc(path: Path, given: Constraints) -> list[Candidate]:
     """Boxes if it has them, unless the command asks for masks."""
     has_masks = (path / "ImageSets").is_dir() and bool(voc.VOC_MASKS.sample(path))
     for file in () if has_masks and given.kind == MASKS.name else voc.VOC_BOXES.sample(path):
-        with suppress(BadAnnotation, UserError):
+        with suppress(UserError):
             if len(voc.read_objects(file)[0].boxes):
                 return [Candidate("voc", path, BOXES.name, replaces="masks" if has_masks else "")]
     return [Candidate("voc", path, MASKS.name, replaces="masks")] if has_masks else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from visionrig.augment.pipeline import Pipeline
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.config import Loading
 from visionrig.data.loading.loader import Loader
-from visionrig.data.loading.order import Order, balanced, batch_spans, repeated_to, shuffled
+from visionrig.data.loading.order import Order, balanced, batch_spans, in_laps, shuffled
 from visionrig.data.loading.spatial import loader_class
 from visionrig.data.loading.workers import WorkerPool
 from visionrig.data.stores.images import ArrayImages
@@ -73,7 +74,7 @@ class Feed:
             spans,
             self.train_pipeline,
             Draws.of(self.seed, stream),
-            order=repeated_to(order, count) if batches else order,
+            order=partial(in_laps, order, count) if batches else order,
             views={name: self.train_views.get(name, self.train_pipeline) for name in views},
         )
 

@@ -1,7 +1,6 @@
 """Which images an epoch holds, in which order, and where its batches end."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -29,12 +28,8 @@ def balanced(labels: np.ndarray, draws: Draws) -> np.ndarray:
     return members[starts[seat] + turn % sizes[seat]][draws.permutation(len(labels))]
 
 
-def repeated_to(order: Order, count: int) -> Order:
-    """`count` positions, from as many rounds of `order` as that takes."""
-    return partial(_rounds, order, count)
-
-
-def _rounds(order: Order, count: int, labels: np.ndarray, draws: Draws) -> np.ndarray:
+def in_laps(order: Order, count: int, labels: np.ndarray, draws: Draws) -> np.ndarray:
+    """`count` positions, from as many laps of `order` as that takes."""
     laps: list[np.ndarray] = []
     found = 0
     while found < count:

@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,18 @@ from visionrig.data.imageset import UNLABELLED_PART, ImageSet, consecutive, dige
 from visionrig.data.stores.checking import check_images
 from visionrig.data.stores.images import ArrayImages, FileImages, Files
 from visionrig.data.stores.shrunk import decoded_pixels
-from visionrig.data.targets.labels import UNLABELLED, class_names, class_numbers, warn_of_misspellings
+from visionrig.data.targets.labels import (
+    NO_CLASS,
+    UNLABELLED,
+    class_names,
+    class_numbers,
+    warn_of_misspellings,
+)
 from visionrig.errors import UserError, indented
 from visionrig.ranges import Names, ValueRange
 from visionrig.system.console import log
 
 SMALL_SIDE = 128  # A set of one size up to this is kept decoded, as one array.
-
-Entry = tuple[str, str]  # a file's path, and its class
 
 
 @dataclass(frozen=True)
@@ -31,30 +35,31 @@ class ReadOptions:
     skip_unreadable: bool = False
     value_range: ValueRange | None = None
     classes: Names | None = None  # The files of other classes go unread.
+    mirror_safe: bool = True
+    open_set: bool = False  # whether the other parts may have classes that training lacks
 
 
 def from_files(
-    parts: Mapping[str, Sequence[Entry]],
+    parts: Mapping[str, Collection[str]],
     root: Path,
     options: ReadOptions,
-    *,
-    open_set: bool = False,
+    texts: Sequence[str] | None = None,
     listed_in: Iterable[Path] = (),
     files: Files | None = None,
     **columns: Any,
 ) -> ImageSet:
-    """In an `open_set`, the other parts may have classes that training lacks.
+    """`parts` has the images' paths. `texts` has their classes in the same order, if they have any.
 
     `listed_in` are the files that chose these images, if any did. They tell apart the sets of one folder,
-    each of which has its own place in the cache. `files` has the entries' bytes, if they lie in shards.
-    `columns` are further fields of the set, each an array with a value for each entry.
+    each of which has its own place in the cache. `files` has the images' bytes, if they lie in shards.
+    `columns` are further fields of the set, each an array with a value for each image.
     """
-    files = files or Files([path for entries in parts.values() for path, _ in entries])
-    texts = [label for entries in parts.values() for _, label in entries]
-    part_of_row = np.repeat(list(parts), [len(entries) for entries in parts.values()])
+    files = files or Files(list(chain.from_iterable(parts.values())))
+    texts = texts or [NO_CLASS] * len(files.paths)
+    part_of_row = np.repeat(list(parts), list(map(len, parts.values())))
     kept = np.arange(len(texts))
     wanted = set(map(str, options.classes or ()))
-    if options.classes is not None and wanted <= {label for _, label in parts["train"]}:
+    if options.classes is not None and wanted <= set(compress(texts, part_of_row == "train")):
         kept = kept[np.array([text in wanted for text in texts]) | (part_of_row == UNLABELLED_PART)]
         files = files.only(kept)
     if not files.paths:
@@ -69,14 +74,14 @@ def from_files(
     kept, files, facts = kept[readable], files.only(readable), facts[readable]
 
     texts_by_part = {part: [texts[row] for row in kept[part_of_row[kept] == part].tolist()] for part in parts}
-    classes, labels = _number_labels(texts_by_part, root, open_set)
+    classes, labels = _number_labels(texts_by_part, root, options.open_set)
     digest = digest_of(facts.astype("<i8"), repr(list(map(float, value_range))) if value_range else "")
     images = FileImages(files, facts[:, :2], int(facts[:, 2].max()), identity, digest, value_range)
     rows = consecutive(texts_by_part)
     prefix = os.path.join(root, "")  # noqa: PTH118
     names = [path.removeprefix(prefix).replace(os.sep, "/") for path in files.paths]
     columns = {name: column[kept] for name, column in columns.items()}
-    data = ImageSet(images, labels, classes, rows, digest, names, faults, **columns)
+    data = ImageSet(images, labels, classes, rows, digest, names, faults, options.mirror_safe, **columns)
     if data.size and max(data.size) <= SMALL_SIDE:
         pixels = decoded_pixels(("small", identity), digest, images, images.sizes)
         return replace(data, images=ArrayImages(pixels.reshape(len(kept), *data.size, -1)))

@@ -21,6 +21,7 @@ from visionrig.system.threads import in_threads
 
 _VERSION = 1  # Raise this whenever something that is cached would come out differently.
 _LENGTH_BYTES = 4
+_ARRAY = "\0array"  # In cached JSON, an object with this key stands for the array in the file that it names.
 
 
 def cache_root() -> Path:
@@ -87,8 +88,14 @@ def _build_whole(partial: Path, folder: Path, build: Callable[[Path], None], res
 
 def load(path: Path) -> Any:
     """A cached JSON value, or a cached array, mapped so that processes share one copy."""
+
+    def load_array(value: dict[str, Any]) -> Any:
+        return load(path.with_name(value[_ARRAY])) if _ARRAY in value else value
+
     try:
-        return json.loads(path.read_bytes()) if path.suffix == ".json" else np.asarray(np.load(path, "r"))
+        if path.suffix == ".json":
+            return json.loads(path.read_bytes(), object_hook=load_array)
+        return np.asarray(np.load(path, "r"))
     except (OSError, ValueError, EOFError) as error:
         raise UserError(f"The cache is damaged ({error}). Delete {path.parent} to have it rebuilt.") from None
 
@@ -125,26 +132,36 @@ def _read_bounds(path: Path) -> list[int]:
 
 
 def cached_value(identity: object, compute: Callable[[], Any], state: str = "") -> Any:
+    """Anything that JSON can hold, with arrays at any depth in it."""
+
     def build(folder: Path) -> None:
-        (folder / "value.json").write_text(json.dumps(compute()))
+        def save_array(array: np.ndarray) -> dict[str, str]:
+            name = f"{len(list(folder.iterdir()))}.npy"
+            np.save(folder / name, array)
+            return {_ARRAY: name}
+
+        (folder / "value.json").write_text(json.dumps(compute(), default=save_array))
 
     return load(cached(identity, state, build) / "value.json")
 
 
+def cached_for_each(identity: object, title: str, work: Callable[[Path], Any], files: Sequence[Path]) -> dict:
+    """By file, what `work` makes of it. It is kept until any of the files changes."""
+
+    def compute() -> list[Any]:
+        return list(in_threads(title, lambda row: work(files[row]), len(files)))
+
+    return dict(zip(files, cached_value(identity, compute, stamp(files)), strict=True))
+
+
 def cached_set(options: object, files: Sequence[Path], read: Callable[[], ImageSet]) -> ImageSet:
     """An in-memory set that is parsed from `files` once, and mapped from then on."""
-    files = [file.resolve() for file in files]
+    paths = [str(file.resolve()) for file in files]
 
-    def build(folder: Path) -> None:
+    def compute() -> tuple[Any, ...]:
         data = read()
         assert isinstance(data.images, ArrayImages)
-        for name, array in {"images": data.images.array, "labels": data.labels, **data.parts}.items():
-            np.save(folder / f"{name}.npy", array)
-        facts = {"classes": data.classes, "parts": list(data.parts), "digest": data.digest}
-        (folder / "set.json").write_text(json.dumps(facts))
+        return data.images.array, data.labels, data.classes, data.parts, data.digest
 
-    folder = cached((options, [str(file) for file in files]), stamp(files), build)
-    facts = load(folder / "set.json")
-    parts = {part: load(folder / f"{part}.npy") for part in facts["parts"]}
-    images = ArrayImages(load(folder / "images.npy"))
-    return ImageSet(images, load(folder / "labels.npy"), facts["classes"], parts, facts["digest"])
+    pixels, *fields = cached_value(("set", options, paths), compute, stamp(paths))
+    return ImageSet(ArrayImages(pixels), *fields)

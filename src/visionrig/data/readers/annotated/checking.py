@@ -15,7 +15,6 @@ from visionrig.data.readers.image_files import ReadOptions, from_files
 from visionrig.data.stores.decode import SIDEWAYS, opened, upright_turn
 from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.data.targets.kind import LazyColumn, TargetKind
-from visionrig.data.targets.labels import NO_CLASS
 from visionrig.data.targets.masks import MASKS
 from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UserError, indented, some
@@ -25,27 +24,21 @@ from visionrig.system.threads import in_threads
 T = TypeVar("T")
 
 
-class BadAnnotation(Exception):
-    """Its message names the file that is at fault, and the fault."""
-
-
 def read_annotations(
     pairs: Pairs, read: Callable[[str, Size], T], options: ReadOptions, listed_in: Iterable[Path] = ()
 ) -> tuple[ImageSet, list[T | None]]:
-    """The images, and what `read` makes of each one's path and size. That of a skipped image is None."""
-    entries = {
-        part: [(image, NO_CLASS) for image in images] for part, images in pairs.parts.items() if images
-    }
-    if "train" not in entries:
+    """The images, and what `read` makes of each one's path and size. It is None where `read` has refused."""
+    parts = {part: images for part, images in pairs.parts.items() if images}
+    if "train" not in parts:
         raise UserError(f"{pairs.top} has no training images.")
-    data = from_files(entries, pairs.top, options, listed_in=listed_in)
-    paths = [image for images in pairs.parts.values() for image in images if image not in data.skipped]
+    data = from_files(parts, pairs.top, options, listed_in=listed_in)
+    paths = [image for images in parts.values() for image in images if image not in data.skipped]
     faults = {}
 
     def attempt(row: int) -> T | None:
         try:
             return read(paths[row], tuple(data.images.sizes[row].tolist()))
-        except (BadAnnotation, UserError) as error:
+        except UserError as error:
             faults[row] = str(error)
             return None
 
@@ -86,8 +79,8 @@ class BoxFitter:
     _clipped: list[str] = field(default_factory=list)
     _dropped: list[str] = field(default_factory=list)
 
-    def fit(self, target: Boxes, size: Size, source: object) -> Boxes:
-        boxes = target.boxes
+    def fit(self, target: Boxes, size: Size, source: object, turn: Transpose | None = None) -> Boxes:
+        boxes = target.boxes if turn is None else _turn_boxes(target.boxes, turn, size)
         is_invalid = ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < boxes[:, :2]).any(1)
         _refuse(boxes[is_invalid], "has no valid size", source)
         sides = np.tile(size[::-1], 2)
@@ -112,7 +105,7 @@ class BoxFitter:
 def _refuse(boxes: np.ndarray, fault: str, source: object) -> None:
     if len(boxes):
         left, top, right, bottom = boxes[0]
-        raise BadAnnotation(f"{source}: the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) {fault}")
+        raise UserError(f"{source}: the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) {fault}")
 
 
 def _warn_of(change: str, sources: list[str]) -> None:
@@ -136,13 +129,11 @@ def turn_to_upright(image: str, stated: Sequence[object], size: Size, source: ob
     turn = upright_turn(opened(Path(image).read_bytes()))
     if tuple(stated) == size[::-1] and turn in SIDEWAYS:
         return turn
-    raise BadAnnotation("{}: it is listed as {} × {}, but is {} × {}".format(source, *stated, *size))
+    raise UserError("{}: it is listed as {} × {}, but is {} × {}".format(source, *stated, *size))
 
 
-def turn_boxes(boxes: np.ndarray, turn: Transpose | None, size: Size) -> np.ndarray:
+def _turn_boxes(boxes: np.ndarray, turn: Transpose, size: Size) -> np.ndarray:
     """`size` is that of the upright image."""
-    if turn is None:
-        return boxes
     top, left, bottom, right = boxes.T
     if turn in (Transpose.ROTATE_270, Transpose.TRANSVERSE):
         left, right = size[1] - right, size[1] - left

@@ -15,10 +15,8 @@ from visionrig.augment.placement import Size
 from visionrig.data.files import Finder, existing_folder, files_in, group_by_part, part_in, subfolders
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.readers.annotated.checking import (
-    BadAnnotation,
     BoxFitter,
     read_annotations,
-    turn_boxes,
     turn_to_upright,
     with_masks,
     without_empty_test,
@@ -54,16 +52,14 @@ class _Entry:
     @property
     def crowds(self) -> np.ndarray:
         """CVAT, which gives each object the attribute `occluded`, marks every painted mask as a crowd."""
-        is_marked = np.array([bool(thing.get("iscrowd")) for thing in self.objects], bool)
-        is_from_cvat = np.array(
-            ["occluded" in (thing.get("attributes") or ()) for thing in self.objects], bool
-        )
-        return is_marked & ~is_from_cvat
+        is_marked = [bool(thing.get("iscrowd")) for thing in self.objects]
+        is_from_cvat = ["occluded" in (thing.get("attributes") or ()) for thing in self.objects]
+        return np.array(is_marked, bool) & ~np.array(is_from_cvat, bool)
 
     def labels(self, classes: list[str]) -> np.ndarray:
         if None in self.names:
             unknown = self.objects[self.names.index(None)].get("category_id")
-            raise BadAnnotation(f"{self.source}: the category_id {unknown} is not among the categories")
+            raise UserError(f"{self.source}: the category_id {unknown} is not among the categories")
         return np.array([classes.index(str(name)) for name in self.names], np.int64)
 
 
@@ -85,15 +81,12 @@ def coco(
         try:
             boxes = np.array([thing["bbox"] for thing in entry.objects], np.float64).reshape(len(labels), 4)
         except (KeyError, TypeError, ValueError):
-            raise BadAnnotation(f"{entry.source}: each object needs a bbox of four numbers") from None
+            raise UserError(f"{entry.source}: each object needs a bbox of four numbers") from None
         boxes[:, 2:] += boxes[:, :2]
-        return fitter.fit(
-            Boxes(turn_boxes(boxes, turn, size), labels, crowds=entry.crowds), size, entry.source
-        )
+        return fitter.fit(Boxes(boxes, labels, crowds=entry.crowds), size, entry.source, turn)
 
-    data, targets = read_annotations(
-        pairs, read, ReadOptions(skip_unreadable, value_range), pairs.distinct_files
-    )
+    options = ReadOptions(skip_unreadable, value_range)
+    data, targets = read_annotations(pairs, read, options, pairs.distinct_files)
     return fitter.finish(data, classes, targets)
 
 
@@ -121,9 +114,8 @@ def coco_masks(
         objects = list(zip(labels, runs, strict=True))
         return (size, objects) if turn is None else (size, objects, turn)
 
-    data, regions = read_annotations(
-        pairs, read, ReadOptions(skip_unreadable, value_range), pairs.distinct_files
-    )
+    options = ReadOptions(skip_unreadable, value_range)
+    data, regions = read_annotations(pairs, read, options, pairs.distinct_files)
     data = without_empty_test(data, [bool(region and region[1]) for region in regions])
     return with_masks(data, ["background", *classes], LazyColumn(_draw_mask, regions), repr(regions))
 
@@ -251,9 +243,7 @@ def _to_run_lengths(outline: Any, size: Size, source: str) -> Any:
             counts = _unpack_counts(outline["counts"]) if is_packed else outline["counts"]
             if min(counts) >= 0 and sum(counts) == np.prod(size):
                 return outline if is_packed else runs.frPyObjects(outline, *size)
-    raise BadAnnotation(
-        f"{source}: a segmentation is neither polygons nor run lengths for an image of this size"
-    )
+    raise UserError(f"{source}: a segmentation is neither polygons nor run lengths for an image of this size")
 
 
 def _unpack_counts(text: str) -> list[int]:

@@ -13,13 +13,11 @@ from pydantic import Field
 
 from visionrig.data.files import files_in, read_text
 from visionrig.data.imageset import digest_of
-from visionrig.data.readers.annotated.checking import BadAnnotation
 from visionrig.data.readers.annotated.pairing import Pairs
 from visionrig.data.stores import cache
 from visionrig.errors import UserError
 from visionrig.ranges import Byte
 from visionrig.system.storage import read_json
-from visionrig.system.threads import in_threads
 
 GREY = 0x010101  # A colour is one number, 0xRRGGBB, so a grey level is this times its value.
 _JPEG_TINT = 24  # how far the channels of a grey image may drift apart in a JPEG
@@ -56,7 +54,7 @@ def read_mask(file: Path) -> Stored:
             entries = image.getpalette() if image.mode == "P" else None
             is_jpeg = image.format == "JPEG"
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged input
-        raise BadAnnotation(f"{file}: it cannot be read ({error})") from None
+        raise UserError(f"{file}: it cannot be read ({error})") from None
     if values.shape[2:] == (4,) and np.ptp(values[..., 3]):  # It was painted on a clear layer.
         alpha = values[..., 3]
         is_plain = (values[..., :3] == values[0, 0, :3]).all()
@@ -67,7 +65,7 @@ def read_mask(file: Path) -> Stored:
             return Stored(pack_colours(values[..., :3]), True, None, is_jpeg)
         values = values[..., 0]
     if values.dtype.kind not in "ui" or not 0 <= values.min() <= values.max() < 1 << 16:
-        raise BadAnnotation(f"{file}: its values, {values.min()} to {values.max()}, are not class numbers")
+        raise UserError(f"{file}: its values, {values.min()} to {values.max()}, are not class numbers")
     palette = pack_colours(np.reshape(entries + [0] * (768 - len(entries)), (256, 3))) if entries else None
     return Stored(values, False, palette, is_jpeg)
 
@@ -91,7 +89,7 @@ class Survey:
 def survey_mask(file: Path) -> Survey:
     try:
         mask = read_mask(file)
-    except BadAnnotation as error:
+    except UserError as error:
         return Survey(fault=str(error))
     values = mask.values
     inner = values[1:-1, 1:-1]
@@ -121,13 +119,9 @@ def _distinct(values: np.ndarray, mask: Stored) -> Stored:
 
 def survey_masks(pairs: Pairs) -> dict[Path, Survey]:
     files = pairs.distinct_files
-
-    def compute() -> list[dict[str, Any]]:
-        return list(in_threads("Checking masks", lambda row: vars(survey_mask(files[row])), len(files)))
-
     identity = "mask surveys", str(pairs.top), [str(file.parent) for file in files[:1]]
-    surveys = cache.cached_value(identity, compute, cache.stamp(files))
-    return {file: Survey(**fields) for file, fields in zip(files, surveys, strict=True)}
+    found = cache.cached_for_each(identity, "Checking masks", lambda file: vars(survey_mask(file)), files)
+    return {file: Survey(**fields) for file, fields in found.items()}
 
 
 @dataclass(frozen=True)
@@ -178,6 +172,5 @@ def _read_colour_table(file: Path) -> ColourTable:
             numbered[numbers[0]] = name
     if coloured:
         return ColourTable(list(coloured), list(coloured.values()))
-    return ColourTable(
-        [numbered.get(value, str(value)) for value in range(max(numbered, default=-1) + 1)], []
-    )
+    values = range(max(numbered, default=-1) + 1)
+    return ColourTable([numbered.get(value, str(value)) for value in values], [])

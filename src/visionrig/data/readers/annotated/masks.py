@@ -9,13 +9,7 @@ from pydantic import NonNegativeInt
 
 from visionrig.augment.placement import Size
 from visionrig.data.imageset import ImageSet
-from visionrig.data.readers.annotated.checking import (
-    BadAnnotation,
-    BoxFitter,
-    read_annotations,
-    with_masks,
-    with_targets,
-)
+from visionrig.data.readers.annotated.checking import BoxFitter, read_annotations, with_masks, with_targets
 from visionrig.data.readers.annotated.mask_codings import ByColour, choose_coding, has_colours, table_fits
 from visionrig.data.readers.annotated.mask_files import (
     Colours,
@@ -36,7 +30,6 @@ from visionrig.data.targets.points import POINTS, Points
 from visionrig.errors import UserError
 from visionrig.ranges import Names, ValueRange
 from visionrig.system.console import log
-from visionrig.system.threads import in_threads
 
 _FOLDERS = "masks mask labels annotations label annotation segmentationclass segmentations gt ground_truth"
 _SUFFIXES = ("png", "tif", "tiff", "bmp", "gif", "jpg", "jpeg")
@@ -76,9 +69,8 @@ def read_masks(
     kept = [surveys[file] for file in files if file]
     palettes = repr([survey.colours for survey in kept]) if isinstance(coding, ByColour) else ""
     targets = LazyColumn(partial(_load_mask, coding.numbers), files)
-    return with_masks(
-        data, coding.classes, targets, coding.table, *(survey.digest for survey in kept), palettes
-    )
+    digests = (survey.digest for survey in kept)
+    return with_masks(data, coding.classes, targets, coding.table, *digests, palettes)
 
 
 def find_colour_table(top: Path, mask: Path, surveys: Sequence[Survey]) -> str | None:
@@ -114,12 +106,8 @@ def instance_masks(
         return with_masks(data, ["background", str(name)], targets, *digests)
 
     sound = [file for file, survey in surveys.items() if not survey.fault]
-
-    def find_all_boxes() -> list[list[list[int]]]:
-        return list(in_threads("Finding objects", lambda row: _find_boxes(sound[row], void), len(sound)))
-
-    found = cache.cached_value(("instances", str(pairs.top), void), find_all_boxes, cache.stamp(sound))
-    by_file = dict(zip(sound, found, strict=True))
+    identity = "instances", str(pairs.top), void
+    by_file = cache.cached_for_each(identity, "Finding objects", partial(_find_boxes, void=void), sound)
     corners = [np.array(by_file[file] if file else [], np.float32).reshape(-1, 4) for file in files]
     if target_kind == POINTS.name:
         centres = [Points((boxes[:, :2] + boxes[:, 2:] - 1) / 2) for boxes in corners]
@@ -155,14 +143,14 @@ def _check_masks(
         file = pairs.files[image]
         if file is None:
             stem = Path(image).stem
-            raise BadAnnotation(f"{image}: it has no mask, such as {stem}.png or {stem}_mask.png")
+            raise UserError(f"{image}: it has no mask, such as {stem}.png or {stem}_mask.png")
         survey = surveys[file]
         if survey.fault:
-            raise BadAnnotation(survey.fault)
+            raise UserError(survey.fault)
         if tuple(survey.size) != size:
-            raise BadAnnotation("{}: it is {} × {}, and its image {} × {}".format(file, *survey.size, *size))
+            raise UserError("{}: it is {} × {}, and its image {} × {}".format(file, *survey.size, *size))
         if fault := find_fault(survey):
-            raise BadAnnotation(f"{file}: {fault}")
+            raise UserError(f"{file}: {fault}")
         return file
 
     return read_annotations(pairs, check, options)
@@ -171,5 +159,5 @@ def _check_masks(
 def _load_mask(to_numbers: Callable[[Stored], np.ndarray], file: Path) -> Mask:
     try:
         return Mask(to_numbers(read_mask(file)))
-    except BadAnnotation as error:
+    except UserError as error:
         raise UserError(f"A mask has become unreadable. {error}") from None

@@ -6,11 +6,12 @@ import numpy as np
 
 from visionrig.augment.placement import Size
 from visionrig.data.imageset import ImageSet
-from visionrig.data.readers.annotated.checking import BadAnnotation, read_annotations, with_targets
+from visionrig.data.readers.annotated.checking import read_annotations, with_targets
 from visionrig.data.readers.annotated.pairing import Pairing
 from visionrig.data.readers.image_files import ReadOptions
 from visionrig.data.tables.formats import read_rows
 from visionrig.data.targets.points import POINTS, Points
+from visionrig.errors import UserError
 from visionrig.ranges import ValueRange
 
 POINT_PAIRING = Pairing(
@@ -25,13 +26,13 @@ def points(root: str, skip_unreadable: bool = False, value_range: ValueRange | N
     def read(image: str, size: Size) -> Points:
         file = pairs.files[image]
         if file is None:
-            raise BadAnnotation(f"{image}: it has no points in a .csv or .mat file of its name")
+            raise UserError(f"{image}: it has no points in a .csv or .mat file of its name")
         found = _read_csv(file) if file.suffix.lower() == ".csv" else _read_mat(file)
         sides = np.array(size[::-1])
         is_inside = (np.abs(found / sides - 0.5) <= 0.5 + _OVERHANG).all(1)
         if not is_inside.all():
             x, y = found[~is_inside][0]
-            raise BadAnnotation(
+            raise UserError(
                 f"{file}: the point ({x:g}, {y:g}) lies outside its image of {size[1]} × {size[0]}"
             )
         return Points(found.clip(0, sides - 1).astype(np.float32))
@@ -46,9 +47,7 @@ def _read_mat(file: Path) -> np.ndarray:
     try:
         return loadmat(file)["image_info"][0, 0][0, 0][0].astype(np.float64).reshape(-1, 2)
     except Exception as error:  # scipy raises many kinds on a damaged file
-        raise BadAnnotation(
-            f"{file}: it has no points in image_info, as ShanghaiTech's have ({error})"
-        ) from None
+        raise UserError(f"{file}: it has no points in image_info, as ShanghaiTech's have ({error})") from None
 
 
 def _read_csv(file: Path) -> np.ndarray:
@@ -65,6 +64,6 @@ def _read_csv(file: Path) -> np.ndarray:
             except (ValueError, IndexError):
                 x = y = np.nan
             if np.isnan(x + y) or any(cells[width:]):
-                raise BadAnnotation(f"{file}: line {number} is not a point's x and y")
+                raise UserError(f"{file}: line {number} is not a point's x and y")
             found.append((x, y))
     return np.array(found).reshape(-1, 2)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,13 +12,7 @@ from pydantic import NonNegativeInt
 from visionrig.augment.placement import Size
 from visionrig.data.files import files_in, part_named, read_lines, read_text
 from visionrig.data.imageset import PARTS, ImageSet
-from visionrig.data.readers.annotated.checking import (
-    BadAnnotation,
-    BoxFitter,
-    read_annotations,
-    turn_boxes,
-    turn_to_upright,
-)
+from visionrig.data.readers.annotated.checking import BoxFitter, read_annotations, turn_to_upright
 from visionrig.data.readers.annotated.mask_files import Colours
 from visionrig.data.readers.annotated.masks import MASK_PAIRING, read_masks
 from visionrig.data.readers.annotated.pairing import Pairing, Pairs
@@ -71,9 +64,8 @@ def _read_boxes(pairs: Pairs, classes: list[str], options: ReadOptions) -> Image
         file = pairs.files[image] or Path()
         target, names, stated_size = read_objects(file)
         if classes and (unknown := [name for name in names if name not in classes]):
-            raise BadAnnotation(f"{file}: it has the class '{unknown[0]}', which is not in dataset.names")
-        boxes = turn_boxes(target.boxes, turn_to_upright(image, stated_size, size, file), size)
-        return fitter.fit(replace(target, boxes=boxes), size, file), names
+            raise UserError(f"{file}: it has the class '{unknown[0]}', which is not in dataset.names")
+        return fitter.fit(target, size, file, turn_to_upright(image, stated_size, size, file)), names
 
     data, images = read_annotations(pairs, read, options)
     counts = Counter(name for _, names in filter(None, images) for name in names)
@@ -90,7 +82,7 @@ def read_objects(file: Path) -> tuple[Boxes, list[str], list[int | None]]:
     try:
         root = ElementTree.fromstring(read_text(file).lstrip())
     except ElementTree.ParseError as error:
-        raise BadAnnotation(f"{file}: it is not well-formed XML ({error})") from None
+        raise UserError(f"{file}: it is not well-formed XML ({error})") from None
     objects = root.findall("object")  # A person's head and hands lie deeper, and are no objects.
     try:
         names = [label_text(thing.findtext("name") or "") for thing in objects]
@@ -99,7 +91,7 @@ def read_objects(file: Path) -> tuple[Boxes, list[str], list[int | None]]:
     except (ValueError, OverflowError):
         names = [""]
     if root.tag != "annotation" or not all(names):
-        raise BadAnnotation(f"{file}: it must be an annotation, in which each object has a name and a bndbox")
+        raise UserError(f"{file}: it must be an annotation, in which each object has a name and a bndbox")
     # VOC counts pixels from 1, and includes the last. A box that was only a click keeps its lack of size.
     boxes = np.reshape(corners, (-1, 4))
     boxes[:, :2] -= (boxes[:, 2:] > boxes[:, :2]) & (boxes[:, :2] >= 1)

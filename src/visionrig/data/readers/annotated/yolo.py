@@ -31,7 +31,7 @@ from visionrig.data.files import (
     through_wrappers,
 )
 from visionrig.data.imageset import PARTS, ImageSet
-from visionrig.data.readers.annotated.checking import BadAnnotation, BoxFitter, read_annotations, with_masks
+from visionrig.data.readers.annotated.checking import BoxFitter, read_annotations, with_masks
 from visionrig.data.readers.annotated.pairing import Pairing, Pairs, annotation_lookup
 from visionrig.data.readers.image_files import ReadOptions
 from visionrig.data.stores.archives import through_archives
@@ -77,9 +77,9 @@ def yolo(
         shapes = read_shapes(file, "kpt_shape" in description) if file else []
         labels = [label for label, _ in shapes]
         if known and (beyond := [label for label in labels if label not in known]):
-            raise BadAnnotation(f"{file}: it has the label {beyond[0]}, beyond the {len(known)} classes")
+            raise UserError(f"{file}: it has the label {beyond[0]}, beyond the {len(known)} classes")
         if as_masks and any(len(corners) == 2 for _, corners in shapes):
-            raise BadAnnotation(f"{file}: it has a box, and a mask needs polygons")
+            raise UserError(f"{file}: it has a box, and a mask needs polygons")
         extents = [[xy.min(0), xy.max(0)] if len(xy) > 2 else xy for _, xy in shapes]
         boxes = Boxes(np.reshape(extents, (-1, 4)) * np.tile(size[::-1], 2), np.array(labels, np.int64))
         return _Objects(fitter.fit(boxes, size, file), size, shapes if as_masks else [])
@@ -119,7 +119,7 @@ def read_shapes(file: Path, has_keypoints: bool) -> list[Shape]:
             except ValueError:
                 label, values = math.nan, []
             if not (label.is_integer() and 0 <= label < 1e5) or len(values) < 4 or len(values) % 2:
-                raise BadAnnotation(
+                raise UserError(
                     f"{file}: line {number} is not a class number and x, y, width and height, or a polygon"
                 )
             corners = np.reshape(values, (-1, 2))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ from visionrig.data.imageset import PARTS, ImageSet, consecutive, digest_of
 from visionrig.data.readers.image_files import SMALL_SIDE
 from visionrig.data.stores import cache
 from visionrig.data.stores.decode import UnreadableImage, with_channels
-from visionrig.data.stores.images import ArrayImages, Images, as_picture
+from visionrig.data.stores.images import ArrayImages, as_picture
 from visionrig.data.targets.labels import class_names, class_numbers, label_text
 from visionrig.errors import UserError, some
 from visionrig.system.console import progress_bar
@@ -69,8 +69,7 @@ class _DatasetImages:
         return as_picture(source[index][0])
 
 
-@dataclass(frozen=True)
-class _Scan:
+class _Scan(NamedTuple):
     """What one pass over the items finds."""
 
     shapes: np.ndarray  # [N, 3] of height, width and channels
@@ -120,19 +119,8 @@ def _cached_scan(source: Any, root: str, parts: Mapping[str, Arguments], items: 
         cache.stamp([code, *sorted(files)]), repr([settings, len(items), spots.labels, spots.digest])
     )
     name = repr(function).partition(" at 0x")[0]
-    identity = "dataset", name, root, json.dumps(settings, default=lambda value: type(value).__name__)
-
-    def build(folder: Path) -> None:
-        scan = _scan(items)
-        np.save(folder / "shapes.npy", scan.shapes)
-        if scan.pixels is not None:
-            np.save(folder / "pixels.npy", scan.pixels)
-        (folder / "scan.json").write_text(json.dumps([scan.labels, scan.digest]))
-
-    folder = cache.cached(identity, state, build)
-    labels, digest = cache.load(folder / "scan.json")
-    pixels = cache.load(folder / "pixels.npy") if (folder / "pixels.npy").exists() else None
-    return _Scan(cache.load(folder / "shapes.npy"), labels, digest, pixels)
+    identity = "scan", name, root, json.dumps(settings, default=lambda value: type(value).__name__)
+    return _Scan(*cache.cached_value(identity, partial(_scan, items), state))
 
 
 def from_datasets(parts: Any, scanner: Callable[[Sequence[Item]], _Scan] = _scan) -> ImageSet:
@@ -152,9 +140,8 @@ def from_datasets(parts: Any, scanner: Callable[[Sequence[Item]], _Scan] = _scan
     own = getattr(parts["train"], "classes", None)
     if own is not None and all(name.isdigit() and int(name) < len(own) for name in classes):
         classes = [str(own[int(name)]) for name in classes]
-    images: Images = _DatasetImages(items, scan.shapes[:, :2], int(scan.shapes[:, 2].max()))
-    if scan.pixels is not None:
-        images = ArrayImages(scan.pixels)
+    on_demand = _DatasetImages(items, scan.shapes[:, :2], int(scan.shapes[:, 2].max()))
+    images = on_demand if scan.pixels is None else ArrayImages(scan.pixels)
     return ImageSet(images, labels, classes, rows, scan.digest)
 
 

@@ -1,9 +1,9 @@
 """Class folders, with or without `train`, `val` and `test` above them; or one folder without labels."""
 
-import unicodedata
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from unicodedata import normalize
 
 from visionrig.data.files import (
     existing_folder,
@@ -17,9 +17,9 @@ from visionrig.data.files import (
     through_wrappers,
 )
 from visionrig.data.imageset import ImageSet
-from visionrig.data.readers.image_files import Entry, ReadOptions, from_files
+from visionrig.data.readers.image_files import ReadOptions, from_files
 from visionrig.data.stores.decode import SUFFIXES
-from visionrig.data.targets.labels import NO_CLASS, NO_LABELS
+from visionrig.data.targets.labels import NO_LABELS
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
 from visionrig.system.console import log
@@ -38,7 +38,7 @@ def folder(
     if top not in folders.values() and (others := set(subfolders(top)) - set(folders.values())):
         names = sorted(other.name for other in others)
         log.warning(f"Not using these folders in {top}, which are not train, val or test: {some(names)}")
-    parts: dict[str, list[Entry]] = {"train": []}
+    parts: dict[str, dict[str, str]] = {"train": {}}
     for part, path in folders.items():
         inner = unwrap(path)
         # A lone folder in val or test is a class, unless it only repeats the part's name.
@@ -52,8 +52,8 @@ def folder(
                 f"{path} has no class folders with images. The layout is FOLDER/CLASS/image.jpg; "
                 "for labels that are in a file, use dataset=list."
             )
-    data = from_files(parts, top, ReadOptions(skip_unreadable, value_range, classes), open_set=open_set)
-    return replace(data, mirror_safe=mirror_safe)
+    options = ReadOptions(skip_unreadable, value_range, classes, mirror_safe, open_set)
+    return from_files(parts, top, options, [name for entries in parts.values() for name in entries.values()])
 
 
 def unlabelled(
@@ -61,11 +61,11 @@ def unlabelled(
 ) -> ImageSet:
     """The images at any depth of a folder, whatever its subfolders are called."""
     top = existing_folder(root)
-    entries = [(file, NO_CLASS) for file in image_files(top)]
-    if not entries:
+    files = list(image_files(top))
+    if not files:
         raise UserError(f"There are no images in {top}.")
-    data = from_files({"train": entries}, top, ReadOptions(skip_unreadable, value_range))
-    return replace(data, kind=NO_LABELS, mirror_safe=mirror_safe)
+    options = ReadOptions(skip_unreadable, value_range, mirror_safe=mirror_safe)
+    return replace(from_files({"train": files}, top, options), kind=NO_LABELS)
 
 
 def unwrap(path: Path) -> Path:
@@ -92,13 +92,11 @@ def folders_of_classes(top: Path) -> dict[str, Path]:
     return {"train": top}  # A folder called `train` may be a class, beside `bus`.
 
 
-def _list_by_class(path: Path) -> list[Entry]:
-    by_class = {
-        inner.name: list(image_files(inner, frozenset([path.resolve()]))) for inner in subfolders(path)
-    }
-    entries = [
-        (file, unicodedata.normalize("NFC", name)) for name, files in by_class.items() for file in files
-    ]
+def _list_by_class(path: Path) -> dict[str, str]:
+    """Each image's class, by its path."""
+    above = frozenset([path.resolve()])
+    by_class = {inner.name: list(image_files(inner, above)) for inner in subfolders(path)}
+    entries = {file: normalize("NFC", name) for name, files in by_class.items() for file in files}
     if entries and (loose := files_in(path, *SUFFIXES)):
         log.warning(f"Not using {len(loose):,} images that lie in {path} itself, outside any class folder")
     if entries and (empty := [name for name, files in by_class.items() if not files]):

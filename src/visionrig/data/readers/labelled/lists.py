@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -51,8 +50,7 @@ def lists(
     top = None if root is None else existing_folder(root)
     named = {"train": train, "val": val, "test": test}
     files = {part: _locate_table(name, top, part) for part, name in named.items() if name is not None}
-    data = read_lists(top, files, columns, ReadOptions(skip_unreadable, value_range, classes))
-    return replace(data, mirror_safe=mirror_safe)
+    return read_lists(top, files, columns, ReadOptions(skip_unreadable, value_range, classes, mirror_safe))
 
 
 def read_lists(top: Path | None, files: dict[str, Path], columns: Columns, options: ReadOptions) -> ImageSet:

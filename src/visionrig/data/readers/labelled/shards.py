@@ -81,11 +81,8 @@ def huggingface(
     data = from_tables(tables, images, top, columns, options)
     hub_names = class_names.get(data.table.get("labels", [""])[0], ())
     order = {name: number for number, name in enumerate(hub_names)}
-    return (
-        relabel(data, sorted(data.classes, key=order.__getitem__))
-        if set(data.classes) <= set(order)
-        else data
-    )
+    has_hub_names = set(data.classes) <= set(order)
+    return relabel(data, sorted(data.classes, key=order.__getitem__)) if has_hub_names else data
 
 
 def webdataset(
@@ -123,10 +120,9 @@ def find_shards(root: str | Path, suffix: str) -> tuple[Path, dict[str, list[Pat
     if path.is_file():
         return path.parent, {"train": [path]}
     top = existing_folder(path)
-    files = sorted(
-        (file for file in any_files(top, (suffix,)) if not file.endswith(_METADATA)), key=natural_order
-    )
-    parts = group_by_part((_part_of_shard(file.relative_to(top)), file) for file in map(Path, files))
+    found = sorted(any_files(top, (suffix,)), key=natural_order)
+    files = [Path(file) for file in found if not file.endswith(_METADATA)]
+    parts = group_by_part((_part_of_shard(file.relative_to(top)), file) for file in files)
     if parts and "train" not in parts:
         raise UserError(
             f"{top} has no shards for training. Their names must have no other part's name in them."
@@ -168,14 +164,16 @@ def _gather(
             columns: dict[str, list[str]] = {}
             count = 0
             for file in files:
-                names, own_places, own_columns = _cached_index(file, make_index, cache_key)
+                identity = "shard index", str(file), cache_key
+                index = cache.cached_value(identity, partial(make_index, file), cache.stamp([file]))
+                names, own_places, own_columns = index
                 for name in {**columns, **own_columns}:
                     if name not in columns:
                         columns[name] = [""] * count
                     columns[name] += own_columns.get(name) or [""] * len(names)
                 count += len(names)
                 paths += [f"{file}/{name}" for name in names]
-                places.append(np.column_stack([np.full(len(names), len(shards)), own_places]))
+                places.append(np.column_stack([np.full(len(names), len(shards)), own_places.reshape(-1, 2)]))
                 shards.append(str(file))
                 advance(1)
             source = files[0]
@@ -185,17 +183,6 @@ def _gather(
                 raise UserError(f"There are no images in {source}.")
             tables.append(PartTable(part, TextTable(source, columns, range(1, count + 1))))
     return tables, Members(paths, shards, np.concatenate(places))
-
-
-def _cached_index(shard: Path, make_index: Callable[[Path], Index], cache_key: str) -> Index:
-    def build(folder: Path) -> None:
-        names, places, columns = make_index(shard)
-        np.save(folder / "places.npy", places.reshape(-1, 2))
-        (folder / "index.json").write_text(json.dumps([names, columns]))
-
-    folder = cache.cached(("shard", str(shard), cache_key), cache.stamp([shard]), build)
-    names, columns = cache.load(folder / "index.json")
-    return names, np.array(cache.load(folder / "places.npy")), columns
 
 
 def read_tar_shards(parts: Mapping[str, Sequence[Path]]) -> tuple[list[PartTable], Members]:
@@ -260,9 +247,7 @@ def read_parquet_shards(
     for listed in tables:
         for heading in class_names.keys() & listed.table.columns.keys():
             cells = listed.table.columns[heading]
-            named = {
-                cell: cell_text(_name_classes(_parse(cell), class_names[heading])) for cell in set(cells)
-            }
+            named = {cell: _name_cell(cell, class_names[heading]) for cell in set(cells)}
             cells[:] = map(named.__getitem__, cells)
     return tables, ParquetMembers(images.paths, images.shards, images.places, column), class_names
 
@@ -336,8 +321,7 @@ def _names_in(feature: Any) -> list[str]:
     if names := feature.get("names"):
         return list(map(label_text, names.values() if isinstance(names, dict) else names))
     keys = "feature", "dtype", "sequence", "list", "class_label", *CLASS_KEYS
-    inner = (feature[key] for key in keys if key in feature)
-    return _names_in(next(inner, None))
+    return next((_names_in(feature[key]) for key in keys if key in feature), [])
 
 
 def _name_classes(value: Any, names: Sequence[str]) -> Any:
@@ -351,7 +335,7 @@ def _name_classes(value: Any, names: Sequence[str]) -> Any:
     return None if value == -1 else value
 
 
-def _parse(cell: str) -> Any:
+def _name_cell(cell: str, names: Sequence[str]) -> str:
     with suppress(ValueError):
-        return json.loads(cell)
+        return cell_text(_name_classes(json.loads(cell), names))
     return cell

@@ -10,11 +10,11 @@ import numpy as np
 
 from visionrig.data.files import group_by_part
 from visionrig.data.imageset import ALL_PARTS, UNLABELLED_PART, ImageSet, digest_of
-from visionrig.data.readers.annotated.checking import BadAnnotation, BoxFitter
+from visionrig.data.readers.annotated.checking import BoxFitter
 from visionrig.data.readers.image_files import ReadOptions, from_files
 from visionrig.data.stores.images import Files
 from visionrig.data.tables import cells
-from visionrig.data.tables.columns import Column, Columns, label_columns, part_column
+from visionrig.data.tables.columns import Columns, label_columns, part_column
 from visionrig.data.tables.table import TextTable
 from visionrig.data.tables.targets import Targets, own_label_columns, read_targets
 from visionrig.data.targets.boxes import BOXES, Boxes
@@ -58,37 +58,39 @@ def from_tables(
     pieces = _find_labels(_divide(tables, columns), names, bool(columns.labels))
     if columns.kind not in (LABEL_SETS.name, BOXES.name):
         pieces = [_drop_blanks(piece, options) for piece in pieces]
-    targets = read_targets(
-        [(piece.table, piece.labels) for piece in pieces if piece.labels], columns.kind, columns.separator
-    )
+    labelled = [(piece.table, piece.labels) for piece in pieces if piece.labels]
+    targets = read_targets(labelled, columns.kind, columns.separator)
     files = files.only(np.concatenate([piece.rows for piece in pieces]))
     part_of_row = np.repeat([piece.part for piece in pieces], [len(piece.rows) for piece in pieces])
     unlabelled = len(part_of_row) - len(targets.values)
-    texts = [NO_CLASS] * len(part_of_row)
+    texts = None
     fields: dict[str, Any] = {}
     if targets.kind == LABELS:
-        texts[: len(targets.values)] = targets.values
         _refuse_clashes(files.paths, targets.values)
+        texts = targets.values + [NO_CLASS] * unlabelled
     else:
         options = replace(options, classes=None)
         blank = np.zeros_like(targets.values, shape=(unlabelled, *targets.values.shape[1:]))
         fields["targets"] = np.concatenate([targets.values, blank])
     group_names: list[str] = []
     if columns.group is not None:
-        groups = [group for piece in pieces if piece.labels for group in _read_groups(piece, columns.group)]
+        groups: list[str] = []
+        for table, _ in labelled:
+            groups += cells.texts(table, table.require(columns.group, "dataset.group_column"), "a group")
         group_names = sorted(set(groups))
         # An image without a label needs no group, and gets the number −1.
         fields["groups"] = np.append(class_numbers(groups, group_names), np.full(unlabelled, -1))
     if targets.separator is not None or targets.kind == BOXES:
         kept = _join_repeats(files.paths, part_of_row, fields["targets"])
-        files, part_of_row, texts = files.only(kept), part_of_row[kept], texts[: len(kept)]
+        files = files.only(kept)
+        part_of_row = part_of_row[kept]
         fields = {name: values[kept] for name, values in fields.items()}
 
-    parts = group_by_part(zip(part_of_row.tolist(), zip(files.paths, texts, strict=True), strict=True))
+    parts = group_by_part(zip(part_of_row.tolist(), files.paths, strict=True))
     sources = [listed.table.source for listed in tables]
     if columns.part:  # It can put the same images in another order, which needs its own place in the cache.
         sources.append(Path(str(columns.part)))
-    data = from_files(parts, root, options, listed_in=sources, files=files, **fields)
+    data = from_files(parts, root, options, texts, sources, files, **fields)
     written = {"labels": names, "separator": targets.separator}
     return _with_kind(replace(data, group_names=group_names, table=written), targets)
 
@@ -112,7 +114,7 @@ def _with_boxes(data: ImageSet, classes: Sequence[str]) -> ImageSet:
         boxes = Boxes(corners, np.array([number[name] for name, _ in objects or ()], np.int64))
         try:
             fitted.append(fitter.fit(boxes, tuple(data.images.sizes[row].tolist()), data.name(row)))
-        except BadAnnotation as error:
+        except UserError as error:
             raise UserError(f"{error}. Mend it in its table.") from None
     return fitter.finish(replace(data, labels=np.zeros_like(data.labels), table={}), classes, fitted)
 
@@ -179,10 +181,6 @@ def _drop_blanks(piece: _Piece, options: ReadOptions) -> _Piece:
         f"Skipping {len(blank):,} rows that have no label, the first at {piece.table.place(blank[0])}"
     )
     return replace(piece, table=piece.table.only(kept.tolist()), rows=piece.rows[kept])
-
-
-def _read_groups(piece: _Piece, column: Column) -> list[str]:
-    return cells.texts(piece.table, piece.table.require(column, "dataset.group_column"), "a group")
 
 
 def _refuse_clashes(paths: Sequence[str], labels: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from visionrig.data.readers.image_files import ReadOptions, from_files
 from visionrig.data.stores import cache
 from visionrig.data.stores.images import SharedImages
 from visionrig.data.targets.kind import LazyColumn
-from visionrig.data.targets.labels import NO_CLASS, QUESTIONS, class_numbers
+from visionrig.data.targets.labels import QUESTIONS, class_numbers
 from visionrig.errors import UserError
 from visionrig.system.storage import read_json
 
@@ -31,28 +31,20 @@ _TABLE_RADIUS = 3.0
 
 def clevr(root: str, skip_unreadable: bool = False) -> ImageSet:
     top = folder_holding(root, "questions")
-    files = {part: top / f"questions/CLEVR_{part}_questions.json" for part in _PARTS}
-    asked = {
-        part: cache.cached_value(
-            ("questions", str(file)), partial(_read_questions, file), cache.stamp([file])
-        )
-        for part, file in files.items()
-        if part == "train" or file.exists()
-    }
-    entries = {}
-    for part, rows in asked.items():
-        names = dict.fromkeys(row[0] for row in rows)
-        entries[part] = [(str(top / "images" / part / name), NO_CLASS) for name in names]
-    photos = from_files(entries, top, ReadOptions(skip_unreadable))
+    asked = {}
+    for part in _PARTS:
+        file = top / f"questions/CLEVR_{part}_questions.json"
+        if part == "train" or file.exists():
+            identity = "questions", str(file)
+            rows = cache.cached_value(identity, partial(_read_questions, file), cache.stamp([file]))
+            asked[part] = [(f"images/{part}/{name}", *rest) for name, *rest in rows]
+    names = {part: dict.fromkeys(row[0] for row in rows) for part, rows in asked.items()}
+    paths = {part: [str(top / name) for name in own] for part, own in names.items()}
+    photos = from_files(paths, top, ReadOptions(skip_unreadable))
     photo_rows = {photos.name(row): row for row in range(len(photos.labels))}
-    kept = {
-        part: [
-            (photo_rows[key], *rest) for name, *rest in rows if (key := f"images/{part}/{name}") in photo_rows
-        ]
-        for part, rows in asked.items()
-    }
+    kept = {part: [row for row in rows if row[0] in photo_rows] for part, rows in asked.items()}
     shown, questions, answers, kinds = zip(*chain.from_iterable(kept.values()), strict=True)
-    index = np.array(shown)
+    index = np.array([photo_rows[name] for name in shown])
     classes = natsorted(set(answers))
     extras: dict[str, Any] = {"question": np.array(questions, object), "kind": np.array(kinds, object)}
     scenes = _read_scenes(top, list(asked), photo_rows)
@@ -66,7 +58,7 @@ def clevr(root: str, skip_unreadable: bool = False) -> ImageSet:
         labels=class_numbers(answers, classes),
         classes=classes,
         parts=consecutive(kept),
-        names=[photos.name(row) for row in shown],
+        names=[photos.name(row) for row in index.tolist()],
         extras=extras,
         groups=index,
         hashes=None if photos.hashes is None else photos.hashes[index],

@@ -8,7 +8,7 @@ import numpy as np
 
 from visionrig.data.files import existing_folder, files_in, folder_holding
 from visionrig.data.imageset import ImageSet, digest_of
-from visionrig.data.readers.image_files import Entry, ReadOptions, from_files
+from visionrig.data.readers.image_files import ReadOptions, from_files
 from visionrig.data.readers.labelled.folder import folder
 from visionrig.data.readers.labelled.lists import lists
 from visionrig.data.stores.decode import SUFFIXES
@@ -39,8 +39,9 @@ def market1501(root: str, classes: Names | None = None, skip_unreadable: bool = 
     train, queries, gallery = (
         _list_people(top / name) for name in ("bounding_box_train", "query", "bounding_box_test")
     )
-    options = ReadOptions(skip_unreadable, classes=classes)
-    data = from_files({"train": train, "test": queries + gallery}, top, options, open_set=True)
+    options = ReadOptions(skip_unreadable, classes=classes, open_set=True)
+    people = list((train | queries | gallery).values())
+    data = from_files({"train": train, "test": queries | gallery}, top, options, people)
     folders, _, names = zip(*(data.name(row).partition("/") for row in range(len(data.labels))), strict=True)
     extras = {
         "camera": np.array([int(match[2]) for match in map(_PERSON_AND_CAMERA.match, names) if match]),
@@ -49,14 +50,13 @@ def market1501(root: str, classes: Names | None = None, skip_unreadable: bool = 
     return replace(data, extras=extras, groups=data.labels, digest=digest_of(data.digest, *extras.values()))
 
 
-def _list_people(path: Path) -> list[Entry]:
-    matches = {
-        str(file): _PERSON_AND_CAMERA.match(file.name) for file in files_in(existing_folder(path), *SUFFIXES)
-    }
+def _list_people(path: Path) -> dict[str, str]:
+    files = files_in(existing_folder(path), *SUFFIXES)
+    matches = {str(file): _PERSON_AND_CAMERA.match(file.name) for file in files}
     if misnamed := [file for file, match in matches.items() if not match]:
         raise UserError(
             f"These names do not start as 0002_c1 does, with identity and camera:{indented(misnamed)}"
         )
     if not matches:
         raise UserError(f"There are no images in {path}.")
-    return [(file, match[1]) for file, match in matches.items() if match and match[1] != _JUNK]
+    return {file: match[1] for file, match in matches.items() if match and match[1] != _JUNK}
