@@ -126,9 +126,8 @@ def _read_usable(
         is_meant = file == named or (len(files) == 1 and file.suffix.lower() != ".txt")
         with nullcontext() if is_meant else suppress(UserError):
             listed = lists.read_list(file, part, finder, given.settings.get("path_column"))
-            if 2 * finder.count(listed.names, lists.base_folders(file, finder)) >= len(
-                set(listed.names[:100])
-            ):
+            found = finder.count(listed.names, lists.base_folders(file, finder))
+            if 2 * found >= len(set(listed.names[:100])):
                 usable.append(listed)
     return usable
 

@@ -57,9 +57,8 @@ class SpatialLoader(Loader):
             images = self._finish_padded([pixels for pixels, _, _ in samples], chunk.draws)
             targets = [target for _, target, _ in samples]
             placements = [placement for _, _, placement in samples]
-            yield Batch(
-                images, targets, chunk.rows, chunk.totals[0], self.pipeline.normalize, placements=placements
-            )
+            normalize = self.pipeline.normalize
+            yield Batch(images, targets, chunk.rows, chunk.totals[0], normalize, placements=placements)
 
     def _finish_padded(self, pixels: list[torch.Tensor], draws: Draws) -> torch.Tensor:
         def finish(images: torch.Tensor, draws: Draws) -> torch.Tensor:

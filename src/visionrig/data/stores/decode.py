@@ -118,17 +118,16 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
 def viewable(image: Image.Image, value_range: ValueRange | None = None) -> Image.Image:
     """Any of Pillow's modes as 8-bit grey or RGB, with transparent parts on white."""
     if image.mode.startswith(("I", "F")):
-        return Image.fromarray(
-            as_bytes(np.asarray(image), value_range) if value_range else _scale_grey(image)
-        )
+        grey = as_bytes(np.asarray(image), value_range) if value_range else _scale_grey(image)
+        return Image.fromarray(grey)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    channels = 1 if image.mode in ("1", "L", "LA") else 3
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
+    return with_channels(image, channels)
 
 
 def _scale_grey(image: Image.Image) -> np.ndarray:

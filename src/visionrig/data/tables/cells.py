@@ -106,10 +106,6 @@ def tags_in(cell: str, separator: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(label_text, pieces))))
 
 
-def tags(table: TextTable, column: str, separator: str) -> list[tuple[str, ...]]:
-    return parse_column(table, column, lambda cell: tags_in(cell, separator), "tags")
-
-
 def _listed(cell: str) -> Sequence[object] | None:
     """A list as JSON or Python writes it, or Label Studio's {"choices": […]}."""
     for parse in (json.loads, ast.literal_eval) if cell.startswith(("[", "{")) else ():

@@ -38,12 +38,15 @@ _PATH_THEN_DELIMITER = re.compile(rf'{_IMAGE}"? *([{_DELIMITERS}])', re.IGNORECA
 
 def read_table(file: Path) -> TextTable:
     suffix = file.suffix.lower()
-    readers = {
-        ".parquet": _read_parquet,
-        ".jsonl": _read_json_lines,
-        **dict.fromkeys(_WORKBOOKS, _read_workbook),
-    }
-    table = readers.get(suffix, _read_delimited)(file)
+    if suffix in _WORKBOOKS:
+        table = _read_workbook(file)
+    elif suffix == ".parquet":
+        with open_parquet(file) as parquet:
+            table = TextTable(file, plain_columns(parquet), range(1, parquet.metadata.num_rows + 1))
+    elif suffix == ".jsonl":
+        table = _read_json_lines(file)
+    else:
+        table = _read_delimited(file)
     if not len(table):
         raise UserError(f"{file} lists no images.")
     return table
@@ -55,10 +58,8 @@ def _read_workbook(file: Path) -> TextTable:
 
     try:
         with CalamineWorkbook.from_path(file) as book:
-            sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in book.sheet_names
-            }
+            found = map(book.get_sheet_by_name, book.sheet_names)
+            sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in found}
     except (CalamineError, OSError) as error:
         raise UserError(f"Cannot read the workbook {file}: {error}.") from None
     longest = max(sheets, key=lambda name: len(sheets[name]))
@@ -86,11 +87,6 @@ def plain_columns(parquet: Any) -> dict[str, list[str]]:
     names = [field.name for field in parquet.schema_arrow if "binary" not in str(field.type)]
     columns = parquet.read(names, use_threads=False).to_pydict()
     return {name: list(map(cell_text, cells)) for name, cells in columns.items()}
-
-
-def _read_parquet(file: Path) -> TextTable:
-    with open_parquet(file) as parquet:
-        return TextTable(file, plain_columns(parquet), range(1, parquet.metadata.num_rows + 1))
 
 
 def _read_json_lines(file: Path) -> TextTable:

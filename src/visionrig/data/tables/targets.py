@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from natsort import natsorted
 
 from visionrig.data.tables import cells
-from visionrig.data.tables.table import LABEL_HEADINGS, TextTable, folded
+from visionrig.data.tables.table import TextTable, folded
 from visionrig.data.targets.boxes import BOXES
 from visionrig.data.targets.kind import TargetKind
 from visionrig.data.targets.label_sets import LABEL_SETS
@@ -44,7 +45,7 @@ def plausible_kinds(table: TextTable, names: Sequence[str]) -> list[TargetKind]:
     if len(names) > 1:
         if not all(map(cells.are_flags, distinct)):
             return [NUMBERS if all(map(cells.as_numbers, distinct)) else LABEL_SETS]
-        return [LABELS if (_read_flags([(table, names)]).sum(1) == 1).all() else LABEL_SETS]
+        return [LABELS if (_read_columns([(table, names)], cells.flags).sum(1) == 1).all() else LABEL_SETS]
     (found,) = distinct
     if values := cells.as_numbers(found):
         if not all(map(float.is_integer, values)):
@@ -76,12 +77,11 @@ def read_targets(tables: Sequence[Labelled], wanted: str | None, separator: str 
             "dataset.separator has no effect: it is for one column of tags, under task=multilabel."
         )
     if wanted == LABEL_SETS.name:
-        return Targets(LABEL_SETS, _read_flags(tables), names)
+        return Targets(LABEL_SETS, _read_columns(tables, cells.flags), names)
     if wanted == NUMBERS.name or (several and plausible_kinds(*tables[0]) == [NUMBERS]):
-        columns = [np.stack([cells.numbers(table, name) for name in own], 1) for table, own in tables]
-        return Targets(NUMBERS, np.concatenate(columns), names)
+        return Targets(NUMBERS, _read_columns(tables, cells.numbers), names)
     if several:
-        flags = _read_flags(tables)
+        flags = _read_columns(tables, cells.flags)
         if (flags.sum(1) != 1).any():
             return Targets(LABEL_SETS, flags, names)
         return Targets(LABELS, [names[column] for column in flags.argmax(1).tolist()])
@@ -102,13 +102,14 @@ def read_targets(tables: Sequence[Labelled], wanted: str | None, separator: str 
     return Targets(LABELS, labels)
 
 
-def _read_flags(tables: Sequence[Labelled]) -> np.ndarray:
-    flags = [np.array([cells.flags(table, name) for name in own], bool).T for table, own in tables]
-    return np.concatenate(flags)
+def _read_columns(tables: Sequence[Labelled], parse: Callable[[TextTable, str], Any]) -> np.ndarray:
+    """[rows, label columns] of all the tables."""
+    return np.concatenate([np.column_stack([parse(table, name) for name in own]) for table, own in tables])
 
 
 def _read_tags(tables: Sequence[Labelled], separator: str) -> Targets:
-    rows = [tags for table, (name,) in tables for tags in cells.tags(table, name, separator)]
+    split = partial(cells.tags_in, separator=separator)
+    rows = [tags for table, (name,) in tables for tags in cells.parse_column(table, name, split, "tags")]
     counts = Counter(tag for tags in rows for tag in tags)
     _refuse_other_cases(set(counts))
     warn_of_misspellings(counts)
@@ -137,15 +138,6 @@ def _refuse_other_cases(labels: set[str]) -> None:
     counts = Counter(label.casefold() for label in labels)
     if alike := sorted(label for label in labels if len(label) > 1 and counts[label.casefold()] > 1):
         raise UserError(f"These labels differ only in case: {some(alike)}. Spell each class one way.")
-
-
-def own_label_columns(table: TextTable, names: Sequence[str], given: bool) -> list[str] | None:
-    """What another part's table calls the training table's label columns, if it has them."""
-    found = [table.find([name]) for name in names]
-    if None not in found:
-        return list(map(str, found))
-    other = table.find([*LABEL_HEADINGS, "2"]) if len(names) == 1 and not given else None
-    return [other] if other else None
 
 
 def objects_column(table: TextTable) -> str | None:

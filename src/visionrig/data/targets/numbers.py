@@ -35,9 +35,8 @@ class Numbers(TargetKind):
             raise UserError(
                 f"The set has only {found} of the run's {count} columns. See dataset.label_column."
             )
-        return replace(
-            data, targets=data.targets[:, [table.tolist().index(column) for column in range(count)]]
-        )
+        columns = [table.tolist().index(column) for column in range(count)]
+        return replace(data, targets=data.targets[:, columns])
 
 
 NUMBERS = Numbers("numbers")

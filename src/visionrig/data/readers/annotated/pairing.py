@@ -87,10 +87,8 @@ class Pairing:
         inner = subfolders(top)
         if pair := self._pair(inner):
             images, targets = pair
-            parts = part_folders(images)
-            return {part: [(folder, targets / folder.name)] for part, folder in parts.items()} or {
-                "train": [pair]
-            }
+            below = {part: [(folder, targets / folder.name)] for part, folder in part_folders(images).items()}
+            return below or {"train": [pair]}
         parts = part_folders(top)
         layout = {}
         for part in PARTS:

@@ -65,9 +65,7 @@ def yolo(
     """`root` is the set's folder or its YAML file. An image without a file of labels has no objects."""
     pairs, description = find_pairs(root)
     folders = sorted({file.parent for file in pairs.files.values() if file})
-    known = (
-        _by_number(names) if names else _find_names(description, [pairs.top, pairs.top / "labels", *folders])
-    )
+    known = _by_number(names or _find_names(description, pairs.top, folders))
     _warn_of_orphans(folders, pairs.files)
     fitter = BoxFitter()
     as_masks = target_kind == MASKS.name
@@ -204,18 +202,18 @@ def _by_number(names: Any) -> dict[int, str]:
         ) from None
 
 
-def _find_names(description: Mapping[str, Any], folders: list[Path]) -> dict[int, str]:
-    """`folders` are where a file of names may lie."""
+def _find_names(description: Mapping[str, Any], top: Path, folders: list[Path]) -> Any:
+    """As `_by_number` takes them. A file of names may lie at the top, or in the `folders` of labels."""
     if description.get("names"):
-        return _by_number(description["names"])
-    notes = folders[0] / "notes.json"  # Label Studio writes this, as its classes.txt has no numbers.
+        return description["names"]
+    notes = top / "notes.json"  # Label Studio writes this, as its classes.txt has no numbers.
     if notes.is_file():
-        with suppress(KeyError, TypeError):
-            return _by_number({kind["id"]: kind["name"] for kind in read_json(notes)["categories"]})
-    for folder, pattern in product(folders, _NAME_FILES):
+        with suppress(KeyError, TypeError, ValueError):
+            return {int(kind["id"]): kind["name"] for kind in read_json(notes)["categories"]}
+    for folder, pattern in product([top, top / "labels", *folders], _NAME_FILES):
         if files := sorted(folder.glob(pattern)):
-            return _by_number(read_lines(files[0]))
-    return _by_number(range(int(description["nc"]))) if str(description.get("nc")).isdigit() else {}
+            return read_lines(files[0])
+    return range(int(description["nc"])) if str(description.get("nc")).isdigit() else []
 
 
 def _list_parts(file: Path, description: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -15,8 +15,8 @@ from visionrig.data.readers.image_files import ReadOptions, from_files
 from visionrig.data.stores.images import Files
 from visionrig.data.tables import cells
 from visionrig.data.tables.columns import Columns, label_columns, part_column
-from visionrig.data.tables.table import TextTable
-from visionrig.data.tables.targets import Targets, own_label_columns, read_targets
+from visionrig.data.tables.table import LABEL_HEADINGS, TextTable
+from visionrig.data.tables.targets import Targets, read_targets
 from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.data.targets.label_sets import LABEL_SETS, rarest
 from visionrig.data.targets.labels import LABELS, NO_CLASS, class_numbers, label_text
@@ -147,18 +147,23 @@ def _find_labels(pieces: Sequence[_Piece], names: Sequence[str], given: bool) ->
     done = []
     trained = {label_text(cell).lower() for cell in set(pieces[0].table.columns[names[0]])}
     for piece in pieces:
-        own = own_label_columns(piece.table, names, given)
-        written = {label_text(cell).lower() for name in own or () for cell in set(piece.table.columns[name])}
-        is_sample = "submission" in piece.table.source.name.lower()
+        table = piece.table
+        own = [table.find([name]) for name in names]
+        if own == [None] and not given:  # Another part's table may call its labels otherwise.
+            own = [table.find([*LABEL_HEADINGS, "2"])]
+        found = [] if None in own else list(map(str, own))
+        written = {label_text(cell).lower() for name in found for cell in set(table.columns[name])}
+        is_sample = "submission" in table.source.name.lower()
         if piece.part == "test" and (is_sample or written <= _WITHHELD - (trained - {"", "[]"})):
             log.info(
                 f"data: the {len(piece.rows):,} test images have no labels, so they are not scored. "
                 "visionrig predict takes their table."
             )
             piece = replace(piece, part=UNLABELLED_PART)
-        elif own is None and piece.part != UNLABELLED_PART:
-            own = [piece.table.require(name, "dataset.label_column") for name in names]
-        done.append(replace(piece, labels=() if piece.part == UNLABELLED_PART else own or ()))
+        elif piece.part != UNLABELLED_PART:
+            labels = found or [table.require(name, "dataset.label_column") for name in names]
+            piece = replace(piece, labels=labels)
+        done.append(piece)
     return sorted(done, key=lambda piece: ALL_PARTS.index(piece.part))
 
 

@@ -37,25 +37,22 @@ def fetch(remote: Remote, folder: Path, allowed: bool) -> Path:
     if not allowed:
         raise UserError(f"{path} is missing, and dataset.download is false. {way_out}")
     faults = []
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f".{remote.name}.lock"):
-            for stale in folder.glob(f".{remote.name}.*.partial"):
-                stale.unlink()
-            for url in remote.urls:
-                try:
-                    if not path.exists():
-                        _download(url, path, remote.md5)
-                    return path
-                except (OSError, HTTPException) as error:
-                    faults.append(str(getattr(error, "reason", error)))
-    except OSError as error:
-        faults.append(str(error))
+    for url in remote.urls:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / f".{remote.name}.lock"):
+                if not path.exists():
+                    _download(url, path, remote.md5)
+            return path
+        except (OSError, HTTPException) as error:
+            faults.append(str(getattr(error, "reason", error)))
     raise UserError(f"Could not download {remote.name} ({'; '.join(dict.fromkeys(faults))}). {way_out}")
 
 
 def _download(url: str, path: Path, md5: str) -> None:
     log.info(f"Downloading {url} to {path.parent}")
+    for stale in path.parent.glob(f".{path.name}.*.partial"):
+        stale.unlink()
     digest = hashlib.md5(usedforsecurity=False)
     request = urllib.request.Request(url, headers={"User-Agent": "visionrig"})
     with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response, replacing(path) as file:
