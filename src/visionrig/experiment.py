@@ -24,7 +24,7 @@ from visionrig.own_code.importing import Importer
 from visionrig.randomness import forked_rng
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
-from visionrig.runs.logfile import log_file
+from visionrig.runs.logfile import LogFile
 from visionrig.runs.writer import RunWriter
 from visionrig.system.console import console_log, log
 from visionrig.system.signals import Stop, never, stop_requests
@@ -50,7 +50,7 @@ def run(request: Request, path: Path, also_stop: Stop = never, *, is_chosen: boo
         folder = RunFolder(path)
         if not is_chosen:
             request, folder = choose_folder(request, folder, coordinator.ranks)
-        with folder.claimed(), log_file() as logged:
+        with folder.claimed(), LogFile() as logged:
             setup = resolve(with_earlier_choices(request, folder), coordinator.ranks)
             refuse_changes(request, setup, folder)
             if folder.is_completed:
@@ -87,7 +87,8 @@ def train_rank(
     setup: Setup, task: Task, checkpoint: Checkpoint, folder: RunFolder | None, ranks: Ranks, stop: Stop
 ) -> None:
     """What every rank does. Only the main one has the folder."""
-    config, trainer = setup.config, setup.config.trainer
+    config = setup.config
+    trainer = setup.config.trainer
     device = ranks.device(trainer.device)
     with (
         torch_settings(device, int(trainer.threads), trainer.deterministic),

@@ -1,7 +1,6 @@
 """Pictures as PNG files, and the font and the colours that they are drawn with."""
 
 import colorsys
-import io
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,15 +18,9 @@ _HUES = [
 PALETTE = np.rint(np.array([*_HUES, (0, 0, 0)]) * 255).astype(np.uint8)
 
 
-def png(picture: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    picture.save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()
-
-
 def save_png(picture: Image.Image, path: Path) -> None:
     with replacing(path) as file:
-        file.write(png(picture))
+        picture.save(file, "PNG", compress_level=3)
 
 
 @cache

@@ -166,7 +166,7 @@ def test_measured_statistics_are_those_of_the_training_split():
     data = setup.feed.data
     values = data.images.array[data.rows("train")].reshape(-1, 3) / 255
     np.testing.assert_allclose(
-        [setup.config.norm.mean, setup.config.norm.std],
+        [setup.config.norm.arguments[key] for key in ("mean", "std")],
         [values.mean(0), values.std(0)],
         atol=1e-6,
     )

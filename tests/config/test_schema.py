@@ -2,7 +2,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from visionrig.config.request import compose
-from visionrig.config.schema import Config
+from visionrig.config.schema import KEYS
 
 
 def config_of(*overrides):
@@ -10,7 +10,7 @@ def config_of(*overrides):
 
 
 def test_the_schema_has_every_key_of_the_root_config():
-    assert set(config_of("launcher=parallel").tree) == {*Config.keys(), "sets"}
+    assert set(config_of("launcher=parallel").tree) == {*KEYS, "sets"}
 
 
 def test_deciding_a_value_carries_through_to_what_refers_to_it_and_changes_no_other_config():

@@ -6,17 +6,15 @@ For the model's input, the user's value comes first, then that of the starting w
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from visionrig.augment.normalize import Normalize
-from visionrig.augment.operations import rescales, takes_any_size
-from visionrig.build.preprocessing import build_pipelines, output_shape, resize_step
-from visionrig.build.steps import build_steps
-from visionrig.config.groups import MAIN_VIEW, SECTIONS, Section
+from visionrig.build.preprocessing import keeps_sizes, lacks_resize, output_shape, resize_step, with_resize
+from visionrig.config.groups import Section
 from visionrig.config.request import Request
 from visionrig.config.schema import Config
 from visionrig.config.stored import read_config
@@ -113,38 +111,24 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
 def fit_to_size(config: Config, data: ImageSet) -> Config:
     """Put a resize in front of any section that would not bring the images to `image_size` itself."""
     size = np.resize(config.image_size, 2).tolist()
-    aug = config.aug
-    if data.size == tuple(size) or any(map(takes_any_size, build_steps(aug, "train").values())):
+    if data.size == tuple(size) or keeps_sizes(config.aug):
         return config
-
-    def lacks_resize(section: Section, view: str = MAIN_VIEW) -> bool:
-        return not any(map(rescales, build_steps(aug, section, view).values()))
-
-    lacking = [section for section in SECTIONS if section != "after_norm" and lacks_resize(section)]
-    if not lacking or ("eval" in lacking and _eval_size(config, data) == size):
+    sections: list[Section] = ["train", "eval"]
+    lacking = [section for section in sections if lacks_resize(config.aug, section)]
+    if not lacking:
         return config
+    with suppress(UserError):  # The eval steps may be unable to take the set's images as they are.
+        if "eval" in lacking and list(output_shape(config, data, "eval")[1:]) == size:
+            return config
     fit = {"fit": resize_step(size)}
     if config.crop_fraction is not None:
         fit = {
             "fit": resize_step("${visionrig.uncropped:${image_size},${crop_fraction}}"),
             "fit_crop": {"_target_": "torchvision.transforms.v2.CenterCrop", "size": size},
         }
-    for section in lacking:
-        for view in aug.view_names(section):
-            if aug.has_section(section, view) and lacks_resize(section, view):
-                config = config.with_steps_first(fit, section, view)
     found = "{} × {}".format(*data.size) if data.size else "mixed sizes"
     log.info(f"aug: images of {found} are brought to image_size, {size[0]} × {size[1]}")
-    return config
-
-
-def _eval_size(config: Config, data: ImageSet) -> list[int] | None:
-    """None if the eval steps cannot take the set's images as they are."""
-    try:
-        pipeline = build_pipelines(config, "eval", data, Normalize(0, 1))[MAIN_VIEW]
-        return list(output_shape(pipeline, data, int(config.channels))[1:])
-    except UserError:
-        return None
+    return with_resize(config, fit, lacking)
 
 
 def decide_norm(config: Config, data: ImageSet, weights: ExpectedInput | None, channels: int) -> Config:
@@ -162,9 +146,9 @@ def decide_norm(config: Config, data: ImageSet, weights: ExpectedInput | None, c
         for key, values in zip(("mean", "std"), measure(data, channels, sample=all_auto), strict=True):
             if key in norm.undecided:
                 # A channel that never varies has nothing to scale, so its std is 1.
-                values = [value * norm.scale or float(key == "std") for value in values]
-                decided[key] = values[::-1] if norm.bgr else values
+                values = [value * norm.arguments.get("scale", 1) or float(key == "std") for value in values]
+                decided[key] = values[::-1] if norm.arguments.get("bgr") else values
         source = "the training images"
     norm = norm.with_arguments(**decided)
-    log.info(f"norm: mean {norm.mean}, std {norm.std} from {source}")
+    log.info(f"norm: mean {norm.tree.get('mean')}, std {norm.tree.get('std')} from {source}")
     return config.updated(norm=norm)

@@ -1,13 +1,13 @@
 """From a config's data to a feed: each set is read, split, and given its preprocessing."""
 
 from dataclasses import replace
+from typing import Any
 
-from visionrig.augment.normalize import Normalize
 from visionrig.build.auto import decide_input, decide_norm, expected_input, fit_to_size
 from visionrig.build.dataset import apply_cache, apply_exclusions, read_split, read_whole
-from visionrig.build.preprocessing import Preprocessing, Shape, build_pipelines, output_shape
+from visionrig.build.preprocessing import Preprocessing, output_shape
 from visionrig.checks.data import warn_of_missing_classes
-from visionrig.config.groups import MAIN_VIEW, Section
+from visionrig.config.groups import MAIN_VIEW
 from visionrig.config.paths import with_absolute_paths
 from visionrig.config.schema import Config, naming_set
 from visionrig.data.copies import warn_of_copies, with_hashes
@@ -18,11 +18,9 @@ from visionrig.errors import UserError, some
 from visionrig.models.pretrained import ExpectedInput
 from visionrig.system.console import log
 
-MAIN_SET = ""
 
-
-def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Preprocessing]]:
-    """The config with its preprocessing decided, the feed, and the preprocessing of each set by name."""
+def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Any]]:
+    """The config with its preprocessing decided, the feed, and what result.json keeps under `input`."""
     config = with_absolute_paths(config)
     weights = expected_input(config)
     data = _read(config, "data")
@@ -36,18 +34,19 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Preprocessing]]:
     asked = decide_input(config, [data, *further.values()], weights)
     main, feed = _prepare(asked, data, weights)
     config = main.config
-    preprocessing = {MAIN_SET: main}
+    records = {}
     feeds = {}
     for name, extra in further.items():
         log.info(f"for sets.{name}:")
         # A further set shares the run's statistics, but the steps must be fitted to its own sizes.
         own = with_absolute_paths(config.updated(aug=asked.aug).of_set(name))
         with naming_set(name):
-            preprocessing[name], feeds[name] = _prepare(own, extra, weights)
+            preprocessing, feeds[name] = _prepare(own, extra, weights)
             if feeds[name].shape != feed.shape:
                 raise UserError(f"aug gives images of {feeds[name].shape}, but the run's are {feed.shape}.")
-        config = config.with_set(name, preprocessing[name].config)
-    return config, replace(feed, sets=feeds), preprocessing
+        config = config.with_set(name, preprocessing.config)
+        records[name] = preprocessing.record()
+    return config, replace(feed, sets=feeds), main.record() | {"sets": records}
 
 
 def feed_of_whole(config: Config) -> tuple[Config, Feed]:
@@ -82,24 +81,20 @@ def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> t
     if config.loader.balanced and not data.kind.single_label:
         raise UserError(f"loader=balanced needs one label for each image, and this set has {data.kind.name}.")
     config = fit_to_size(config, data)
-    train, evaluation = _shapes(config, "train", data), _shapes(config, "eval", data)
-    channels = train[MAIN_VIEW][0]
-    if other := {shape[0] for shape in (*train.values(), *evaluation.values())} - {channels}:
+    train = [output_shape(config, data, "train", view) for view in config.aug.view_names("train")]
+    evaluation = [output_shape(config, data, "eval", view) for view in config.aug.view_names("eval")]
+    channels = train[0][0]  # The main view comes first.
+    if other := {shape[0] for shape in train + evaluation} - {channels}:
         raise UserError(
             f"aug.train gives {channels} channels and other steps {other.pop()}. Set channels= instead."
         )
     config = decide_norm(config, data, weights, channels)
-    shapes = train.pop(MAIN_VIEW), evaluation[MAIN_VIEW]
-    preprocessing = Preprocessing(config, *shapes, data.size, data.in_memory)
+    preprocessing = Preprocessing(config, train[0], evaluation[0], data.size, data.in_memory)
     preprocessing.normalize.check(channels)
-    feed = replace(preprocessing.training_feed(data), view_shapes=list(train.values()))
+    views = preprocessing.pipelines(config, data, "train")
+    feed = preprocessing.scoring_feed(data)
+    feed = replace(feed, train_pipeline=views.pop(MAIN_VIEW), train_views=views, view_shapes=train[1:])
     log.info(f"aug: {feed.train_pipeline.describe()}")
     for view, pipeline in feed.train_views.items():
         log.info(f"aug.views.{view}: {pipeline.describe()}")
     return preprocessing, feed
-
-
-def _shapes(config: Config, section: Section, data: ImageSet) -> dict[str, Shape]:
-    """By view. The statistics are not decided yet, as they depend on the channels that the steps give."""
-    pipelines = build_pipelines(config, section, data, Normalize(0, 1))
-    return {view: output_shape(pipeline, data, int(config.channels)) for view, pipeline in pipelines.items()}

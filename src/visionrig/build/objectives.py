@@ -29,7 +29,7 @@ _ON_NUMBERS = (nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss)
 
 def needs_class_counts(config: Config) -> bool:
     """Counting the pixels of masks takes a while, so our own losses get the counts only if they use them."""
-    loss = config.loss.component
+    loss = config.loss
     if loss is None or not loss.takes("class_counts") or "class_counts" in loss.arguments:
         return False
     return not loss.is_stock or loss.arguments.get("weight") == "balanced"
@@ -65,14 +65,11 @@ def build_loss(component: Component, task: Task, classes: Sequence[str], facts: 
     if "class_counts" in facts:
         context["class_counts"] = torch.tensor(facts["class_counts"], dtype=torch.float32)
     smoothing = getattr(task, "label_smoothing", 0.0)
-    loss_smooths = (
-        smoothing and component.takes("label_smoothing") and "label_smoothing" not in component.arguments
-    )
-    if loss_smooths:
+    if smoothing and component.takes("label_smoothing") and "label_smoothing" not in component.arguments:
         context["label_smoothing"] = smoothing
     criterion = component.as_comparison(SUPPLIED["loss"]).build(**context)
     _check_loss(criterion, component.target, task)
-    return ChosenLoss(criterion, 0.0 if loss_smooths else smoothing)
+    return ChosenLoss(criterion, 0.0 if "label_smoothing" in context else smoothing)
 
 
 def _check_loss(criterion: Any, target: str, task: Task) -> None:

@@ -1,6 +1,6 @@
 """From an image to the model's input. Training, `eval`, `predict` and `export` all get their steps here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,7 +13,7 @@ from visionrig.augment.operations import rescales, takes_any_size
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.augment.placement import Size
 from visionrig.build.steps import build_steps
-from visionrig.config.groups import MAIN_VIEW, Section
+from visionrig.config.groups import MAIN_VIEW, AugConfig, Section
 from visionrig.config.schema import Config
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
@@ -29,34 +29,29 @@ from visionrig.randomness import Draws
 Shape = tuple[int, int, int]  # (C, H, W)
 
 
-def build_pipelines(
-    config: Config, section: Section, data: ImageSet, normalize: Normalize
-) -> dict[str, Pipeline]:
-    """The `train` or the `eval` pipeline of each view, for images that are stored as this set's are."""
+def build_pipeline(config: Config, data: ImageSet, section: Section, view: str, norm: Normalize) -> Pipeline:
+    """The `train` or the `eval` pipeline of a view, for images that are stored as this set's are."""
     aug = config.aug
-    spatial = data.kind.spatial
-    return {
-        view: plan(
-            build_steps(aug, section, view, spatial),
-            normalize,
-            build_steps(aug, "after_norm", view, classes=len(data.classes)) if section == "train" else {},
-            in_memory=data.in_memory,
-            spatial=spatial,
-            reference=config.loader.reference,
-        )
-        for view in aug.view_names(section)
-    }
+    return plan(
+        build_steps(aug, section, view, data.kind.spatial),
+        norm,
+        build_steps(aug, "after_norm", view, classes=len(data.classes)) if section == "train" else {},
+        in_memory=data.in_memory,
+        spatial=data.kind.spatial,
+        reference=config.loader.reference,
+    )
 
 
-def output_shape(pipeline: Pipeline, data: ImageSet, channels: int) -> Shape:
+def output_shape(config: Config, data: ImageSet, section: Section, view: str = MAIN_VIEW) -> Shape:
     """It is tried on the set's most awkward images, so a step that cannot take them is refused here."""
+    # The statistics are not decided yet, as they depend on the channels that the steps give.
+    pipeline = build_pipeline(config, data, section, view, Normalize(0, 1)).without_batch_steps()
     used = np.concatenate(list(data.parts.values()))
     heights, widths = data.images.sizes[used].T
     ratios = heights / widths
     rows = np.unique(used[[heights.argmin(), widths.argmin(), ratios.argmin(), ratios.argmax(), -1]])
-    loader = loader_class(data)(
-        data, rows, [(0, len(rows))], pipeline.without_batch_steps(), channels, Draws.of("trial")
-    )
+    channels = int(config.channels)
+    loader = loader_class(data)(data, rows, [(0, len(rows))], pipeline, channels, Draws.of("trial"))
     _, depth, height, width = next(loader.batches()).images.shape
     return depth, height, width
 
@@ -86,15 +81,15 @@ class Preprocessing:
     def normalize(self) -> Normalize:
         return self.config.norm.build()
 
-    def training_feed(self, data: ImageSet) -> Feed:
-        views = build_pipelines(self.config, "train", data, self.normalize)
-        return replace(self.scoring_feed(data), train_pipeline=views.pop(MAIN_VIEW), train_views=views)
+    def pipelines(self, config: Config, data: ImageSet, section: Section) -> dict[str, Pipeline]:
+        views = config.aug.view_names(section)
+        return {view: build_pipeline(config, data, section, view, self.normalize) for view in views}
 
     def scoring_feed(self, data: ImageSet) -> Feed:
         """For any images, not only the run's own. It builds no training steps, which may need other files."""
         key = data.size == self.source_size, data.in_memory, data.kind.spatial
         if key not in self._built:
-            self._built[key] = build_pipelines(self.config_for(data.size), "eval", data, self.normalize)
+            self._built[key] = self.pipelines(self.config_for(data.size), data, "eval")
         config = self.config
         views = dict(self._built[key])
         main = views.pop(MAIN_VIEW)
@@ -105,15 +100,9 @@ class Preprocessing:
 
     def config_for(self, size: Size | None) -> Config:
         """Eval steps that rely on the size of the run's own images get a resize in front for other sizes."""
-        config = self.config
-        aug = self.config.aug
-        if self.source_size in (None, size) or any(map(takes_any_size, build_steps(aug, "train").values())):
-            return config
-        resize = resize_step(list(self.source_size or ()))
-        for view in aug.view_names("eval"):
-            if not any(map(rescales, build_steps(aug, "eval", view).values())):
-                config = config.with_steps_first({"source": resize}, "eval", view)
-        return config
+        if self.source_size in (None, size) or keeps_sizes(self.config.aug):
+            return self.config
+        return with_resize(self.config, {"source": resize_step(list(self.source_size or ()))}, ["eval"])
 
     def batch_of(self, image: Images, kind: TargetKind, device: torch.device) -> Batch:
         """One new image, first stored as the run's own were: that decides which code resizes it."""
@@ -126,6 +115,24 @@ class Preprocessing:
         rows = np.zeros(1, np.int64)
         data = ImageSet(image, rows, [NO_CLASS], {}, "", kind=kind, targets=[None])
         return next(replace(self.scoring_feed(data), device=device).evaluation(rows).batches())
+
+
+def keeps_sizes(aug: AugConfig) -> bool:
+    return any(map(takes_any_size, build_steps(aug, "train").values()))
+
+
+def lacks_resize(aug: AugConfig, section: Section, view: str = MAIN_VIEW) -> bool:
+    return aug.has_section(section, view) and not any(map(rescales, build_steps(aug, section, view).values()))
+
+
+def with_resize(config: Config, steps: dict[str, Any], sections: Iterable[Section]) -> Config:
+    """Put the steps in front of these sections, in each view that does not resize its images itself."""
+    aug = config.aug
+    for section in sections:
+        for view in aug.view_names(section):
+            if lacks_resize(aug, section, view):
+                config = config.with_steps_first(steps, section, view)
+    return config
 
 
 def resize_step(size: object) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Resolving a request: reading its data, and deciding every `auto`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,6 @@ import torch
 
 from visionrig.build.auto import cores_for_each_rank, decide_trainer, decide_workers
 from visionrig.build.feeds import build_feed
-from visionrig.build.preprocessing import Preprocessing
 from visionrig.build.task import gather_facts
 from visionrig.checks.data import check_data_fits, warn_of_idle_overrides
 from visionrig.checks.settings import check_process_counts, validate
@@ -25,7 +23,7 @@ from visionrig.system.console import log
 class Setup:
     config: Config  # with nothing left to decide
     feed: Feed
-    preprocessing: Mapping[str, Preprocessing]  # by set
+    input: dict[str, Any]  # the shapes of each set's images, as result.json keeps them
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -44,9 +42,9 @@ def resolve(request: Request, ranks: Ranks | None = None) -> Setup:
         log.info(note)
     validate(request.config)
     check_process_counts(request.config, spawns_ranks=ranks.world == 1)
-    config, feed, preprocessing = build_feed(decide_trainer(request, ranks))
+    config, feed, shapes = build_feed(decide_trainer(request, ranks))
     config = decide_workers(config, feed, cores_for_each_rank(request, ranks))
     feed = feed.throughout(settings=config.loader)
     check_data_fits(config, feed)
     warn_of_idle_overrides(request.overridden, config, feed)
-    return Setup(config.frozen(), feed, preprocessing)
+    return Setup(config.frozen(), feed, shapes)

@@ -1,5 +1,6 @@
 """The steps of an `aug` section, as transforms."""
 
+import copy
 from typing import Any, get_args
 
 from torchvision import tv_tensors
@@ -43,7 +44,11 @@ def _build(step: Component, spatial: bool, classes: int) -> Any:
     if classes and not step.target.startswith("torchvision.") and step.takes("num_classes"):
         return step.build(num_classes=classes)
     if spatial:
-        step = step.mapped(_filling_masks_with_zeros)
+        step = copy.deepcopy(step)
+        for inner in step.nested():
+            # torchvision would pad a mask with the image's fill colour, which would then be read as a class.
+            if inner.tree.get("fill") and inner.target.startswith("torchvision."):
+                inner.tree["fill"] = {tv_tensors.Mask: 0, "others": inner.tree["fill"]}
     for argument, known in _NAMED.items():
         name = step.arguments.get(argument)
         if step.target.startswith("torchvision.") and isinstance(name, str):
@@ -51,11 +56,3 @@ def _build(step: Component, spatial: bool, classes: int) -> Any:
                 raise UserError(f"{step.key}.{argument}={name} is not valid. {suggest(name, known)}")
             step = step.with_arguments(**{argument: known[name]})
     return step.build()
-
-
-def _filling_masks_with_zeros(step: Component) -> Component:
-    """torchvision would pad a mask with the image's fill colour, which would then be read as a class."""
-    fill = step.arguments.get("fill")
-    if fill and step.target.startswith("torchvision."):
-        return step.with_arguments(fill={tv_tensors.Mask: 0, "others": fill})
-    return step

@@ -55,8 +55,8 @@ def build_task(
         model = _build_model(config, outputs, shape, facts, fresh)
         constructor = config.task.constructor(config.metrics)
         task = constructor.build(model=model, classes=outputs, facts=facts, load_teacher=load_teacher)
-        if config.loss.component:
-            task.chosen_loss = build_loss(config.loss.component, task, outputs, facts)
+        if config.loss:
+            task.chosen_loss = build_loss(config.loss, task, outputs, facts)
         task.chosen_metrics = {
             name: build_metric(name, entry, task, len(outputs)) for name, entry in config.metrics.items()
         }
@@ -99,9 +99,8 @@ def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -
     own = task.state_dict()
     model = task.get_submodule("model")
     head = f"model.{head_name(model)}."
-    new = [
-        name for name in own if name.startswith(head) and stored.get(name, own[name]).shape != own[name].shape
-    ]
+    resized = [name for name in own if name in stored and stored[name].shape != own[name].shape]
+    new = [name for name in resized if name.startswith(head)]
     if folder and classes is not None and folder.result().output_classes != list(classes):
         last_layer = f"{head}{head_name(head_of(model))}".rstrip(".")
         new += [name for name in own if name.startswith(f"{last_layer}.")]

@@ -38,7 +38,8 @@ def check_data_fits(config: Config, feed: Feed) -> None:
     if flips:
         log.warning(f"{MIRRORED.format(flips[0])} aug=shift has no flip.")
     has_more = feed.sets or len(feed.data.rows("unlabelled"))  # Those may set the length of an epoch.
-    size, count = config.loader.batch_size, feed.data.counts["train"]
+    size = config.loader.batch_size
+    count = feed.data.counts["train"]
     if size > count and not has_more:
         log.warning(
             f"loader.batch_size={size} is more than the {count:,} training images, so an epoch is a single "
@@ -52,26 +53,26 @@ def _warn_of_narrow_crops(feed: Feed) -> None:
     steps = list(feed.eval_pipeline.steps.values())
     _, height, width = feed.eval_shape
     keeps_aspect = any(isinstance(step, v2.Resize) and np.size(step.size) == 1 for step in steps)
-    if keeps_aspect and any(isinstance(step, v2.CenterCrop) for step in steps):
-        rows = feed.data.rows("train")
-        sizes = feed.data.images.sizes[rows]
-        kept = height * width / (sizes.prod(1) / sizes.min(1) ** 2 * min(height, width) ** 2)
-        narrow = kept < _LEAST_KEPT
-        if narrow.mean() >= _MANY:
-            log.warning(
-                f"The centre crop keeps only about {np.median(kept[narrow]):.0%} of each of "
-                f"{narrow.sum():,} long images, such as {some(map(feed.data.name, rows[narrow][:3]))}. "
-                "aug=letterbox pads them instead, and image_size=[HEIGHT,WIDTH] can follow their shape."
-            )
+    if not keeps_aspect or not any(isinstance(step, v2.CenterCrop) for step in steps):
+        return
+    rows = feed.data.rows("train")
+    sizes = feed.data.images.sizes[rows]
+    kept = height * width / (sizes.prod(1) / sizes.min(1) ** 2 * min(height, width) ** 2)
+    narrow = kept < _LEAST_KEPT
+    if narrow.mean() >= _MANY:
+        log.warning(
+            f"The centre crop keeps only about {np.median(kept[narrow]):.0%} of each of "
+            f"{narrow.sum():,} long images, such as {some(map(feed.data.name, rows[narrow][:3]))}. "
+            "aug=letterbox pads them instead, and image_size=[HEIGHT,WIDTH] can follow their shape."
+        )
 
 
 def warn_of_missing_classes(data: ImageSet) -> None:
     has_hidden_groups = data.groups is not None and not data.group_names
     if data.kind not in (LABELS, LABEL_SETS) or has_hidden_groups or not data.counts["val"]:
         return
-    trained, validated = (
-        set(data.kind.classes_in(data, data.rows(part)).tolist()) for part in ("train", "val")
-    )
+    trained = set(data.kind.classes_in(data, data.rows("train")).tolist())
+    validated = set(data.kind.classes_in(data, data.rows("val")).tolist())
     if data.group_names and validated - trained:
         untrained = [data.classes[label] for label in sorted(validated - trained)]
         log.warning(f"No training image is of: {some(untrained, 5)}. Another split.seed may keep some.")

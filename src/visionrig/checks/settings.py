@@ -3,8 +3,6 @@
 The limits lie well above real use, so that a slip of the finger costs a message and not the machine.
 """
 
-import re
-from collections.abc import Iterable
 from typing import Any
 
 from joblib import cpu_count
@@ -12,7 +10,7 @@ from joblib import cpu_count
 from visionrig.config.component import Component
 from visionrig.config.groups import SECTIONS
 from visionrig.config.options import options
-from visionrig.config.schema import Config, naming_set
+from visionrig.config.schema import KEYS, Config, naming_set
 from visionrig.config.tree import USUAL_CROP_FRACTION
 from visionrig.errors import UserError, install_command, is_installed, suggest
 from visionrig.system.console import log
@@ -34,7 +32,7 @@ SUPPLIED = {
     "optimizer": ("model", "params", "precision"),
     "loss": ("num_classes", "classes", "class_counts", "label_smoothing", "multilabel"),
     "metrics": ("num_classes", "num_labels", "task"),
-    "aug": ("num_classes",),
+    "after_norm": ("num_classes",),
 }
 # Typical values stand in for those that only the data can decide, so that what refers to them can be checked.
 _STAND_INS = {
@@ -49,63 +47,59 @@ _SIZES = ("size", "max_size", "min_size", "target_size", "padding")  # as torchv
 
 def validate(config: Config, *, reads_data: bool = True) -> None:
     """A stored model answers without its data, whatever has become of the reader."""
-    config = config.updated(
-        **{key: value for key, value in _STAND_INS.items() if getattr(config, key) == "auto"}
-    )
-    check_side("image_size", config.image_size)
-    check_side("aug.size", config.aug_size)
-    groups = [group for group in config.values() if isinstance(group, Component) and group is not config.norm]
-    _check([*_preprocessing_components(config), *groups, *config.callbacks.values(), *config.logger.values()])
-    comparisons = filter(
-        None, [config.loss.component, *(metric.component for metric in config.metrics.values())]
-    )
-    _check(entry.as_comparison(_supplied(entry.key)) for entry in comparisons)
-    _check([config.dataset.reader] if reads_data else [])
+    undecided = {key: value for key, value in _STAND_INS.items() if getattr(config, key) == "auto"}
+    config = config.updated(**undecided)
+    _check_side("image_size", config.image_size)
+    _check_side("aug.size", config.aug_size)
+    groups = [getattr(config, key) for key in KEYS if key != "norm"]  # Reading a key checks it.
+    _check_preprocessing(config)
+    _check(*(group for group in groups if isinstance(group, Component)))
+    _check(*config.callbacks.values(), *config.logger.values())
+    _check(*(metric.component for metric in config.metrics.values()))
+    if reads_data:
+        _check(config.dataset.reader)
     _check_task(config)
     if config.trainer.epochs is None and config.trainer.max_steps is None:
         raise UserError("The run has no length: set trainer.epochs or trainer.max_steps.")
     for name in config.set_names:
         own = config.of_set(name)
         with naming_set(name):
-            _check([own.dataset.reader, *_preprocessing_components(own), own.split])
+            _check_preprocessing(own)
+            _check(own.dataset.reader, own.split)
 
 
-def _preprocessing_components(config: Config) -> list[Component]:
+def _check_preprocessing(config: Config) -> None:
     aug = config.aug
-    norm = config.norm.with_arguments(**dict.fromkeys(config.norm.undecided, 0.5))
     steps = [step for view in aug.view_names() for section in SECTIONS for step in aug.steps(section, view)]
-    steps = [
-        step.as_comparison(_supplied(step.key)) if ".after_norm." in step.key else step for step in steps
-    ]
-    check_step_sizes(steps)
-    return [norm, *steps]
+    for step in (inner for outer in steps for inner in outer.nested() if inner.is_stock):
+        for name in _SIZES:
+            _check_side(f"{step.key}.{name}", step.arguments.get(name))
+    _check(config.norm.with_arguments(**dict.fromkeys(config.norm.undecided, 0.5)), *steps)
 
 
-def _check(components: Iterable[Component]) -> None:
-    for component in (inner for outer in components for inner in outer.nested()):
-        component.check_arguments(_supplied(component.key))
-        component.check_complete(_supplied(component.key))
-
-
-def _supplied(key: str) -> tuple[str, ...]:
-    """For a group's own component or one of its entries, but not for a component among their arguments."""
-    match = re.fullmatch(r"(\w+)|(metrics)\.[^.]+|(aug)\.(?:.+\.)?after_norm\.[^.]+", key)
-    return SUPPLIED.get(match[match.lastindex or 0], ()) if match else ()
+def _check(*components: Component) -> None:
+    for component in components:
+        role = "after_norm" if ".after_norm." in component.key else component.key.partition(".")[0]
+        supplied = SUPPLIED.get(role, ())
+        if role in ("loss", "metrics", "after_norm"):
+            component = component.as_comparison(supplied)
+        component.check(supplied)
+        for argument in component.nested()[1:]:  # Nothing is supplied to those.
+            argument.check()
 
 
 def _check_task(config: Config) -> None:
     monitor = config.task.monitor
     try:
-        _check([config.task.constructor(config.metrics)])
+        _check(config.task.constructor(config.metrics))
     except UserError as error:
         if not str(error).startswith("task.monitor="):
             raise
-        if monitor in options()["metrics"]:
-            raise UserError(
-                f"task.monitor={monitor} is not computed unless you add metrics={monitor}."
-            ) from None
         hint = suggest(str(monitor).removeprefix("val/"), config.metrics)
-        raise UserError(f"{error} It can also be any name in `metrics`. {hint}".strip()) from None
+        message = f"{error} It can also be any name in `metrics`. {hint}".strip()
+        if monitor in options()["metrics"]:
+            message = f"task.monitor={monitor} is not computed unless you add metrics={monitor}."
+        raise UserError(message) from None
 
 
 def require_extras(config: Config) -> None:
@@ -120,16 +114,10 @@ def require_extras(config: Config) -> None:
         raise UserError(f"This run's {said}. Install that with: {install_command(*missing.values())}")
 
 
-def check_side(key: str, value: Any) -> None:
+def _check_side(key: str, value: Any) -> None:
     sides = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(side, int | float) and side > LONGEST_SIDE for side in sides):
         raise UserError(f"{key}={value} is past the limit of {LONGEST_SIDE:,} pixels a side.")
-
-
-def check_step_sizes(steps: Iterable[Component]) -> None:
-    for step in (inner for outer in steps for inner in outer.nested() if inner.is_stock):
-        for name in _SIZES:
-            check_side(f"{step.key}.{name}", step.arguments.get(name))
 
 
 def check_processes(key: str, count: object, most: int) -> None:

@@ -17,7 +17,6 @@ from visionrig.checks.data import MIRRORED
 from visionrig.config.schema import Config
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
-from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.masks import MASKS
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
@@ -76,9 +75,8 @@ def _blank_batch(feed: Feed, shape: tuple[int, int, int]) -> Batch:
     size = shape[1:]
     extras = {name: column[rows] for name, column in feed.data.extras.items()}
     whole = Placement(size, size, np.array([0, 0, *size[::-1]], float))
-    return Batch(
-        torch.zeros(1, *shape), None, rows, 1, feed.eval_pipeline.normalize, extras, placements=[whole]
-    )
+    normalize = feed.eval_pipeline.normalize
+    return Batch(torch.zeros(1, *shape), None, rows, 1, normalize, extras, placements=[whole])
 
 
 def check_settings_fit(task: Task, config: Config, feed: Feed, callbacks: Collection[Callback]) -> None:
@@ -139,14 +137,15 @@ def check_metrics_are_scored(task: Task, config: Config, feed: Feed) -> None:
     scores = None
     with _leaving_faults_to_the_run(MetricError):
         trial = copy.deepcopy(task)
-        loaders = trial.evaluation(feed, "val") or (
-            trial.evaluation(feed, "test") if task.chosen_metrics else []
-        )
+        loaders = trial.evaluation(feed, "val")
+        if not loaders and task.chosen_metrics:
+            loaders = trial.evaluation(feed, "test")
         if loaders:
-            few = _score(trial, [loader.only(loader.some_rows(_TRIAL_IMAGES)) for loader in loaders])
+            few = [loader.only(loader.some_rows(_TRIAL_IMAGES)) for loader in loaders]
+            found = score(trial, observe(trial, few, Ranks(), final=False))
             # A metric may exist only if some class is among the images, so only the whole part can tell.
-            if task.monitor not in (*few, *task.chosen_metrics):
-                scores = _score(trial, loaders)
+            if task.monitor not in (*found, *task.chosen_metrics):
+                scores = score(trial, observe(trial, loaders, Ranks(), final=False))
     if scores is not None:
         monitored_score(task, scores)
 
@@ -175,7 +174,3 @@ def _leaving_faults_to_the_run(refusal: type[UserError]) -> Iterator[None]:
         raise
     except (Exception, SystemExit):
         pass
-
-
-def _score(task: Task, loaders: Sequence[Loader]) -> dict[str, float]:
-    return score(task, observe(task, loaders, Ranks(), final=False))

@@ -5,14 +5,10 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from visionrig.cli.arguments import add_images, add_run, check_answered, check_out
 from visionrig.errors import UserError
 from visionrig.system.spreadsheet import csv_text, write_csv
-
-if TYPE_CHECKING:
-    from visionrig.inference.inputs import Sheet
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
@@ -37,22 +33,30 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     overrides = [word for word in args.paths if re.match(r"[\w.]+=", word) and not Path(word).exists()]
     paths = [word for word in args.paths if word not in overrides]
 
+    from visionrig.inference.inputs import Sheet, is_table
     from visionrig.inference.predictor import Predictor
     from visionrig.inference.table import AnswerTable, as_in_training
     from visionrig.runs.folder import RunFolder
 
-    table = AnswerTable(
-        args.pictures
-        or (args.out.with_name(f"{args.out.stem}_pictures") if args.out else Path("predictions"))
-    )
-    answered, faults = 0, []
+    beside_out = args.out and args.out.with_name(f"{args.out.stem}_pictures")
+    table = AnswerTable(args.pictures or beside_out or Path("predictions"))
+    answered = 0
+    faults = []
     with redirect_stdout(sys.stderr):  # no warning may end up in a printed table
-        sheet, overrides = _sheet(paths, overrides)
+        sheet = None
+        if any(map(is_table, paths)):
+            if len(paths) > 1:
+                raise UserError("A table must be the only input, because the answers follow its rows.")
+            settings = dict(override.split("=", 1) for override in overrides)
+            root = settings.pop("dataset.root", None)
+            sheet = Sheet.read(paths[0], root, settings.pop("dataset.path_column", None))
+            overrides = [f"{key}={value}" for key, value in settings.items()]
         predictor = Predictor.of(args.run, args.device, args.trust_code, overrides)
         form = RunFolder.open(args.run).result().table
         top_k = 5 if args.top_k is None else args.top_k
         for number, row in enumerate(predictor.rows(sheet.paths if sheet else paths, top_k)):
-            path, error = row.pop("path"), row.pop("error", None)
+            path = row.pop("path")
+            error = row.pop("error", None)
             faults += [f"{path}: {error}"] if error else []
             answered += not error
             if sheet:  # It keeps the line of a bad file, so that the lines still match the table's.
@@ -70,16 +74,3 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         print(csv_text(table.rows()), end="")
     check_answered(answered, faults, paths, "predicted")
-
-
-def _sheet(paths: Sequence[str], overrides: list[str]) -> tuple["Sheet | None", list[str]]:
-    """The table that lists the images, if one does, and the overrides that are not about it."""
-    from visionrig.inference.inputs import Sheet, is_table
-
-    if not any(map(is_table, paths)):
-        return None, overrides
-    if len(paths) > 1:
-        raise UserError("A table must be the only input, because the answers follow its rows.")
-    settings = dict(override.split("=", 1) for override in overrides)
-    root, column = (settings.pop(f"dataset.{name}", None) for name in ("root", "path_column"))
-    return Sheet.read(paths[0], root, column), [f"{key}={value}" for key, value in settings.items()]

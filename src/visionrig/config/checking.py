@@ -1,6 +1,7 @@
 """Holding settings against a signature. The annotations of a `_target_` are the schema of its settings."""
 
 import inspect
+import json
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
@@ -29,7 +30,8 @@ def check_value(owner: Callable[..., Any], name: str, value: object, key: str) -
     try:
         _adapter(owner, name).validate_python(value, strict=True)
     except ValidationError as error:
-        raise UserError(f"{key}={_spelled(value)} is not valid: {_expected(error)}.") from None
+        shown = json.dumps(value) if isinstance(value, bool | None) else value
+        raise UserError(f"{key}={shown} is not valid: {_expected(error)}.") from None
 
 
 @cache
@@ -51,16 +53,10 @@ def _adapter(owner: Callable[..., Any], name: str) -> TypeAdapter:
     return TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))
 
 
-def _spelled(value: object) -> str:
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _expected(error: ValidationError) -> str:
-    problems = error.errors()
+    faults = error.errors()
     # Where the value has the right type for one alternative, its range is all that needs saying.
-    ranges = [
-        problem for problem in problems if problem["type"].startswith(("greater", "less", "too_", "finite"))
-    ]
-    wishes = dict.fromkeys(problem["msg"].removeprefix("Input should be ") for problem in ranges or problems)
-    text = " or ".join(wishes).replace("a valid ", "a ").replace("a integer", "an integer")
+    ranges = [fault for fault in faults if fault["type"].startswith(("greater", "less", "too_", "finite"))]
+    demands = dict.fromkeys(fault["msg"].removeprefix("Input should be ") for fault in ranges or faults)
+    text = " or ".join(demands).replace("a valid ", "a ").replace("a integer", "an integer")
     return text[0].lower() + text[1:] if "should" in text or "allowed" in text else f"it should be {text}"

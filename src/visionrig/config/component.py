@@ -1,6 +1,5 @@
 """A part of the config that names a class or a function with `_target_`, and how that is called."""
 
-import copy
 import re
 import sys
 from collections.abc import Callable, Collection
@@ -55,16 +54,9 @@ class Component:
         """This component, and those among its arguments at any depth."""
         return [Component(key, tree) for key, tree in find_targets(self.tree, self.key)]
 
-    def mapped(self, change: Callable[["Component"], "Component"]) -> Self:
-        """With `change` applied to this component and to each of those inside it."""
-        changed = copy.deepcopy(self)
-        for inner in changed.nested():
-            inner.tree.update(change(inner).tree)
-        return changed
-
     def locate(self) -> Callable[..., Any]:
         try:
-            target = _located(self.target)
+            target = _import_target(self.target)
         except (ImportError, ValueError, AttributeError) as error:
             reason = _why_missing(self.target, error.__cause__ or error)
             raise UserError(f"{self.key}._target_: cannot find '{self.target}'. {reason}") from None
@@ -88,12 +80,15 @@ class Component:
         typed = target.__module__.startswith("visionrig.")
         check_arguments(target, self.arguments, self.key, supplied, typed=typed)
 
-    def check_complete(self, supplied: Collection[str] = ()) -> None:
-        missing = [] if self.tree.get("_partial_") else self._missing(supplied)
-        if missing:
-            raise UserError(
-                f"{self.target} needs the argument '{missing[0]}': add +{self.key}.{missing[0]}=…"
-            )
+    def check(self, supplied: Collection[str] = ()) -> None:
+        """As `check_arguments`, and refuse the lack of a setting that the target needs."""
+        self.check_arguments(supplied)
+        if not self.tree.get("_partial_"):
+            self._refuse_missing(self._missing(supplied))
+
+    def _refuse_missing(self, names: list[str]) -> None:
+        if names:
+            raise UserError(f"{self.target} needs the argument '{names[0]}': add +{self.key}.{names[0]}=…")
 
     def _missing(self, supplied: Collection[str]) -> list[str]:
         """The arguments that the target needs and has no value for. With `_args_`, that cannot be told."""
@@ -111,13 +106,18 @@ class Component:
         missing = self._missing(supplied)
         if isinstance(self.locate(), type) or len(missing) < 2:
             return self
-        function = self.with_arguments(_partial_=True)
-        function.without(["_partial_"]).check_complete([*supplied, *missing[:2]])
-        return function
+        self._refuse_missing(missing[2:])
+        return self.with_arguments(_partial_=True)
 
     def build(self, **context: Any) -> Any:
         """Call the target with its settings, and with whatever it takes of `context`."""
-        ready = self._bound()
+        target = self.locate()
+        if not self.target.startswith("__main__."):
+            target = _through_hydra(self.key, self.target, target)
+        recursive = self.tree.get("_recursive_", True)
+        settings = _build_nested(self.arguments, self.key) if recursive else self.arguments
+        positional = _build_nested(self.tree.get("_args_", []), self.key)
+        ready = partial(target, *positional, **settings)
         context = {name: value for name, value in context.items() if name not in self.tree}
         if self.tree.get("_partial_"):
             return partial(ready, **{name: value for name, value in context.items() if self.takes(name)})
@@ -127,16 +127,6 @@ class Component:
             if self.is_stock and not self.target.startswith("visionrig."):
                 raise UserError(f"Cannot build {self.key}: {error}") from None
             raise
-
-    def _bound(self) -> Callable[..., Any]:
-        try:
-            target = (
-                self.locate() if _is_interactive(self.target) else _instantiated(self.target, self.locate())
-            )
-        except InstantiationException as error:
-            raise UserError(f"Cannot build {self.key}: {error.__cause__ or error}") from None
-        settings = _built(self.arguments, self.key) if self.tree.get("_recursive_", True) else self.arguments
-        return partial(target, *_built(self.tree.get("_args_", []), self.key), **settings)
 
     def _call(self, ready: Callable[..., Any], context: dict[str, Any]) -> Any:
         """A signature does not say where `**kwargs` go, so they get the number of classes and whatever a base
@@ -153,7 +143,8 @@ class Component:
                 named = uncertain & set(re.findall(r"'(\w+)'", str(error)))
                 if not named:
                     raise
-                passed, uncertain = passed ^ named, uncertain - named
+                passed ^= named
+                uncertain -= named
 
 
 def _why_missing(name: str, cause: BaseException) -> str:
@@ -169,12 +160,8 @@ def _why_missing(name: str, cause: BaseException) -> str:
     return suggest(attribute, known)
 
 
-def _is_interactive(name: str) -> bool:
-    return name.startswith("__main__.")
-
-
-def _located(name: str) -> Any:
-    if _is_interactive(name):
+def _import_target(name: str) -> Any:
+    if name.startswith("__main__."):
         _, first, *attributes = name.split(".")
         found = interactive.locate(first)
         if found is not None:
@@ -183,20 +170,23 @@ def _located(name: str) -> Any:
 
 
 @cache
-def _instantiated(name: str, located: object) -> Callable[..., Any]:
+def _through_hydra(key: str, name: str, located: object) -> Callable[..., Any]:
     """`located` is part of the cache's key, because a notebook may define a class of the same name again.
 
     Hydra gets the name alone. It would resolve `${…}` once more in the arguments, even in a class's name or
     in someone else's stored config, and it would wrap the context's objects as configs.
     """
-    return hydra.utils.instantiate({"_target_": name, "_partial_": True})
+    try:
+        return hydra.utils.instantiate({"_target_": name, "_partial_": True})
+    except InstantiationException as error:
+        raise UserError(f"Cannot build {key}: {error.__cause__ or error}") from None
 
 
-def _built(value: Any, key: str) -> Any:
+def _build_nested(value: Any, key: str) -> Any:
     if isinstance(value, list):
-        return [_built(item, f"{key}.{number}") for number, item in enumerate(value)]
+        return [_build_nested(item, f"{key}.{number}") for number, item in enumerate(value)]
     if isinstance(value, dict) and "_target_" in value:
         return Component(key, value).build()
     if isinstance(value, dict):
-        return {name: _built(item, f"{key}.{name}") for name, item in value.items()}
+        return {name: _build_nested(item, f"{key}.{name}") for name, item in value.items()}
     return value

@@ -23,7 +23,7 @@ from visionrig.errors import UserError, require_extra, shell_word, suggest
 def compose_with_hydra(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
     """The whole config, with Hydra's own part."""
     with explaining_errors(overrides, config_dirs):
-        return _composed(overrides, config_dirs)
+        return _compose(overrides, config_dirs)
 
 
 def choices_of(hydra_config: DictConfig) -> dict[str, str]:
@@ -40,7 +40,7 @@ def choices_of(hydra_config: DictConfig) -> dict[str, str]:
     return choices
 
 
-def _composed(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
+def _compose(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
     use_config_dirs(config_dirs)
     folders = ",".join(quote(f"file://{Path(folder).expanduser().absolute()}") for folder in config_dirs)
     with own_hydra(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
@@ -51,7 +51,8 @@ def _composed(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> Di
 @contextmanager
 def own_hydra() -> Iterator[None]:
     """The caller may be a Hydra application of its own, whose state must survive."""
-    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    callers = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
     try:
         yield
     finally:
@@ -74,9 +75,8 @@ def explaining_errors(overrides: Sequence[str], config_dirs: Sequence[str | Path
         raise UserError(f"There is no option '{option}' in the group '{group}'. {hint}") from None
     except OverrideParseException as error:
         if os.path.exists(error.override):  # noqa: PTH110 (Path's own raises for a name that is too long)
-            raise UserError(
-                f"To use that as the data, write {shell_word(f'data={error.override}')}"
-            ) from None
+            override = shell_word(f"data={error.override}")
+            raise UserError(f"To use that as the data, write {override}") from None
         raise UserError(
             f"Cannot read the override {error.override!r}. Write key=value, and quote a value that has "
             "commas for Hydra too, as in \"key='a, b'\"."
@@ -97,28 +97,25 @@ def explaining_errors(overrides: Sequence[str], config_dirs: Sequence[str | Path
 
 def _no_such_key(key: str, overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> str:
     groups = options(config_dirs)
-    built_in = options()
     if key in groups:
         return f"The group '{key}' is not among the defaults, so write +{key}=OPTION."
     chosen = [re.sub(r",[^\]]*$", "", override) for override in overrides if override_key(override) in groups]
-    known = list(built_in)
+    known = list(options())
     with suppress(HydraException, OmegaConfBaseException):
-        config = _composed(chosen, config_dirs)
+        config = _compose(chosen, config_dirs)
         tree = plain(config) | ({"hydra": plain(config.hydra)} if key.startswith("hydra.") else {})
         known += [setting for setting in flatten(tree) if setting[-1] != "_"]
-    section = key.rpartition(".")[0]
-    siblings = [setting.rpartition(".")[2] for setting in known if setting.rpartition(".")[0] == section]
-    siblings = [sibling for sibling in siblings if sibling != key.rpartition(".")[2]]
-    hint = suggest(key.rpartition(".")[2], siblings).replace(
-        "mean '", f"mean '{section}." if section else "mean '"
-    )
+    section, dot, name = key.rpartition(".")
+    siblings = [other for parent, _, other in (path.rpartition(".") for path in known) if parent == section]
+    hint = suggest(name, [other for other in siblings if other != name])
+    hint = hint.replace("mean '", f"mean '{section}{dot}")
     if section in map(override_key, overrides) and (others := options_with(key, config_dirs)):
         hint = (
             f"It belongs to another option, such as {section}={others[0]}. To compare options whose settings "
             "differ, run a sweep for each with the same name=."
         )
     elif not section or not hint.endswith("?"):
-        elsewhere = [setting for setting in known if setting.endswith(f".{key.rpartition('.')[2]}")]
+        elsewhere = [setting for setting in known if setting.endswith(f".{name}")]
         hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere else hint
     if section and not hint.endswith("?"):
         hint += f" To pass an argument that the option's file does not list, write +{key}=…"

@@ -1,11 +1,11 @@
 """From a dict of settings, whose values may be classes and functions, to the overrides that say the same."""
 
-import inspect
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -57,7 +57,7 @@ class _Translator:
         ]
 
     def _text(self, key: str, value: Any) -> str:
-        value = value.tolist() if hasattr(value, "tolist") and not inspect.isclass(value) else value
+        value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
         if self._sweeping and isinstance(value, str) and _RANGE.fullmatch(value):
             return value
         if not self._sweeping or not _is_list(value):
@@ -91,10 +91,11 @@ class _Translator:
         name = "_".join(map(str, node))
         if "_target_" in node:
             name = node["_target_"].rpartition(".")[2]
-            scalars = [
-                f"{key}-{setting}" for key, setting in node.items() if isinstance(setting, int | float)
-            ]
-            node = {"train": {name: node}} if group == "aug" else {name: node} if group in STACKS else node
+            scalars = [f"{key}-{item}" for key, item in node.items() if isinstance(item, int | float)]
+            if group == "aug":
+                node = {"train": {name: node}}
+            elif group in STACKS:
+                node = {name: node}
             name = "_".join([name, *scalars])
         name = "own_" + name if name in self._groups[group] or not name else name
         name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
@@ -144,9 +145,4 @@ def _is_list(value: Any) -> bool:
 
 
 def _is_code(value: Any) -> bool:
-    return (
-        inspect.isclass(value)
-        or inspect.isfunction(value)
-        or inspect.isbuiltin(value)
-        or isinstance(value, partial)
-    )
+    return isinstance(value, type | FunctionType | BuiltinFunctionType | partial)

@@ -49,24 +49,7 @@ class NormConfig(Component):
     @property
     def undecided(self) -> dict[str, str]:
         """Those of `mean` and `std` that are still `auto` or `measured`, with that word."""
-        words = {"mean": self.mean, "std": self.std}
-        return {name: word for name, word in words.items() if word in ("auto", "measured")}
-
-    @property
-    def mean(self) -> Any:
-        return self.tree.get("mean")
-
-    @property
-    def std(self) -> Any:
-        return self.tree.get("std")
-
-    @property
-    def scale(self) -> float:
-        return self.tree.get("scale", 1)
-
-    @property
-    def bgr(self) -> bool:
-        return self.tree.get("bgr", False)
+        return {key: self.tree[key] for key in ("mean", "std") if self.tree.get(key) in ("auto", "measured")}
 
 
 @dataclass(frozen=True)
@@ -160,15 +143,6 @@ class TaskConfig:
         """With `monitor` among its arguments if it takes that, and if the metric is its own."""
         own = self.monitor is not None and self.monitor not in metrics and self.component.takes("monitor")
         return self.component.with_arguments(monitor=self.monitor) if own else self.component
-
-
-@dataclass(frozen=True)
-class LossConfig:
-    component: Component | None  # None leaves the task its own loss
-
-    @classmethod
-    def parse(cls, key: str, value: Any) -> Self:
-        return cls(Component.parse(key, value) if value else None)
 
 
 class Stack(dict[str, Component]):

@@ -10,6 +10,7 @@ from visionrig.errors import UserError
 _PACKAGE = Path(__file__).parents[1]
 # A checkout has conf/ at its top; a wheel carries the same files inside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+_DESCRIPTION = re.compile(r"^#(?![ \t]*@package)(.*)", re.MULTILINE)
 
 
 def options(config_dirs: Iterable[str | Path] = ()) -> dict[str, dict[str, str]]:
@@ -17,13 +18,8 @@ def options(config_dirs: Iterable[str | Path] = ()) -> dict[str, dict[str, str]]
     groups: dict[str, dict[str, str]] = {}
     for folder in (CONF, *(Path(given).expanduser() for given in config_dirs)):
         for file in sorted(folder.glob("*/[!_]*.yaml")):
-            comments = (
-                line[1:].strip()
-                for line in file.read_text(encoding="utf-8").splitlines()
-                if line.startswith("#")
-            )
-            description = next((line for line in comments if not line.startswith("@package")), "")
-            groups.setdefault(file.parent.name, {})[file.stem] = description
+            comment = _DESCRIPTION.search(file.read_text("utf-8"))
+            groups.setdefault(file.parent.name, {})[file.stem] = comment[1].strip() if comment else ""
     return groups
 
 

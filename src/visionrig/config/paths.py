@@ -62,8 +62,3 @@ def following_data_dir(stored: Config) -> Config:
             if not Path(root).exists():
                 tree["data_dir"] = _DEFAULT_DATA_DIR
     return Config(tree)
-
-
-def follows_machine(key: str, written: object) -> bool:
-    """Whether the same words give this setting another path on another machine, or in another folder."""
-    return key in ("init_from", "task.teacher", "dataset.exclude") or "${data_dir}" in str(written)

@@ -20,7 +20,7 @@ from visionrig.config.identity import Settings
 from visionrig.config.options import CONF
 from visionrig.config.overrides import override_key
 from visionrig.config.schema import SET_GROUPS
-from visionrig.config.tree import Tree, flatten, node_at, plain, within
+from visionrig.config.tree import Tree, flatten, node_at, plain, remove_key, within
 from visionrig.errors import UserError
 
 _STEP = re.compile(r"(.*\baug(\.views\.[^.]+)?\.(train|eval|after_norm)\.[^.]+)\..+")
@@ -36,13 +36,11 @@ class RecipeFit:
 
     def applied(self, tree: Tree) -> Tree:
         tree = copy.deepcopy(tree)
-        for key in (*self.restored, *self.removed):
+        for key, value in self.restored.items():
             section, _, name = key.rpartition(".")
-            node = node_at(tree, section) or {}
-            if key in self.restored:
-                node[name] = self.restored[key]
-            else:
-                node.pop(name, None)
+            (node_at(tree, section) or {})[name] = value
+        for key in self.removed:
+            remove_key(tree, key)
         return tree
 
     def as_overrides(self) -> list[str]:
@@ -62,24 +60,22 @@ def fit_recipe(
     overridden = list(map(override_key, overrides))
     if not recipe or not set(overridden) & (set(choices) - {"experiment"}):
         return fit
-    for override in (
-        override for override in overrides if "={" in override
-    ):  # One override can set several keys.
-        overridden += flatten({override_key(override): parse_value(override)})
+    for override in overrides:
+        if "={" in override:  # It can set several keys.
+            overridden += flatten({override_key(override): parse_value(override)})
     files = _files_of(recipe, config_dirs)
     settings = {key: value for file in files for key, value in flatten(_parsed(file)).items()}
     for group, own in _own_choices(recipe, tuple(config_dirs), files).items():
         if choices.get(group, own) == own:
             continue
+        was = f"{group}={own}"
         swap = f"{group}={choices[group]}"
         for key, tuned in _by_component(settings, group, overridden).items():
             listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in tuned.items())
             if _takes_all(tree, key, tuned):
-                fit.notes.append(f"recipe: {listed}, tuned for {group}={own}, also holds for {swap}")
+                fit.notes.append(f"recipe: {listed}, tuned for {was}, also holds for {swap}")
             else:
-                fit.notes.append(
-                    f"recipe: dropping {listed}, which went with {group}={own} and does not fit {swap}"
-                )
+                fit.notes.append(f"recipe: dropping {listed}, which went with {was} and does not fit {swap}")
                 _take_back(fit, tuned, swap, overridden, config_dirs)
     return fit
 
@@ -146,14 +142,13 @@ def _take_back(
     """Give each setting the new option's own value. If it has none, remove the key, or its whole step."""
     group, _, option = swap.partition("=")
     kind, _, place = group.partition("@")
-    own = {place or kind: plain(compose_with_hydra([f"{kind}={option}"], config_dirs))[kind]}
-    values = flatten(own)
-    needed = [*values, *overridden, *(f"{place or kind}.{name}" for name in own[place or kind])]
+    own = plain(compose_with_hydra([f"{kind}={option}"], config_dirs))[kind]
+    values = flatten(own, f"{place or kind}.")
+    needed = [*values, *overridden, *(f"{place or kind}.{name}" for name in own)]
     for key in tuned:
         if key in values:
             fit.restored[key] = values[key]
         else:
             parents = accumulate(key.split("."), "{}.{}".format)
-            fit.removed.append(
-                next((parent for parent in parents if not any(within(k, [parent]) for k in needed)), key)
-            )
+            unneeded = (parent for parent in parents if not any(within(kept, [parent]) for kept in needed))
+            fit.removed.append(next(unneeded, key))

@@ -14,8 +14,8 @@ from visionrig.config.identity import Settings, settings_of
 from visionrig.config.options import use_config_dirs
 from visionrig.config.overrides import override_key, quote_for_hydra
 from visionrig.config.recipes import fit_recipe
-from visionrig.config.schema import Config
-from visionrig.config.tree import Tree, plain
+from visionrig.config.schema import KEYS, Config
+from visionrig.config.tree import plain
 from visionrig.errors import UserError, suggest
 from visionrig.own_code.finding import collect
 from visionrig.own_code.snapshot import Snapshot
@@ -74,17 +74,11 @@ def request_from(config: DictConfig, hydra_config: DictConfig, earlier: Snapshot
     folders = [source.path for source in sources if source.schema == "file" and source.provider != "main"]
     use_config_dirs(folders)
     tree = plain(config)
-    _refuse_unused_keys(tree)
+    known = [*KEYS, "sets"]
+    for key in tree:
+        if key not in known and f"${{{key}" not in str(tree):  # The user may add a key to refer to.
+            hint = suggest(key, known)
+            raise UserError(f"There is no setting '{key}', and nothing refers to ${{{key}}}. {hint}")
     fit = fit_recipe(tree, overrides, choices, folders)
     fitted = Config(fit.applied(tree))
     return Request(fitted, overrides, choices, folders, fit.notes, code=collect(fitted.targets(), earlier))
-
-
-def _refuse_unused_keys(tree: Tree) -> None:
-    """A key of the user's own is fine as long as something refers to it."""
-    known = [*Config.keys(), "sets"]
-    for key in tree:
-        if key not in known and f"${{{key}" not in str(tree):
-            raise UserError(
-                f"There is no setting '{key}', and nothing refers to ${{{key}}}. {suggest(key, known)}"
-            )

@@ -15,7 +15,6 @@ from visionrig.config.groups import (
     AugConfig,
     DatasetConfig,
     LauncherConfig,
-    LossConfig,
     MetricsConfig,
     NormConfig,
     Section,
@@ -35,7 +34,7 @@ _FIXED_TARGETS = {Trainer: "visionrig.training.Trainer", Loading: "visionrig.dat
 _ABSENT = object()
 
 
-def _setting(*, required: bool = True) -> Any:
+def _setting() -> Any:
     """A cached property that resolves the key of its name, and checks the value against its annotation.
 
     That is done on first use, because `${image_size}` has no value until the data has been read.
@@ -43,9 +42,9 @@ def _setting(*, required: bool = True) -> Any:
 
     def read(config: "Config") -> Any:
         key = str(attribute.attrname)
-        if required and key not in config.tree:
+        if key not in config.tree and key != "launcher":  # A stored config has no launcher.
             raise UserError(f"The config has no '{key}', which cannot be removed.")
-        return _parsed(key, config.resolved_entry(key) if key in config.tree else None)
+        return _parse(key, config.resolved_entry(key) if key in config.tree else None)
 
     attribute = cached_property(read)
     return attribute
@@ -75,14 +74,14 @@ class Config:
     loader: Loading = _setting()
     model: Component = _setting()
     task: TaskConfig = _setting()
-    loss: LossConfig = _setting()
+    loss: Component | None = _setting()  # None leaves the task its own loss
     metrics: MetricsConfig = _setting()
     callbacks: Stack = _setting()
     logger: Stack = _setting()
     optimizer: Component = _setting()
     schedule: Component = _setting()
     trainer: Trainer = _setting()
-    launcher: LauncherConfig = _setting(required=False)
+    launcher: LauncherConfig = _setting()
 
     def __init__(self, tree: Tree, origin: "Config | None" = None) -> None:
         self.tree = tree  # as it is written, with its `${…}`
@@ -92,27 +91,16 @@ class Config:
     def resolved_entry(self, key: str) -> Any:
         return interpolate(self.tree, key, self.memo)
 
-    @classmethod
-    def keys(cls) -> list[str]:
-        """All top-level keys but `sets`, which `set_names` and `of_set` give access to."""
-        return list(cls.__annotations__)
-
-    def values(self) -> list[Any]:
-        """Reading them all checks them all."""
-        return [getattr(self, key) for key in self.keys()]
-
     def components(self) -> list[Component]:
         """Everything that names code, at any depth and in any set, as it is written."""
         return [Component(key, tree) for key, tree in find_targets(self.tree)]
 
     def targets(self) -> list[str]:
         """The names of all that code, with a value in place of any `${…}`."""
-        written = [component.target for component in self.components()]
-        return (
-            [str(node["_target_"]) for _, node in find_targets(self.resolved())]
-            if "${" in str(written)
-            else written
-        )
+        names = [component.target for component in self.components()]
+        if "${" in str(names):
+            return [str(node["_target_"]) for _, node in find_targets(self.resolved())]
+        return names
 
     def refers_to(self, key: str, section: str | None = None) -> bool:
         """Whether `${key}` is used anywhere, or in one section."""
@@ -126,7 +114,7 @@ class Config:
     def updated(self, **changes: Any) -> "Config":
         """With other values for these attributes. Whatever stays the same inside them keeps its `${…}`."""
         merged = {
-            key: _merged(self.tree[key], _as_tree(getattr(self, key)), _as_tree(value))
+            key: _merge(self.tree[key], _as_tree(getattr(self, key)), _as_tree(value))
             for key, value in changes.items()
         }
         return Config(self.tree | merged, self)
@@ -171,14 +159,16 @@ class Config:
         if name == "unlabelled" and "split" not in node:  # Nothing of it is scored, so nothing is held out.
             own["split"] = {"_target_": "visionrig.data.splits.none"}
         own["aug"] = AugConfig().tree | own["aug"]
-        return Config(
-            self.tree | own | {"dataset": {"download": self.dataset.download, **dataset}, "sets": {}}, self
-        )
+        own["dataset"] = {"download": self.dataset.download, **dataset}
+        return Config(self.tree | own | {"sets": {}}, self)
 
     def with_set(self, name: str, own: "Config") -> "Config":
         """The way back from `of_set`, once everything in the set's config has been decided."""
         node = own.resolved_entry("dataset") | {group: own.resolved_entry(group) for group in SET_GROUPS}
         return Config(self.tree | {"sets": self.tree["sets"] | {name: literal(node)}}, self)
+
+
+KEYS = tuple(Config.__annotations__)  # all top-level keys but `sets`, for which there is `of_set`
 
 
 @contextmanager
@@ -190,10 +180,12 @@ def naming_set(name: str) -> Iterator[None]:
         raise UserError(f"In sets.{name}, which takes the keys of a dataset: {error}") from None
 
 
-def _parsed(key: str, value: Any) -> Any:
+def _parse(key: str, value: Any) -> Any:
     kind = Config.__annotations__[key]
     if hasattr(kind, "parse"):
         return kind.parse(key, value)
+    if kind == Component | None:
+        return Component.parse(key, value) if value else None
     if kind in _FIXED_TARGETS:
         component = Component.parse(key, value)
         if component.target != _FIXED_TARGETS[kind]:
@@ -210,7 +202,7 @@ def _as_tree(value: Any) -> Any:
     return getattr(value, "tree", value)
 
 
-def _merged(written: Any, old: Any, new: Any) -> Any:
+def _merge(written: Any, old: Any, new: Any) -> Any:
     """Change a value as it is `written` so that it means `new`, keeping the text of whatever equals `old`.
 
     `old` is what it means now. That may include defaults that are not written, and those stay unwritten.
@@ -219,5 +211,5 @@ def _merged(written: Any, old: Any, new: Any) -> Any:
         return written
     if not all(isinstance(tree, dict) for tree in (written, old, new)):
         return literal(new)
-    merged = {key: _merged(written.get(key, _ABSENT), old.get(key, _ABSENT), new[key]) for key in new}
+    merged = {key: _merge(written.get(key, _ABSENT), old.get(key, _ABSENT), new[key]) for key in new}
     return {key: value for key, value in merged.items() if value is not _ABSENT}

@@ -50,7 +50,7 @@ def with_overrides(stored: Config, overrides: Sequence[str], config_dirs: Sequen
 
 def _choose(tree: Tree, override: str, config_dirs: Sequence[str]) -> None:
     """Take another option of a group, for the run or for one of its sets, which keeps its preprocessing."""
-    (group, _, place) = override_key(override).partition("@")
+    group, _, place = override_key(override).partition("@")
     option = override.partition("=")[2]
     fresh = plain(compose_with_hydra([quote_for_hydra(f"{group}={option}")], config_dirs))[group]
     if group == "dataset":  # Other images must be scaled as the run's own were.

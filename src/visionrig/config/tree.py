@@ -25,11 +25,11 @@ def interpolate(tree: Tree, section: str, memo: dict[str, Any]) -> Any:
     needed = _needed_by(tree, section)
     key = repr(needed)
     if key not in memo:
-        memo[key] = _resolved(needed, section)
+        memo[key] = _resolve(needed, section)
     return copy.deepcopy(memo[key])
 
 
-def _resolved(tree: Tree, section: str) -> Any:
+def _resolve(tree: Tree, section: str) -> Any:
     try:
         value = OmegaConf.create(tree)[section]
         if OmegaConf.is_config(value):
@@ -81,6 +81,11 @@ def node_at(tree: Tree, key: str) -> Tree | None:
     return node if isinstance(node, dict) else None
 
 
+def remove_key(tree: Tree, key: str) -> None:
+    section, _, name = key.rpartition(".")
+    (node_at(tree, section) or {}).pop(name, None)
+
+
 def within(key: str, prefixes: Iterable[str]) -> bool:
     """Whether the dotted key is one of the prefixes, or lies below one."""
     return f"{key}.".startswith(tuple(f"{prefix}." for prefix in prefixes))
@@ -116,15 +121,11 @@ def folder_name(name: object) -> str:
     return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}" if name is None else str(name)
 
 
-def default_data_dir() -> str:
-    return str(user_cache_path("visionrig") / "data")
-
-
 _RESOLVERS: dict[str, Callable[..., Any]] = {
     "uncropped": _uncropped,
     "margin": _margin,
     "both_sides": lambda size: [size, size] if isinstance(size, int) else size,
-    "default_data_dir": default_data_dir,
+    "default_data_dir": lambda: str(user_cache_path("visionrig") / "data"),
     "folder_name": folder_name,
 }
 for _name, _resolver in _RESOLVERS.items():

@@ -4,9 +4,10 @@ import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
-from visionrig.config.tree import Tree, find_targets, flatten, node_at
+from visionrig.config.tree import Tree, find_targets, flatten, node_at, remove_key
 from visionrig.errors import UserError
 
 VERSION_KEY = "_version_"
@@ -88,10 +89,8 @@ def upgrade(stored: Tree, source: object) -> Tree:
                 node[name] = copy.deepcopy(added.default)
     for _, node in find_targets(tree):
         node["_target_"] = public_target(node["_target_"])
-    for key in REMOVED:
-        section, _, name = key.rpartition(".")
-        for owner in (tree, *sets):
-            (node_at(owner, section) or {}).pop(name, None)
+    for owner, key in product((tree, *sets), REMOVED):
+        remove_key(owner, key)
     return tree
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -21,24 +21,16 @@ from visionrig.own_code.importing import Importer
 from visionrig.own_code.snapshot import Snapshot
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
-from visionrig.runs.logfile import log_file
+from visionrig.runs.logfile import LogFile
 from visionrig.system.console import console_log
 from visionrig.system.signals import Stop, stop_requests
 from visionrig.tasks.task import Task
-from visionrig.training.config import Trainer
 
 Checkpoint = dict[str, Any] | None
 Train = Callable[[Setup, Task, Checkpoint, RunFolder | None, Ranks, Stop], None]
 
 # Checking a large set for the first time can take hours. A rank that dies is noticed at once all the same.
 _SETUP_TIMEOUT = timedelta(days=30)
-
-
-@dataclass(frozen=True)
-class _Start:
-    fingerprint: str
-    trainer: Trainer
-    checkpoint: Checkpoint
 
 
 class Coordinator:
@@ -48,9 +40,9 @@ class Coordinator:
         self._train = train
         self.ranks = ranks
         self.started = False
-        self._waiting_room: Any = (
-            dist.new_group(backend="gloo", timeout=_SETUP_TIMEOUT) if ranks.world > 1 else None
-        )
+        self._waiting_room: Any = None
+        if ranks.world > 1:
+            self._waiting_room = dist.new_group(backend="gloo", timeout=_SETUP_TIMEOUT)
 
     @classmethod
     @contextmanager
@@ -73,7 +65,7 @@ class Coordinator:
         if trainer.devices > self.ranks.world:
             spawn(partial(_spawned_rank, self._train, setup.config, folder), trainer.devices, stop)
         else:
-            self.broadcast(_Start(setup.feed.fingerprint, trainer, checkpoint))
+            self.broadcast((setup.feed.fingerprint, trainer, checkpoint))
             self._wait_until_ready(None)
             self._train(setup, task, checkpoint, folder, self.ranks, stop)
 
@@ -85,18 +77,19 @@ class Coordinator:
                 raise self._once_on_each_machine(message)
             if isinstance(message, Result):  # The run was already completed.
                 return message
+            fingerprint, trainer, checkpoint = message
             refusal = None
             try:
-                config = request.config.updated(trainer=message.trainer)
+                config = request.config.updated(trainer=trainer)
                 setup = resolve(replace(request, config=config), self.ranks)
-                if setup.feed.fingerprint != message.fingerprint:
+                if setup.feed.fingerprint != fingerprint:
                     raise UserError("It has other data than rank 0. Every machine needs the same files.")
                 task = prepare_task(setup, fresh=False)
             except UserError as error:
                 refusal = UserError(f"On rank {self.ranks.rank}: {error}")
             self._wait_until_ready(refusal)
             with stop_requests() as stop:
-                self._train(setup, task, message.checkpoint, None, self.ranks, stop)
+                self._train(setup, task, checkpoint, None, self.ranks, stop)
             return self.broadcast(None)
 
     def broadcast(self, message: Any) -> Any:
@@ -124,7 +117,7 @@ def _spawned_rank(train: Train, config: Config, folder: RunFolder, ranks: Ranks,
             setup = resolve(Request(config), ranks)
             checkpoint = checkpoints.load_last(folder)
             task = prepare_task(setup, fresh=ranks.is_main and checkpoint is None)
-        with console_log(muted=not ranks.is_main), log_file() as logged:
+        with console_log(muted=not ranks.is_main), LogFile() as logged:
             if ranks.is_main:
                 logged.write_to(folder.path)
             train(setup, task, checkpoint, folder if ranks.is_main else None, ranks, stop)

@@ -28,18 +28,17 @@ class Ranks:
     def of_torchrun(cls) -> "Ranks":
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return cls()
-        return cls(
-            *(int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
-        )
+        variables = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        return cls(*(int(os.environ[name]) for name in variables))
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
     def device(self, name: str) -> torch.device:
-        return (
-            torch.device(name, self.local_rank) if name == "cuda" and self.world > 1 else torch.device(name)
-        )
+        if name == "cuda" and self.world > 1:
+            return torch.device(name, self.local_rank)
+        return torch.device(name)
 
     @contextmanager
     def joined(self, meeting_file: Path | None = None) -> Iterator[None]:

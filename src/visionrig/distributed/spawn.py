@@ -87,9 +87,8 @@ def _rank_main(work: Work, ranks: Ranks, scratch: Path, signalled: Any, sender: 
         except (UserError, Interrupted, OSError) as error:
             sender.send(error)
         except Exception as error:
-            sender.send(
-                RankFailed(f"rank {ranks.rank}: {type(error).__name__}: {error}\n{traceback.format_exc()}")
-            )
+            cause = f"rank {ranks.rank}: {type(error).__name__}: {error}"
+            sender.send(RankFailed(f"{cause}\n{traceback.format_exc()}"))
         # The parent ends this process. Leaving first would break the others' connections, and hide the cause.
         parent = multiprocessing.parent_process()
         assert parent is not None

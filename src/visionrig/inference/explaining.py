@@ -44,12 +44,11 @@ class Explainer:
                 yield {"path": path, "error": result}
                 continue
             original = image.open(0)
-            (label, evidence, layer, shape) = result
+            label, evidence, layer, shape = result
             place = self._placement(original, shape)
             smooth = v2.functional.resize(evidence[None], list(shape), v2.InterpolationMode.BICUBIC)
-            heat, seen = place.planes_back(
-                torch.cat([smooth - smooth.min(), torch.ones_like(smooth)])
-            ).numpy()
+            planes = torch.cat([smooth - smooth.min(), torch.ones_like(smooth)])
+            heat, seen = place.planes_back(planes).numpy()
             y, x = np.unravel_index(heat.argmax(), heat.shape)
             picture = _overlay(original, (heat + float(smooth.min())).clip(min=0), seen)
             yield {"path": path, "label": label, "x": int(x), "y": int(y), "layer": layer, "map": picture}

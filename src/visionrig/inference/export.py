@@ -19,6 +19,7 @@ from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.layers import Normalizing
 from visionrig.private_apis import drop_size_assertions
 from visionrig.system.storage import replacing, write_text
+from visionrig.tasks.task import Task
 
 _NOTES, _NOTES_FORMAT = "visionrig.json", 1
 
@@ -37,12 +38,18 @@ def export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str] = ()) 
     if kind == "onnx":
         require_extra("onnxscript", "onnx", "Exporting to ONNX")
     with run.importer.active():
-        return _export(run, kind, out, overrides)
+        allowed = [f"task.{name}" for name in task_class(run.config).traits.export_settings]
+        task = run.task(torch.device("cpu"), run.request(overrides, allowed).config)
+        content, notes = _trace(task, run, kind)
+    with replacing(out) as file:
+        file.write(content)
+    sidecar = out.with_name(f"{out.name}.json")
+    write_text(sidecar, notes + "\n")
+    return sidecar
 
 
-def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> Path:
-    allowed = [f"task.{name}" for name in task_class(run.config).traits.export_settings]
-    task = run.task(torch.device("cpu"), run.request(overrides, allowed).config)
+def _trace(task: Task, run: StoredRun, kind: str) -> tuple[bytes, str]:
+    """The file's content, and its notes as JSON."""
     for parameter in task.parameters():
         parameter.data = parameter.data.contiguous()
     network, output = task.exported()
@@ -64,20 +71,14 @@ def _export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str]) -> P
         except Exception as error:  # The tracer raises many kinds, each with pages of advice.
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
             raise UserError(f"torch cannot export this model: {cause}") from None
-    with replacing(out) as file:
-        file.write(content)
-    sidecar = out.with_name(f"{out.name}.json")
-    write_text(sidecar, notes + "\n")
-    return sidecar
+    return content, notes
 
 
 def _as_onnx(program: torch.export.ExportedProgram, notes: str, output: str, batches: bool) -> bytes:
-    names: dict[str, Any] = {
-        "input_names": ["images"],
-        "output_names": [output],
-        "dynamic_shapes": ({0: "batch"},) if batches else None,
-    }
-    exported = torch.onnx.export(program, dynamo=True, verbose=False, **names)
+    shapes = ({0: "batch"},) if batches else None
+    exported = torch.onnx.export(
+        program, input_names=["images"], output_names=[output], dynamic_shapes=shapes, verbose=False
+    )
     assert exported is not None
     exported.model.metadata_props[_NOTES] = notes
     return exported.model_proto.SerializeToString()
@@ -92,12 +93,10 @@ def _as_pt2(program: torch.export.ExportedProgram, notes: str) -> bytes:
 def _notes(run: StoredRun, preprocessing: Preprocessing, output: str, batches: bool) -> dict[str, Any]:
     shape = preprocessing.eval_shape
     value_range = preprocessing.config.dataset.value_range
-    steps = [
-        {"step": step.target, **step.arguments} for step in preprocessing.config_for(None).aug.steps("eval")
-    ]
+    steps = preprocessing.config_for(None).aug.steps("eval")
     return {
         "format": _NOTES_FORMAT,
-        "classes": run.folder.result().output_classes,
+        "classes": run.result.output_classes,
         "input": {
             "shape": ["batch" if batches else 1, *shape],
             "dtype": "float32",
@@ -105,6 +104,6 @@ def _notes(run: StoredRun, preprocessing: Preprocessing, output: str, batches: b
             "channels": "RGB" if shape[0] == 3 else "grey",
             **({"value_range": value_range} if value_range else {}),
         },
-        "resize": steps,
+        "resize": [{"step": step.target, **step.arguments} for step in steps],
         "output": output,
     }

@@ -38,7 +38,7 @@ class Predictor:
         targets = KINDS.get(kind.needs.targets or "", LABELS)
         # New images have no targets. Their kind matters only if predictions must be mapped back onto them.
         self._kind = targets if targets.spatial else LABELS
-        self.classes: Sequence[str] = run.folder.result().output_classes
+        self.classes: Sequence[str] = run.result.output_classes
         self.model = answering_network(self.task)  # takes what `preprocess` gives, stacked into a batch
 
     @classmethod
@@ -91,29 +91,28 @@ class Predictor:
         """For each image, its path, its pixels and its result. A bad file has no pixels, and a message."""
         sources = list_images(inputs)
         while batch := list(islice(sources, self.preprocessing.config.loader.eval_batch_size)):
+            stores = {}
             ready = {}
             results = dict[int, Any]()
             for number, source in enumerate(batch):
                 try:
-                    store = self._store(source)
-                    ready[number] = store, self._batch(store)
+                    stores[number], ready[number] = self._prepare(source)
                 except (UnreadableImage, UserError) as error:
                     results[number] = str(error)
-            for shapes in {one.shapes for _, one in ready.values()}:
-                alike = {number: one for number, (_, one) in ready.items() if one.shapes == shapes}
+            for shapes in {one.shapes for one in ready.values()}:
+                alike = {number: one for number, one in ready.items() if one.shapes == shapes}
                 with self.own_code(), evaluating():
                     results.update(zip(alike, work(join_batches(list(alike.values()))), strict=True))
             for number, source in enumerate(batch):
                 path = source if isinstance(source, str) else None
-                yield path, ready[number][0] if number in ready else None, results[number]
+                yield path, stores.get(number), results[number]
 
     def preprocess(self, image: Any) -> Tensor:
         """One file or image as the normalised [C, H, W] tensor that the model takes."""
-        return self._batch(self._store(image)).images[0].cpu()
+        _, batch = self._prepare(image)
+        return batch.images[0].cpu()
 
-    def _batch(self, store: Images) -> Batch:
+    def _prepare(self, image: Any) -> tuple[Images, Batch]:
+        store = open_image(image, self.preprocessing.config.dataset.value_range)
         with self.own_code():
-            return self.preprocessing.batch_of(store, self._kind, self._device)
-
-    def _store(self, image: Any) -> Images:
-        return open_image(image, self.preprocessing.config.dataset.value_range)
+            return store, self.preprocessing.batch_of(store, self._kind, self._device)

@@ -50,9 +50,8 @@ def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
 def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
     kind = task_class(run.config)
     if has_data(overrides):
-        overrides = for_scoring(
-            overrides, kind.needs.targets, f"visionrig eval {shell_word(run.folder.path)}"
-        )
+        command = f"visionrig eval {shell_word(run.folder.path)}"
+        overrides = for_scoring(overrides, kind.needs.targets, command)
     own = (f"task.{name}" for name in kind.eval_settings)
     request = run.request(overrides, (*_CHANGEABLE, *own))
     validate(request.config)
@@ -122,8 +121,6 @@ def _other_data(run: StoredRun, config: Config, fingerprint: str) -> ImageSet:
             f"This task's test images are those of sets.{scored}. Set sets.{scored}.root=… instead."
         )
     data = apply_cache(read_whole(config), config.loader)
-    return (
-        data
-        if data.counts["val"] or data.counts["test"]
-        else replace(data, parts={"test": data.rows("train")})
-    )
+    if data.counts["val"] or data.counts["test"]:
+        return data
+    return replace(data, parts={"test": data.rows("train")})

@@ -8,7 +8,6 @@ from natsort import natsorted
 
 from visionrig.build.setup import Setup, resolve
 from visionrig.config.identity import differences, own_key, settings_of
-from visionrig.config.paths import follows_machine
 from visionrig.config.request import Request
 from visionrig.config.stored import read_config
 from visionrig.distributed.ranks import Ranks
@@ -36,18 +35,17 @@ def choose_folder(request: Request, first: RunFolder, ranks: Ranks) -> tuple[Req
     retrains = request.config.on_change == "retrain"
     if not begun or not (later or retrains):
         return request, first
+    latest = begun[-1]
     with console_log(muted=True):
-        setup = resolve(with_earlier_choices(request, begun[-1]), ranks)
+        setup = resolve(with_earlier_choices(request, latest), ranks)
     if same := [run for run in begun if _is_current(run, version_of(request, setup))]:
         return request, same[-1]
     if not retrains:
-        return request, begun[-1]
-    _refuse_other_config(request, setup, begun[-1])
+        return request, latest
+    _refuse_other_config(request, setup, latest)
     names = (RunFolder(first.path.with_name(f"{first.path.name}_v{number}")) for number in count(2))
     free = next(run for run in names if run not in begun and (run in later or not run.path.exists()))
-    note = (
-        f"The code or the data has changed since {begun[-1].path.name}, so this run goes to {free.path.name}."
-    )
+    note = f"The code or the data has changed since {latest.path.name}, so this run goes to {free.path.name}."
     origin = request.origin | {"retrains": first.path.name}
     return replace(request, origin=origin, notes=[*request.notes, note]), free
 
@@ -80,7 +78,6 @@ def accept_changes(request: Request, setup: Setup, folder: RunFolder) -> None:
         return
     if folder.is_completed:
         log.warning("Keeping this run, although it was made with other code or data.")
-        keep(folder, now)
     else:
         earlier = folder.path / f"code_until_step_{folder.result().steps}"
         log.warning(f"Going on with the new code. The old code is kept in {earlier.name}.")
@@ -88,7 +85,7 @@ def accept_changes(request: Request, setup: Setup, folder: RunFolder) -> None:
         if not earlier.exists():
             Snapshot.read(folder.code).write(earlier)
         request.code.write(folder.code)
-        keep(folder, now)
+    keep(folder, now)
 
 
 def describe_changes(folder: RunFolder, code: Snapshot, other_data: Setup | None) -> str:
@@ -117,7 +114,9 @@ def _refuse_other_config(request: Request, setup: Setup, folder: RunFolder) -> N
     provenance = folder.provenance()
     changed = differences(*(settings_of(config.resolved()) for config in (read_config(folder), setup.config)))
     for key, written in request.settings.items():
-        if follows_machine(key, written) and provenance.settings.get(key) == written:
+        # For these, the same words give another path on another machine, or in another folder.
+        is_relative = key in ("init_from", "task.teacher", "dataset.exclude") or "${data_dir}" in str(written)
+        if is_relative and provenance.settings.get(key) == written:
             changed.pop(key, None)
     # Measured statistics and whatever was `auto` follow the data, so a change in those is one of the data.
     asked_alike = not differences(provenance.settings, request.settings)

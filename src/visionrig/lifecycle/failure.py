@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from visionrig.errors import PRUNED, Diverged, Interrupted, UserError, shell_word
 from visionrig.runs.folder import RunFolder
-from visionrig.runs.logfile import log_file
+from visionrig.runs.logfile import LogFile
 from visionrig.runs.records import Provenance
 from visionrig.system.console import log
 
@@ -29,7 +29,7 @@ def record_failure(folder: RunFolder, error: BaseException) -> None:
 
 def record_job_failure(folder: RunFolder, provenance: Provenance, error: BaseException) -> None:
     """For a job that failed before its run had started, or whose process died. Its checkpoints stay."""
-    with suppress(UserError, OSError), folder.claimed(), log_file() as logged:
+    with suppress(UserError, OSError), folder.claimed(), LogFile() as logged:
         if not folder.has_started:
             folder.write_provenance(provenance)
         if not folder.is_completed:

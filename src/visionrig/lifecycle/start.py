@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from visionrig.build.feeds import MAIN_SET
 from visionrig.build.objectives import settle_monitor
 from visionrig.build.observers import build_callbacks, build_loggers
 from visionrig.build.setup import Setup
@@ -34,24 +33,22 @@ def with_earlier_choices(request: Request, folder: RunFolder) -> Request:
     """What `auto` chose for the machine at the start of a run holds for the rest of it."""
     if not folder.has_progress:
         return request
-    earlier = read_config(folder)
-    trainer = request.config.trainer.deciding(
-        threads=earlier.trainer.threads, precision=earlier.trainer.precision
-    )
+    earlier = read_config(folder).trainer
+    trainer = request.config.trainer.deciding(threads=earlier.threads, precision=earlier.precision)
     return replace(request, config=request.config.updated(trainer=trainer))
 
 
 def prepare_task(setup: Setup, *, fresh: bool) -> Task:
     """Build the run's task. Whatever it cannot do with this config is refused here, before the run starts."""
-    config, feed = setup.config, setup.feed
-    task = build_task(
-        config, feed.data.classes, feed.shape, setup.facts, fresh=fresh, load_teacher=load_teacher
-    )
+    config = setup.config
+    feed = setup.feed
+    classes = feed.data.classes
+    task = build_task(config, classes, feed.shape, setup.facts, fresh=fresh, load_teacher=load_teacher)
     check_model_fits(task, config, feed)
     if config.trainer.trains:
         task.stream(feed.throughout(world=config.trainer.devices))
     elif config.init_from is not None:
-        check_head_is_trained(task, config.init_from, feed.data.classes, setup.facts)
+        check_head_is_trained(task, config.init_from, classes, setup.facts)
     elif head_ids(config) is None:
         log.warning("trainer.epochs=0 scores weights of which some or all have never been trained.")
     check_settings_fit(task, config, feed, build_callbacks(config).values())
@@ -65,16 +62,12 @@ def prepare_task(setup: Setup, *, fresh: bool) -> Task:
 
 
 def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) -> None:
-    trainer, feed = setup.config.trainer, setup.feed
+    trainer = setup.config.trainer
+    feed = setup.feed
     resuming = folder.has_progress
-    here = environment(
-        trainer.device,
-        int(trainer.threads),
-        trainer.devices,
-        setup.config.targets(),
-        request.code,
-        feed.fingerprint,
-    )
+    targets = setup.config.targets()
+    threads = int(trainer.threads)
+    here = environment(trainer.device, threads, trainer.devices, targets, request.code, feed.fingerprint)
     if resuming:
         provenance = folder.provenance()
         changed = changed_facts(provenance.environment.model_dump(), here.model_dump())
@@ -96,7 +89,6 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
         )
         folder.write_provenance(provenance)
         write_config(setup.config, folder)
-    inputs = {name: steps.record() for name, steps in setup.preprocessing.items()}
     folder.update_result(
         status="running",
         error=None,
@@ -106,7 +98,7 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
         directions={name: metric.higher_is_better for name, metric in task.chosen_metrics.items()},
         facts=setup.facts,
         table=feed.data.table,
-        input=inputs.pop(MAIN_SET) | {"sets": inputs},
+        input=setup.input,
     )
     was_cut_short = any(folder.path.glob("code_until_step_*")) and not Snapshot.read(folder.code).files
     if (not resuming or was_cut_short) and request.code.folder != folder.code:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from visionrig.build.feeds import MAIN_SET
 from visionrig.build.preprocessing import Preprocessing
 from visionrig.build.task import build_task
 from visionrig.checks.settings import validate
@@ -75,16 +74,13 @@ class StoredRun:
 
     def edit_notes(self) -> list[str]:
         """A line for the log, if some of the user's files are no longer what the run has a copy of."""
-        edited = [
-            file
-            for file, source in self.importer.code.files.items()
-            if source.origin and not source.is_on_disk
-        ]
+        files = self.importer.code.files
+        edited = [file for file, source in files.items() if source.origin and not source.is_on_disk]
         way_out = "on_change=keep would use the files as they are now"
         return [f"code: using the run's copy of {some(edited, 3)}; {way_out}"] if edited else []
 
-    def preprocessing(self, set_name: str = MAIN_SET) -> Preprocessing:
-        if set_name == MAIN_SET:
+    def preprocessing(self, set_name: str = "") -> Preprocessing:
+        if not set_name:
             return Preprocessing.from_record(self.config, self.result.input)
         return Preprocessing.from_record(self.config.of_set(set_name), self.result.input["sets"][set_name])
 

@@ -19,7 +19,7 @@ def summarize(folder: RunFolder) -> Result:
     result = folder.result()
     trained = f"Trained for {result.seconds['train']:.0f} s. The weights of step {result.best_step:,}"
     log.info(f"{trained if result.steps else 'The weights as they are'} score:")
-    shown = worth_showing(result.metrics, len(folder.result().output_classes))
+    shown = worth_showing(result.metrics, len(result.output_classes))
     for part in ("val", "test"):
         if scores := {key.partition("/")[2]: value for key, value in shown.items() if key.startswith(part)}:
             log.info(f"  {part:<5}" + "  ".join(f"{name} {figure(value)}" for name, value in scores.items()))

@@ -54,19 +54,16 @@ def _from_run(path: str, trust_code: bool, feed: Feed) -> Teacher:
             f"The run in {path} does not know the classes {some(unknown, 5)}. It has {some(known, 5)}."
         )
     provenance = folder.provenance()
-    if (
-        provenance.unsplit_data == feed.unsplit_fingerprint
-        and provenance.environment.data != feed.fingerprint
-    ):
+    is_same_set = provenance.unsplit_data == feed.unsplit_fingerprint
+    if is_same_set and provenance.environment.data != feed.fingerprint:
         log.warning(
             "The teacher was trained on other images of this set. If some of those are scored here, they "
             "flatter the student. Give both runs the same split."
         )
     model = nn.Sequential(answering_network(task), _SelectOutputs(list(map(known.index, feed.data.classes))))
     source = feed.train_pipeline.normalize
-    return Teacher(
-        Conversion(source, normalize, preprocessing.eval_shape, preprocessing.config.interpolation), model
-    )
+    conversion = Conversion(source, normalize, preprocessing.eval_shape, preprocessing.config.interpolation)
+    return Teacher(conversion, model)
 
 
 def _from_timm(name: str, feed: Feed) -> Teacher:
@@ -74,9 +71,8 @@ def _from_timm(name: str, feed: Feed) -> Teacher:
     expected = TimmModel.preprocessing(name)
     assert expected and expected.image_size
     classes = feed.data.classes
-    outputs = [
-        found for found in outputs_for(classes, TimmModel.wordnet_ids(name) or ()) if found is not None
-    ]
+    matches = outputs_for(classes, TimmModel.wordnet_ids(name) or ())
+    outputs = [output for output in matches if output is not None]
     keeps_head = len(set(outputs)) == len(classes)
     height, width = np.resize(expected.image_size, 2).tolist()
     model = TimmModel(
@@ -85,13 +81,11 @@ def _from_timm(name: str, feed: Feed) -> Teacher:
     has_two_heads = hasattr(model.net, "head_dist")
     if has_two_heads or not (keeps_head or isinstance(head_of(model), nn.Linear)):
         raise UserError(f"{name} does not end in one linear layer. Fine-tune it first, and name that run.")
-    log.info(
-        f"teacher: {name}, with {'its own head' if keeps_head else 'a head fitted to the training images'}"
-    )
+    head = "its own head" if keeps_head else "a head fitted to the training images"
+    log.info(f"teacher: {name}, with {head}")
     shape = expected.channels, height, width
-    conversion = Conversion(
-        feed.train_pipeline.normalize, Normalize(**expected.norm), shape, str(expected.interpolation)
-    )
+    source = feed.train_pipeline.normalize
+    conversion = Conversion(source, Normalize(**expected.norm), shape, str(expected.interpolation))
     return Teacher(conversion, model, needs_head=not keeps_head)
 
 

@@ -15,7 +15,7 @@ from visionrig.config.identity import digest, identity, settings_of
 from visionrig.config.overrides import override_key
 from visionrig.config.schema import Config
 from visionrig.config.stored import read_config
-from visionrig.config.tree import flatten, within
+from visionrig.config.tree import flatten
 from visionrig.loggers.logger import LoggedRun, Logger, Status
 from visionrig.loggers.tracker import Tracker
 from visionrig.runs.folder import RunFolder
@@ -30,8 +30,12 @@ _RECORD = "trackers.json"
 @contextmanager
 def running_loggers(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterator[list[Logger]]:
     trackers = {key: logger for key, logger in loggers.items() if isinstance(logger, Tracker)}
-    run = _with_ids(_described(folder), folder) if trackers else _described(folder)
-    stored = set(map(destination_of, read_config(folder).logger.values())) if trackers else set()
+    config = read_config(folder)
+    run = _describe_run(config, folder)
+    stored = set()
+    if trackers:
+        run = _with_ids(run, config, folder)
+        stored = set(map(destination_of, config.logger.values()))
     with ExitStack() as stack:
         for key, logger in loggers.items():
             logger.start(replace(run, stores_logger=key in stored))
@@ -45,9 +49,8 @@ def running_loggers(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterato
 def send_completed_run(config: Config, folder: RunFolder) -> None:
     """To the trackers that were down at the time, or that have been added to the command since."""
     trackers = {key: logger for key, logger in build_loggers(config).items() if isinstance(logger, Tracker)}
-    if lacking := {
-        key: tracker for key, tracker in trackers.items() if key not in _record(folder.path)["sent"]
-    }:
+    lacking = {key: tracker for key, tracker in trackers.items() if key not in _record(folder.path)["sent"]}
+    if lacking:
         log.info(f"Sending it to {' and '.join(tracker.title for tracker in lacking.values())}")
         result = folder.result()
         with running_loggers(lacking, folder) as loggers:
@@ -63,15 +66,11 @@ def _close(logger: Logger, kind: object, error: BaseException | None, traceback:
     logger.close(status if error else "completed")
 
 
-def _described(folder: RunFolder) -> LoggedRun:
+def _describe_run(config: Config, folder: RunFolder) -> LoggedRun:
     """The hyperparameters are the options chosen, the usual settings, and whatever was overridden."""
     provenance = folder.provenance()
     # A tracker's address may hold a password.
-    settings = {
-        key: value
-        for key, value in flatten(read_config(folder).resolved()).items()
-        if not within(key, ["logger"])
-    }
+    settings = flatten(config.resolved() | {"logger": {}})
     hyperparameters: dict[str, Any] = dict(provenance.choices)
     for key in (*_HPARAMS, *map(override_key, provenance.overrides)):
         value = settings.get(key)
@@ -80,11 +79,11 @@ def _described(folder: RunFolder) -> LoggedRun:
     return LoggedRun(folder.path, folder.page, settings, hyperparameters)
 
 
-def _with_ids(run: LoggedRun, folder: RunFolder) -> LoggedRun:
+def _with_ids(run: LoggedRun, config: Config, folder: RunFolder) -> LoggedRun:
     """A run that failed before its first checkpoint may start again as another experiment and id."""
     record = _record(folder.path)
     if not folder.has_progress or "id" not in record:
-        experiment = identity(settings_of(read_config(folder).resolved())), stored_version(folder)
+        experiment = identity(settings_of(config.resolved())), stored_version(folder)
         record["id"] = digest({"salt": record["salt"], "experiment": experiment})
         write_versioned(folder.path / _RECORD, record)
     in_sweep = (folder.path.parent / "sweep.json").exists()
@@ -94,9 +93,8 @@ def _with_ids(run: LoggedRun, folder: RunFolder) -> LoggedRun:
 
 def _record(folder: Path) -> dict:
     """That of a run or of a sweep. It is made on first use."""
+    file = folder / _RECORD
     with FileLock(folder / ".trackers.lock"):
-        if not (folder / _RECORD).exists():
-            write_versioned(
-                folder / _RECORD, {"salt": secrets.token_hex(8), "home": str(Path.cwd()), "sent": []}
-            )
-    return read_versioned(folder / _RECORD)
+        if not file.exists():
+            write_versioned(file, {"salt": secrets.token_hex(8), "home": str(Path.cwd()), "sent": []})
+    return read_versioned(file)

@@ -24,14 +24,11 @@ _LIBRARIES = (
 
 
 def foreign_code(config: Config) -> list[str]:
-    named = [
-        f"{component.key}: {component.target}"
-        for component in config.components()
-        if not _is_harmless(component)
-    ]
+    foreign = [f"{part.key}: {part.target}" for part in config.components() if not _is_harmless(part)]
     task = config.tree.get("task")
-    trusts_teacher = isinstance(task, dict) and task.get("trust_code")
-    return [*named, "task.trust_code: any code of its teacher's run"] if trusts_teacher else named
+    if isinstance(task, dict) and task.get("trust_code"):
+        foreign.append("task.trust_code: any code of its teacher's run")
+    return foreign
 
 
 def refuse_foreign_code(config: Config, source: object) -> None:
@@ -46,11 +43,8 @@ def refuse_foreign_code(config: Config, source: object) -> None:
 @cache
 def _own_targets() -> set[str]:
     """What our options name. The rest of our code is not meant to be called by a config."""
-    return {
-        name
-        for file in CONF.rglob("*.yaml")
-        for name in re.findall(r"_target_: (visionrig[\w.]+)", file.read_text("utf-8"))
-    }
+    text = "\n".join(file.read_text("utf-8") for file in CONF.rglob("*.yaml"))
+    return set(re.findall(r"_target_: (visionrig[\w.]+)", text))
 
 
 def _is_harmless(component: Component) -> bool:

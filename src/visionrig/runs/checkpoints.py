@@ -31,12 +31,11 @@ class _Damaged(UserError):
 
 
 def save_last(folder: RunFolder, state: Mapping[str, Any]) -> None:
-    previous = folder.checkpoints / "previous.pt"
-    last = previous.with_name("last.pt")
+    last = folder.checkpoints / "last.pt"
     if last.exists():
         drop_previous(folder)
         with suppress(OSError):  # Not every file system has hard links.
-            previous.hardlink_to(last)
+            last.with_name("previous.pt").hardlink_to(last)
     _save(last, state)
 
 
@@ -79,7 +78,7 @@ def load_last(folder: RunFolder) -> dict[str, Any] | None:
 def load_best(folder: RunFolder) -> Weights:
     best, last = folder.checkpoints / "best.pt", folder.checkpoints / "last.pt"
     try:
-        return _load(best)["weights"]
+        return load_file(best)
     except _Damaged as error:
         weights = _load(last)["best_weights"] if last.exists() else {}
         if not weights:

@@ -40,9 +40,16 @@ def locked(folder: Path) -> Iterator[None]:
                     folder.rmdir()
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class RunFolder:
     path: Path
+
+    def __post_init__(self) -> None:
+        self.checkpoints = self.path / "checkpoints"
+        self.code = self.path / "code"
+        self.config_file = self.path / "config.yaml"  # `config.stored` reads and writes it.
+        self.predictions = self.path / "predictions.csv"
+        self.page = self.path / "report.html"  # A run has it if it has predictions. Early runs have neither.
 
     @classmethod
     def holding(cls, weights: Path) -> "RunFolder | None":
@@ -71,28 +78,6 @@ class RunFolder:
         return (self.path / "result.json").exists()
 
     @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
-    @property
-    def code(self) -> Path:
-        return self.path / "code"
-
-    @property
-    def predictions(self) -> Path:
-        return self.path / "predictions.csv"
-
-    @property
-    def page(self) -> Path:
-        """A run has it if it has `predictions`. Earlier runs have neither."""
-        return self.path / "report.html"
-
-    @property
-    def config_file(self) -> Path:
-        """`config.stored` reads and writes it."""
-        return self.path / "config.yaml"
-
-    @property
     def has_started(self) -> bool:
         """False for a job of a sweep that failed before its data and model were ready."""
         return self.exists and bool(self.result().classes)
@@ -112,10 +97,8 @@ class RunFolder:
         try:
             with FileLock(self.path / _LOCK, timeout=0):
                 return False
-        except Timeout:
-            return True
-        except OSError:
-            return False
+        except OSError as error:
+            return isinstance(error, Timeout)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

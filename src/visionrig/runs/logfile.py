@@ -1,9 +1,9 @@
 """train.log. A run says things before it may write to its folder, so lines are held until then."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from visionrig.system.console import log
 
@@ -14,6 +14,13 @@ class LogFile(logging.Handler):
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         self._held: list[str] = []
         self._path: Path | None = None
+
+    def __enter__(self) -> Self:
+        log.addHandler(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        log.removeHandler(self)
 
     def write_to(self, folder: Path) -> None:
         self._path = folder / "train.log"
@@ -29,14 +36,3 @@ class LogFile(logging.Handler):
             with suppress(OSError), self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(self._held)
             self._held.clear()
-
-
-@contextmanager
-def log_file() -> Iterator[LogFile]:
-    handler = LogFile()
-    log.addHandler(handler)
-    try:
-        yield handler
-    finally:
-        log.removeHandler(handler)
-        handler.close()

@@ -3,7 +3,7 @@
 import hashlib
 import platform
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -18,6 +18,7 @@ from visionrig.runs.records import Environment, GitState
 
 _PACKAGES = ("visionrig", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
 _MOST_DIFF = 1 << 20
+_distributions = cache(metadata.packages_distributions)
 
 
 def environment(
@@ -45,16 +46,10 @@ def git_state() -> GitState | None:
         return done.stdout.decode(errors="replace")
 
     try:
-        return GitState(
-            commit=git("rev-parse", "HEAD").strip(), diff=git("diff", "--no-ext-diff", "HEAD")[:_MOST_DIFF]
-        )
+        commit = git("rev-parse", "HEAD").strip()
+        return GitState(commit=commit, diff=git("diff", "--no-ext-diff", "HEAD")[:_MOST_DIFF])
     except (OSError, subprocess.SubprocessError):
         return None
-
-
-@cache
-def _distributions() -> Mapping[str, list[str]]:
-    return metadata.packages_distributions()
 
 
 @cache

@@ -23,16 +23,14 @@ def say(text: str, style: str | None = None) -> None:
 
 def align_columns(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> list[str]:
     """The lines of a table whose first `words` columns hold words, and whose others hold figures."""
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
-
-    def line(cells: Sequence[str]) -> str:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
-        pairs = enumerate(zip(cells, gaps, strict=True))
-        return "  ".join(
-            cell + gap if number < words else gap + cell for number, (cell, gap) in pairs
-        ).rstrip()
-
-    return [line(header), "  ".join("-" * width for width in widths), *map(line, rows)]
+    columns = []
+    for number, cells in enumerate(zip(header, *rows, strict=True)):
+        width = max(map(cell_len, cells))
+        pad = str.ljust if number < words else str.rjust
+        # A wide character takes two places on the screen.
+        title, *body = (pad(cell, width + len(cell) - cell_len(cell)) for cell in cells)
+        columns.append([title, "-" * width, *body])
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
 
 
 class _ConsoleHandler(logging.Handler):
