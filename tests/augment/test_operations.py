@@ -226,10 +226,10 @@ POLICIES = [
 def test_each_policy_operation_matches(step, channels):
     images = batch(channels)
     images[0] = 90  # a flat image has no range to stretch
-    for drawn in policies.draw_rounds(step, H, W, MANY):
-        for name in set(drawn.names.tolist()) - {"Identity"}:
-            magnitudes = np.resize(drawn.magnitudes[drawn.names == name], N)
-            result = policies.operate(images.clone(), name, magnitudes, Mode.NEAREST, step.fill)
+    for names, drawn in policies.draw_rounds(step, H, W, MANY):
+        for name in set(names.tolist()) - {"Identity"}:
+            magnitudes = np.resize(drawn[names == name], N)
+            result = policies.operate(step, name, images.clone(), magnitudes)
 
             def oracle(image, n, name=name, magnitudes=magnitudes):
                 return step._apply_image_or_video_transform(
@@ -256,9 +256,7 @@ def test_policies_draw_torchvisions_operations_and_magnitudes(step, monkeypatch)
     for _ in range(len(MANY)):
         step(torch.zeros(3, H, W))
     rounds = policies.draw_rounds(step, H, W, MANY)
-    names, magnitudes = (
-        np.concatenate([getattr(each, key) for each in rounds]) for key in ("names", "magnitudes")
-    )
+    names, magnitudes = map(np.concatenate, zip(*rounds, strict=True))
     for name in set(step._AUGMENTATION_SPACE) - {"Identity"}:
         own, expected = magnitudes[names == name], [magnitude for each, magnitude in seen if each == name]
         assert abs(len(own) - len(expected)) <= 4 * (len(own) + len(expected)) ** 0.5, name
@@ -268,11 +266,9 @@ def test_policies_draw_torchvisions_operations_and_magnitudes(step, monkeypatch)
 def test_a_policy_applies_its_rounds_in_order_to_the_right_images():
     step, images = v2.RandAugment(3, 15), batch()
     expected = images.clone()
-    for drawn in policies.draw_rounds(step, H, W, DRAWS):
-        for n in np.flatnonzero(drawn.names != "Identity"):
-            expected[n] = policies.operate(
-                expected[n : n + 1].clone(), drawn.names[n], drawn.magnitudes[n : n + 1], Mode.NEAREST, None
-            )
+    for names, magnitudes in policies.draw_rounds(step, H, W, DRAWS):
+        for n in np.flatnonzero(names != "Identity"):
+            expected[n] = policies.operate(step, names[n], expected[n : n + 1].clone(), magnitudes[n : n + 1])
     assert torch.equal(ours(step, images), expected)
 
 

@@ -98,7 +98,7 @@ def color_jitter(step: v2.ColorJitter, images: Tensor, draws: Draws) -> Tensor:
         return from_planes(planes)
 
     for kind in np.unique(kinds):
-        images = where(kinds == kind, images, jitter)
+        images = where(kinds == kind, images, jitter, np.arange(len(images)))
     return images
 
 
@@ -111,4 +111,4 @@ def grayscale(step: v2.Grayscale, images: Tensor, draws: Draws) -> Tensor:
 
 
 def random_grayscale(step: v2.RandomGrayscale, images: Tensor, draws: Draws) -> Tensor:
-    return where(draws.chance("grey", step.p), images, lambda some, _: _to_grey(some, some.shape[-1]))
+    return where(draws.chance("grey", step.p), images, lambda some: _to_grey(some, some.shape[-1]))

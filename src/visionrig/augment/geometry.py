@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torchvision.transforms import v2
 from visionrig.augment.tensors import Fill, channels_first, channels_last, fill_color, take, where
 from visionrig.randomness import Draws
 
+Flip: TypeAlias = v2.RandomHorizontalFlip | v2.RandomVerticalFlip
 _LARGE_IMAGE = 50_000  # values, from which one call for each image is quicker than gathering them first
 
 
@@ -61,18 +63,19 @@ def draw_corner(room: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]
     return draws.integers("top", room[0] + 1), draws.integers("left", room[1] + 1)
 
 
-def draw_flips(step: v2.RandomHorizontalFlip | v2.RandomVerticalFlip, draws: Draws) -> np.ndarray:
+def draw_flips(step: Flip, draws: Draws) -> np.ndarray:
     return draws.chance("flip", step.p)
 
 
-def flip(images: Tensor, chosen: np.ndarray, axis: int) -> Tensor:
-    """Mirror the chosen images along `axis`: -1 is left to right, -2 is top to bottom."""
+def random_flip(step: Flip, images: Tensor, draws: Draws) -> Tensor:
+    chosen = draw_flips(step, draws)
+    axis = -1 if isinstance(step, v2.RandomHorizontalFlip) else -2
     if images.is_cpu and images.shape[1:].numel() > _LARGE_IMAGE:
         planes = channels_first(images)
         for row in np.flatnonzero(chosen).tolist():
             planes[row : row + 1] = planes[row : row + 1].flip(axis)
         return images
-    return where(chosen, images, lambda some, _: channels_last(channels_first(some).flip(axis)))
+    return where(chosen, images, lambda some: channels_last(channels_first(some).flip(axis)))
 
 
 def fixed_pad(step: v2.Pad, images: Tensor, draws: Draws) -> Tensor:
@@ -98,14 +101,6 @@ def random_crop(step: v2.RandomCrop, images: Tensor, draws: Draws) -> Tensor:
 
 def center_crop(step: v2.CenterCrop, images: Tensor, draws: Draws) -> Tensor:
     return v2.functional.center_crop(channels_first(images), step.size).permute(0, 2, 3, 1).contiguous()
-
-
-def horizontal_flip(step: v2.RandomHorizontalFlip, images: Tensor, draws: Draws) -> Tensor:
-    return flip(images, draw_flips(step, draws), axis=-1)
-
-
-def vertical_flip(step: v2.RandomVerticalFlip, images: Tensor, draws: Draws) -> Tensor:
-    return flip(images, draw_flips(step, draws), axis=-2)
 
 
 def count_fusable(steps: Sequence[object], sides: Sequence[int]) -> int:

@@ -16,8 +16,8 @@ Operation = Callable[[Any, Tensor, Draws], Tensor]
 _ANY_VALUES: dict[type, Operation] = {
     v2.CenterCrop: geometry.center_crop,
     v2.RandomErasing: mix.random_erasing,
-    v2.RandomHorizontalFlip: geometry.horizontal_flip,
-    v2.RandomVerticalFlip: geometry.vertical_flip,
+    v2.RandomHorizontalFlip: geometry.random_flip,
+    v2.RandomVerticalFlip: geometry.random_flip,
     mix.Cutout: mix.cutout,
     mix.RandomPatch: mix.random_patch,
 }

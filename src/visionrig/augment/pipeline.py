@@ -14,15 +14,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import v2
 
-from visionrig.augment import geometry, resize
-from visionrig.augment.mix import (
-    LABEL_MIXERS,
-    RandomPatch,
-    is_batch_step,
-    mix_labels,
-    run_batch_step,
-    takes_labels,
-)
+from visionrig.augment import geometry, mix, resize
 from visionrig.augment.normalize import Normalize
 from visionrig.augment.operations import batched_form, fixes_size, is_fixed, is_quick, moves_pixels
 from visionrig.augment.placement import TvTensors
@@ -67,11 +59,9 @@ class Pipeline:
         def names(steps: Steps) -> list[str]:
             return [key.rpartition(".")[2] for key in steps]
 
-        after = [
-            name if self._batches_after_norm(step) else f"{name} (per image)"
-            for name, step in zip(names(self.after_norm), self.after_norm.values(), strict=True)
-        ]
-        tail = ", ".join([*names(self.batched), "normalise", *after])
+        tail = ", ".join([*names(self.batched), "normalise"])
+        for name, step in zip(names(self.after_norm), self.after_norm.values(), strict=True):
+            tail += f", {name}" if self._batches_after_norm(step) else f", {name} (per image)"
         if not self.reason:
             return f"batched path ({tail})"
         head = ", ".join(names(self.per_image)) or "reading"
@@ -84,7 +74,7 @@ class Pipeline:
         if self._shrinks_first:
             key, first = steps.pop(0)
             with _blaming(key, first):
-                boxes = resize.source_boxes(first, sizes, draws.at(key)).tolist()
+                boxes = resize.draw_boxes(first, sizes, draws.at(key)).tolist()
                 open_resized = partial(resize.open_resized, first)
                 threads = torch.get_num_threads()
                 images = map_in_threads(open_resized, openers, sizes.tolist(), boxes, threads=threads)
@@ -122,9 +112,8 @@ class Pipeline:
         """Some images of a set that is one array, and the pipeline that they have yet to pass."""
         keys, steps = list(self.batched), list(self.batched.values())
         if source.is_cpu and (count := geometry.count_fusable(steps, source.shape[1:3])):
-            images = geometry.fetch_fused(
-                source, rows, steps[:count], [draws.at(key) for key in keys[:count]]
-            )
+            own_draws = [draws.at(key) for key in keys[:count]]
+            images = geometry.fetch_fused(source, rows, steps[:count], own_draws)
             return images, replace(self, batched={key: self.batched[key] for key in keys[count:]})
         return take(source, rows), self
 
@@ -150,14 +139,14 @@ class Pipeline:
     def finish(self, images: Tensor, labels: Tensor, classes: int, draws: Draws) -> tuple[Tensor, Tensor]:
         """Normalise one batch into channels-last [N, C, H, W], and run the steps that come after that."""
         images = self.normalize(images)
-        mixers = [step for step in self.after_norm.values() if isinstance(step, LABEL_MIXERS)]
+        mixers = [step for step in self.after_norm.values() if isinstance(step, mix.LABEL_MIXERS)]
         for key, step in self.after_norm.items():
             with _blaming(key, step):
-                if isinstance(step, LABEL_MIXERS):
+                if isinstance(step, mix.LABEL_MIXERS):
                     if step is mixers[0]:
-                        images, labels = mix_labels(mixers, images, labels, classes, draws)
+                        images, labels = mix.mix_labels(mixers, images, labels, classes, draws)
                 elif key in self._batch_steps:
-                    images, labels = run_batch_step(key, step, images, labels, classes, draws)
+                    images, labels = mix.run_batch_step(key, step, images, labels, classes, draws)
                 elif self._batches_after_norm(step) and (operation := batched_form(step, normalized=True)):
                     images = operation(step, images, draws.at(key))
                 else:
@@ -166,7 +155,7 @@ class Pipeline:
 
     @cached_property
     def _batch_steps(self) -> list[str]:
-        return [key for key, step in self.after_norm.items() if is_batch_step(step)]
+        return [key for key, step in self.after_norm.items() if mix.is_batch_step(step)]
 
     def without_batch_steps(self) -> "Pipeline":
         """For looking at a few images, which a step that expects a whole batch may not take."""
@@ -226,7 +215,7 @@ def _check_for_targets(steps: Steps, after_norm: Steps) -> None:
 
 
 def _mixes(step: object) -> bool:
-    return isinstance(step, RandomPatch) or takes_labels(step)
+    return isinstance(step, mix.RandomPatch) or mix.takes_labels(step)
 
 
 def _with_targets(key: str, step: Any, sample: Annotated) -> Annotated:

@@ -1,21 +1,21 @@
 """RandAugment, TrivialAugment and AutoAugment: images are grouped by the operation that they drew."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.transforms import InterpolationMode, v2
+from torchvision.transforms import v2
 
 from visionrig.augment import color
 from visionrig.augment.resize import inverse_affine, warp
-from visionrig.augment.tensors import Fill, from_planes, on_device, per_image, to_planes, where
+from visionrig.augment.tensors import from_planes, on_device, per_image, to_planes, where
 from visionrig.private_apis import augmentation_space, auto_augment_policies
 from visionrig.randomness import Draws
 
 Policy: TypeAlias = v2.RandAugment | v2.TrivialAugmentWide | v2.AutoAugment
+Round = tuple[np.ndarray, np.ndarray]  # each image's operation, by torchvision's name, and signed magnitude
 
 _BLENDS = {
     "Brightness": color.brightness,
@@ -25,26 +25,11 @@ _BLENDS = {
 }
 
 
-@dataclass(frozen=True)
-class Round:
-    """One operation for each image, by torchvision's name for it, and its signed magnitude."""
-
-    names: np.ndarray
-    magnitudes: np.ndarray
-
-
 def apply_policy(step: Policy, images: Tensor, draws: Draws) -> Tensor:
-    for drawn in draw_rounds(step, images.shape[1], images.shape[2], draws):
-        for name in sorted(set(drawn.names.tolist()) - {"Identity"}):
-            change = partial(_operate_on_rows, step, name, drawn.magnitudes)
-            images = where(drawn.names == name, images, change)
+    for names, magnitudes in draw_rounds(step, images.shape[1], images.shape[2], draws):
+        for name in sorted(set(names.tolist()) - {"Identity"}):
+            images = where(names == name, images, partial(operate, step, name), magnitudes)
     return images
-
-
-def _operate_on_rows(
-    step: Policy, name: str, magnitudes: np.ndarray, images: Tensor, rows: np.ndarray
-) -> Tensor:
-    return operate(images, name, magnitudes[rows], InterpolationMode(step.interpolation), step.fill)
 
 
 def draw_rounds(step: Policy, height: int, width: int, draws: Draws) -> list[Round]:
@@ -55,33 +40,27 @@ def draw_rounds(step: Policy, height: int, width: int, draws: Draws) -> list[Rou
     scales = (scale(bins, height, width) for scale, _ in space.values())
     table = np.array([np.zeros(bins) if scale is None else scale.numpy() for scale in scales])
 
-    def drawn(
-        turn: Draws, operation: np.ndarray, level: np.ndarray | int, chance: np.ndarray | int = 1
-    ) -> Round:
+    def draw(turn: Draws, operation: np.ndarray, level: Any, chance: Any = 1) -> Round:
         sign = np.where(signed[operation] & turn.chance("sign", 0.5), -1, 1)
         chosen = np.where(turn.chance("applied", chance), names[operation], "Identity")
-        return Round(chosen, table[operation, level] * sign)
+        return chosen, table[operation, level] * sign
 
     if isinstance(step, v2.RandAugment):
         turns = [draws.at(number) for number in range(step.num_ops)]
-        return [drawn(turn, turn.integers("operation", len(names)), step.magnitude) for turn in turns]
+        return [draw(turn, turn.integers("operation", len(names)), step.magnitude) for turn in turns]
     if isinstance(step, v2.TrivialAugmentWide):
-        return [drawn(draws, draws.integers("operation", len(names)), draws.integers("level", bins))]
+        return [draw(draws, draws.integers("operation", len(names)), draws.integers("level", bins))]
     index = list(space).index
-    policies = np.array(
-        [
-            [(index(name), level or 0, p) for name, p, level in policy]
-            for policy in auto_augment_policies(step)
-        ]
-    )
-    picked = policies[draws.integers("policy", len(policies))].transpose(1, 2, 0)
+    policies = auto_augment_policies(step)
+    numbered = np.array([[(index(name), level or 0, p) for name, p, level in policy] for policy in policies])
+    picked = numbered[draws.integers("policy", len(policies))].transpose(1, 2, 0)
     return [
-        drawn(draws.at(number), operation.astype(int), level.astype(int), chance)
+        draw(draws.at(number), operation.astype(int), level.astype(int), chance)
         for number, (operation, level, chance) in enumerate(picked)
     ]
 
 
-def operate(images: Tensor, name: str, magnitude: np.ndarray, mode: InterpolationMode, fill: Fill) -> Tensor:
+def operate(step: Policy, name: str, images: Tensor, magnitude: np.ndarray) -> Tensor:
     if name in _BLENDS:
         return color.adjust(images, _BLENDS[name], 1 + magnitude)
     match name:
@@ -98,7 +77,7 @@ def operate(images: Tensor, name: str, magnitude: np.ndarray, mode: Interpolatio
             return from_planes(_autocontrast(to_planes(images)))
         case "Equalize":
             return from_planes(_equalize(to_planes(images)))
-    return warp(images, _matrices(name, magnitude, images.shape[1], images.shape[2]), mode, fill)
+    return warp(step, images, _matrices(name, magnitude, images.shape[1], images.shape[2]))
 
 
 def _matrices(name: str, magnitude: np.ndarray, height: int, width: int) -> np.ndarray:

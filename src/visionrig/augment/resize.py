@@ -1,6 +1,5 @@
 """Operations that resample: resizes and affine warps of a batch, and a photo's resize as it is decoded."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +12,6 @@ from torchvision.transforms.functional import pil_modes_mapping
 
 from visionrig.augment.geometry import pad
 from visionrig.augment.tensors import (
-    Fill,
     channels_first,
     channels_last,
     fill_color,
@@ -39,12 +37,21 @@ def fixed_resize(step: v2.Resize, images: Tensor, draws: Draws) -> Tensor:
 
 
 def random_resized_crop(step: v2.RandomResizedCrop, images: Tensor, draws: Draws) -> Tensor:
+    """Pillow's antialiased resampling as two matrix products, with a pair of matrices for each image."""
     boxes = draw_boxes(step, np.tile(images.shape[1:3], (len(images), 1)), draws)
-    return resized_crop(images, boxes, step.size, InterpolationMode(step.interpolation))
+    top, left, height, width = on_device(boxes.astype(np.float32), images).T
+    mode = InterpolationMode(step.interpolation)
+    across = _resampling(left, width, images.shape[2], step.size[1], mode)
+    down = _resampling(top, height, images.shape[1], step.size[0], mode)
+    planes = to_planes(images)
+    planes = (planes.flatten(1, 2) @ across.mT).round_().clamp_(0, 255).unflatten(1, planes.shape[1:3])
+    return from_planes((down[:, None] @ planes).round_().clamp_(0, 255))
 
 
-def draw_boxes(step: v2.RandomResizedCrop, sizes: np.ndarray, draws: Draws) -> np.ndarray:
-    """[N, 4] of (top, left, height, width) within images of the [N, 2] `sizes`."""
+def draw_boxes(step: v2.Resize | v2.RandomResizedCrop, sizes: np.ndarray, draws: Draws) -> np.ndarray:
+    """The [N, 4] of (top, left, height, width) that the step keeps of images with the [N, 2] `sizes`."""
+    if isinstance(step, v2.Resize):
+        return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
     height, width = sizes.T
     tries = draws.times(ATTEMPTS)
     area = (height * width)[:, None] * tries.uniform("area", *step.scale)
@@ -59,16 +66,6 @@ def draw_boxes(step: v2.RandomResizedCrop, sizes: np.ndarray, draws: Draws) -> n
     top = np.where(found, draws.integers("top", height - h + 1), (height - h) // 2)
     left = np.where(found, draws.integers("left", width - w + 1), (width - w) // 2)
     return np.stack([top, left, h, w], axis=1).astype(np.int64)
-
-
-def resized_crop(images: Tensor, boxes: np.ndarray, size: Sequence[int], mode: InterpolationMode) -> Tensor:
-    """Pillow's antialiased resampling as two matrix products, with a pair of matrices for each image."""
-    top, left, height, width = on_device(boxes.astype(np.float32), images).T
-    across = _resampling(left, width, images.shape[2], size[1], mode)
-    down = _resampling(top, height, images.shape[1], size[0], mode)
-    planes = to_planes(images)
-    planes = (planes.flatten(1, 2) @ across.mT).round_().clamp_(0, 255).unflatten(1, planes.shape[1:3])
-    return from_planes((down[:, None] @ planes).round_().clamp_(0, 255))
 
 
 def _resampling(start: Tensor, length: Tensor, source: int, target: int, mode: InterpolationMode) -> Tensor:
@@ -100,13 +97,6 @@ def to_picture(pixels: Pixels) -> Image.Image:
 def can_shrink(step: object) -> bool:
     resizes = type(step) in _MARGINS
     return resizes and isinstance(getattr(step, "interpolation", None), InterpolationMode | str)
-
-
-def source_boxes(step: v2.Resize | v2.RandomResizedCrop, sizes: np.ndarray, draws: Draws) -> np.ndarray:
-    """The (top, left, height, width) of each photo that the step keeps."""
-    if isinstance(step, v2.RandomResizedCrop):
-        return draw_boxes(step, sizes, draws)
-    return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
 
 
 def open_resized(
@@ -160,33 +150,30 @@ def inverse_affine(
     return np.concatenate([linear, pivot - linear @ (pivot + np.array(shift).T[..., None])], axis=2)
 
 
-def warp(images: Tensor, matrices: np.ndarray, mode: InterpolationMode, fill: Fill) -> Tensor:
+def warp(step: v2.Transform, images: Tensor, matrices: np.ndarray) -> Tensor:
+    """Apply the maps of `inverse_affine`, with the step's `interpolation` and `fill`."""
     count, height, width, channels = images.shape
     matrix = on_device(matrices.astype(np.float32), images)[..., None, None]
     x = torch.arange(width, device=images.device) - (width - 1) / 2
     y = torch.arange(height, device=images.device)[:, None] - (height - 1) / 2
     across = matrix[:, 0, 0] * x + (matrix[:, 0, 1] * y + matrix[:, 0, 2] + (width - 1) / 2)
     down = matrix[:, 1, 0] * x + (matrix[:, 1, 1] * y + matrix[:, 1, 2] + (height - 1) / 2)
-    if mode is InterpolationMode.NEAREST:
+    if InterpolationMode(step.interpolation) is InterpolationMode.NEAREST:
         # Whatever falls outside the image lands on a border of the fill colour.
         first = torch.arange(count, device=images.device)[:, None, None] * (height + 2) * (width + 2)
         index = down.round_().clamp_(-1, height).add_(1).mul_(width + 2)
         index = index.add_(across.round_().clamp_(-1, width).add_(1)).long().add_(first)
-        return _pixels(pad(images, 1, fill=fill).view(-1, channels), index)
-    color = fill_color(fill, images)[:, None, None]
+        table = pad(images, 1, fill=step.fill).view(-1, channels)
+        return torch.from_numpy(table.numpy().take(index.numpy(), axis=0)) if table.is_cpu else table[index]
+    color = fill_color(step.fill, images)[:, None, None]
     grid = torch.stack([(across * 2 + 1) / width - 1, (down * 2 + 1) / height - 1], dim=-1)
     planes = to_planes(images).sub_(color)
     sampled = torch.nn.functional.grid_sample(planes, grid, align_corners=False)
     return from_planes(sampled.add_(color).round_())
 
 
-def _pixels(table: Tensor, index: Tensor) -> Tensor:
-    return torch.from_numpy(table.numpy().take(index.numpy(), axis=0)) if table.is_cpu else table[index]
-
-
 def random_rotation(step: v2.RandomRotation, images: Tensor, draws: Draws) -> Tensor:
-    matrices = inverse_affine(-draws.uniform("angle", *step.degrees))
-    return warp(images, matrices, InterpolationMode(step.interpolation), step.fill)
+    return warp(step, images, inverse_affine(-draws.uniform("angle", *step.degrees)))
 
 
 def draw_affine(step: v2.RandomAffine, height: int, width: int, draws: Draws) -> dict:
@@ -202,4 +189,4 @@ def draw_affine(step: v2.RandomAffine, height: int, width: int, draws: Draws) ->
 
 def random_affine(step: v2.RandomAffine, images: Tensor, draws: Draws) -> Tensor:
     matrices = inverse_affine(**draw_affine(step, images.shape[1], images.shape[2], draws))
-    return warp(images, matrices, InterpolationMode(step.interpolation), step.fill)
+    return warp(step, images, matrices)

@@ -64,13 +64,13 @@ def put(images: Tensor, rows: np.ndarray, values: Tensor) -> None:
         images[on_device(rows, images)] = values
 
 
-def where(chosen: np.ndarray, images: Tensor, change: Callable[[Tensor, np.ndarray], Tensor]) -> Tensor:
-    """Replace the chosen images by `change(those images, their rows)`."""
+def where(chosen: np.ndarray, images: Tensor, change: Callable[..., Tensor], *values: np.ndarray) -> Tensor:
+    """Replace the chosen images by `change` of them. It also gets their rows of any `values`."""
     rows = np.flatnonzero(chosen)
     if len(rows) == len(images):
-        return change(images, rows)
+        return change(images, *values)
     if len(rows):
-        changed = change(take(images, rows), rows)
+        changed = change(take(images, rows), *(array[rows] for array in values))
         if images.is_cpu:  # There, numpy copies whole rows at once, and torch does not.
             images.numpy()[rows] = changed.numpy()
         else:
