@@ -93,22 +93,19 @@ class Profiler(Callback):
         self._profile: profiler.profile | None = None
 
     def on_train_start(self, state: State) -> None:
-        self._follow(state)
+        self.on_train_batch_end(state)
 
     def on_train_batch_end(self, state: State) -> None:
-        self._follow(state)
-
-    def on_train_end(self, state: State) -> None:
-        self._write(state)
-        if state.step <= self.skip:
-            log.warning(f"The run has too few steps to profile: the first {self.skip} are skipped.")
-
-    def _follow(self, state: State) -> None:
         if not self.skip <= state.step < self.skip + self.steps:
             self._write(state)
         elif self._profile is None:
             self._profile = profiler.profile(record_shapes=True, acc_events=True)
             self._profile.start()
+
+    def on_train_end(self, state: State) -> None:
+        self._write(state)
+        if state.step <= self.skip:
+            log.warning(f"The run has too few steps to profile: the first {self.skip} are skipped.")
 
     def _write(self, state: State) -> None:
         if profile := self._profile:

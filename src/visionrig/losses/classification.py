@@ -99,9 +99,8 @@ class BinaryCrossEntropy(ClassLoss):
         if self.multilabel:
             truth = truth + self.label_smoothing * (0.5 - truth)
             return nn.functional.binary_cross_entropy_with_logits(logits, truth)
-        terms = nn.functional.binary_cross_entropy_with_logits(
-            logits, smooth_labels(truth, self.label_smoothing), reduction="none"
-        )
+        smoothed = smooth_labels(truth, self.label_smoothing)
+        terms = nn.functional.binary_cross_entropy_with_logits(logits, smoothed, reduction="none")
         return (terms.mean(1) * truth.sum(1)).sum() / truth.sum().clamp(min=1)
 
 

@@ -55,9 +55,8 @@ class TorchMetric(Metric):
         # Whole parts are scored on each rank, so there is nothing for it to gather.
         metric.sync_on_compute = False
         metric.distributed_available_fn = bool
-        stock = [
-            base for base in type(metric).__mro__ if base.__module__.startswith("torchmetrics.classification")
-        ]
+        bases = type(metric).__mro__
+        stock = [base for base in bases if base.__module__.startswith("torchmetrics.classification")]
         self._binary = bool(stock) and stock[0].__name__.startswith("Binary")
         self._wants_chances = bool(stock)
 

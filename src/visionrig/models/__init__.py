@@ -7,6 +7,5 @@ from visionrig.models.relation import RelationNetwork
 from visionrig.models.resnets import PyramidNet, ResNet, WideResNet
 from visionrig.models.segmenters import DilatedCounter, TorchvisionSegmenter, UNet
 from visionrig.models.small import MLP, ConvNet, LeNet
-from visionrig.models.speedrun import SpeedrunNet
+from visionrig.models.speedrun import SpeedrunNet, WhitenedNet
 from visionrig.models.torchvision_detectors import FCOS, TorchvisionDetector
-from visionrig.models.whitened import WhitenedNet

@@ -29,29 +29,25 @@ def activation_map(
     layers = dict(_layers(model)) if layer is None else dict(model.named_modules())
     if layer is not None and layer not in layers:
         raise UserError(f"The model has no layer '{layer}'. {suggest(layer, layers)}")
+    sides = image.shape[1:]
     seen: list[tuple[str, Tensor]] = []
 
     def note(name: str, _: nn.Module, inputs: object, output: object) -> Tensor | None:
         """The model goes on with a copy, which an in-place step may then change."""
-        if (
-            isinstance(output, Tensor)
-            and output.requires_grad
-            and _as_grid(output, image.shape[1:]) is not None
-        ):
-            seen.append((name, output))
-            return output.clone()
-        return None
+        if not isinstance(output, Tensor) or not output.requires_grad or _as_grid(output, sides) is None:
+            return None
+        seen.append((name, output))
+        return output.clone()
 
     with ExitStack() as hooks, torch.enable_grad():
         for name in layers if layer is None else [layer]:
             hooks.enter_context(layers[name].register_forward_hook(partial(note, name)))
         score = target(model(image[None].clone().requires_grad_() * 1)[0])
-        gradients = (
-            torch.autograd.grad(score, [output for _, output in seen], allow_unused=True) if seen else ()
-        )
+        outputs = [output for _, output in seen]
+        gradients = torch.autograd.grad(score, outputs, allow_unused=True) if seen else ()
     maps = []
     for (name, output), gradient in zip(seen, gradients, strict=True):
-        grid = None if gradient is None else _as_grid(output.detach() * gradient, image.shape[1:])
+        grid = None if gradient is None else _as_grid(output.detach() * gradient, sides)
         if grid is not None and grid.any():
             maps.append((grid.sum(2), name))
     if not maps:
@@ -88,7 +84,5 @@ def _has_shape_of(grid: Sequence[int], sides: Sequence[int]) -> bool:
     """Each stride may have rounded a side, and unpadded filters take a margin off both."""
     slack = 0 if sides[0] == sides[1] else 4
     long, short = (0, 1) if sides[0] >= sides[1] else (1, 0)
-    return (
-        1 < grid[long] <= sides[long] + slack
-        and abs(grid[long] * sides[short] / sides[long] - grid[short]) <= slack
-    )
+    expected = grid[long] * sides[short] / sides[long]
+    return 1 < grid[long] <= sides[long] + slack and abs(expected - grid[short]) <= slack

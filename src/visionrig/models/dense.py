@@ -46,20 +46,6 @@ def stitch(tiles: Tensor, size: Sequence[int]) -> Tensor:
     return grid.flatten(4).flatten(2, 3)[..., : size[0], : size[1]]
 
 
-class Whole(nn.Module):
-    """`planes` as a module, for export."""
-
-    def __init__(self, model: nn.Module, depth: int, tile: Tile, scale: float = 1.0) -> None:
-        super().__init__()
-        self.model = model
-        self.depth = depth
-        self.tile = tile
-        self.scale = scale
-
-    def forward(self, images: Tensor) -> Tensor:
-        return planes(self.model, images, self.depth, self.tile) * self.scale
-
-
 def bilinear(maps: Tensor, size: int | Sequence[int]) -> Tensor:
     """`interpolate(maps, size, mode="bilinear")` for float32 [N, C, H, W], repeatable and cheap on a GPU.
 

@@ -44,9 +44,8 @@ class TorchvisionAdapter:
     def __init__(self, model: nn.Module) -> None:
         self.model = model
         # This part thresholds the final boxes. A two-stage detector's proposals have their own thresholds.
-        self._filter: Any = next(
-            (part for part in model.modules() if hasattr(part, "detections_per_img")), None
-        )
+        filters = (part for part in model.modules() if hasattr(part, "detections_per_img"))
+        self._filter: Any = next(filters, None)
         if self._filter is None:
             raise UserError(
                 "Detection needs one of torchvision's detectors, as model=fcos or model=torchvision_detector."
@@ -62,9 +61,8 @@ class TorchvisionAdapter:
     def detect(self, images: Tensor, confidence: float, overlaps: Sequence[float]) -> list[list[Boxes]]:
         """The model thins its boxes out for one overlap. For several, it runs once and keeps them all."""
         if len(set(overlaps)) == 1:
-            return [
-                list(map(_as_boxes, self._run(images, score_thresh=confidence, nms_thresh=overlaps[0])))
-            ] * len(overlaps)
+            thinned = self._run(images, score_thresh=confidence, nms_thresh=overlaps[0])
+            return [list(map(_as_boxes, thinned))] * len(overlaps)
         candidates = self._run(images, score_thresh=confidence, nms_thresh=1.0, detections_per_img=1 << 30)
         return [[self._thin_out(found, overlap) for found in candidates] for overlap in overlaps]
 
@@ -78,11 +76,9 @@ class TorchvisionAdapter:
         return _as_boxes({name: values[kept] for name, values in found.items()})
 
     def compute_maps(self, images: Tensor) -> list[Tensor]:
-        owner = next(part for part in self.model.modules() if hasattr(part, "backbone"))
+        backbone: Any = next(part.backbone for part in self.model.modules() if hasattr(part, "backbone"))
         heard: list[Any] = []
-        with owner.get_submodule("backbone").register_forward_hook(
-            lambda _, inputs, maps: heard.append(maps)
-        ):
+        with backbone.register_forward_hook(lambda _, inputs, maps: heard.append(maps)):
             self.model(images)
         return list(heard[0].values()) if isinstance(heard[0], dict) else heard
 

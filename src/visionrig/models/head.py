@@ -18,7 +18,11 @@ def head_name(model: nn.Module) -> str:
             head = find()
             if named := [name for name, part in modules.items() if part is head]:
                 return named[0]
-    return next((name for name in reversed(modules) if isinstance(modules[name], nn.Linear | nn.Conv2d)), "")
+    return next(reversed(_weighted_layers(model)), "")
+
+
+def _weighted_layers(model: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
+    return {name: part for name, part in model.named_modules() if isinstance(part, nn.Linear | nn.Conv2d)}
 
 
 def head_of(model: nn.Module) -> nn.Module:
@@ -38,9 +42,7 @@ class Features:
 
     def __init__(self, model: nn.Module, layer: str | int | None = None) -> None:
         """`layer` names another linear or convolutional layer to listen to."""
-        known = {
-            name: part for name, part in model.named_modules() if isinstance(part, nn.Linear | nn.Conv2d)
-        }
+        known = _weighted_layers(model)
         name = head_name(model) if layer is None else str(layer)
         if name not in known:
             raise UserError(
@@ -90,7 +92,7 @@ def ends_in_linear_layer(model: nn.Module, shape: Sequence[int]) -> bool:
 def _entrance(model: nn.Module) -> nn.Module:
     """The head's first linear or convolutional layer. A segmenter's head is its whole decoder."""
     head = head_of(model)
-    return next((part for part in head.modules() if isinstance(part, nn.Linear | nn.Conv2d)), head)
+    return next(iter(_weighted_layers(head).values()), head)
 
 
 def _pooled(features: Tensor, axis: int) -> Tensor:
@@ -112,6 +114,5 @@ def check_output(output: object, shape: tuple[int, ...], wanted: str) -> Tensor:
 
 
 def check_logits(output: object, count: int, classes: int) -> Tensor:
-    return check_output(
-        output, (count, classes), f"one score for each of the {classes} classes (num_classes)"
-    )
+    wanted = f"one score for each of the {classes} classes (num_classes)"
+    return check_output(output, (count, classes), wanted)

@@ -1,5 +1,7 @@
 """Pieces that several architectures use."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -23,6 +25,26 @@ class Normalizing(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return ((images.flip(1) if self.bgr else images) * self.scale - self.mean) / self.std
+
+
+class Computed(nn.Module):
+    """`function(model, images)` as a module, which is what can be exported."""
+
+    def __init__(self, model: nn.Module, function: Callable[[nn.Module, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.model = model
+        self.function = function
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.function(self.model, images)
+
+
+def halving_pool() -> nn.Module:
+    return nn.MaxPool2d(2, ceil_mode=True)
+
+
+def norm_relu(channels: int) -> list[nn.Module]:
+    return [nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
 
 
 def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:

@@ -76,10 +76,9 @@ class _Block(nn.Module):
             conv(outputs, outputs),
             _norm(outputs, gain=0),
         )
-        same = stride == 1 and inputs == outputs
-        self.shortcut = (
-            nn.Identity() if same else nn.Sequential(conv(inputs, outputs, 1, stride), _norm(outputs))
-        )
+        self.shortcut = nn.Sequential()
+        if stride > 1 or inputs != outputs:
+            self.shortcut.extend([conv(inputs, outputs, 1, stride), _norm(outputs)])
 
     def forward(self, membrane: Tensor) -> Tensor:
         return self.body(membrane) + self.shortcut(membrane)

@@ -23,9 +23,7 @@ def update_average(averaged: nn.Module, current: nn.Module, share: float) -> Non
 @contextmanager
 def thawed(parameters: Iterable[nn.Parameter]) -> Iterator[None]:
     """Inside, the frozen ones among these need gradients too."""
-    frozen = [
-        parameter for parameter in parameters if not parameter.requires_grad and parameter.is_floating_point()
-    ]
+    frozen = [tensor for tensor in parameters if not tensor.requires_grad and tensor.is_floating_point()]
     for parameter in frozen:
         parameter.requires_grad_(True)
     try:

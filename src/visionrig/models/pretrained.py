@@ -1,8 +1,8 @@
-"""Any classifier from timm or torchvision, with its head fitted to the classes."""
+"""Networks from timm and torchvision: classifiers with a head for our classes, and sources of maps."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Annotated, Any, Self
 
@@ -10,10 +10,12 @@ import torchvision
 from pydantic import AfterValidator
 from torch import Tensor, nn
 
+from visionrig.augment.tensors import channels_first
 from visionrig.errors import UserError, suggest
 from visionrig.models.head import head_name, head_of, keep_outputs
 from visionrig.ranges import Fraction
 
+_RESNET18 = "resnet18.a1_in1k"
 _RESAMPLE_POSITIONS = ("deit", "eva", "vit_")  # timm's transformers that can be told to take any size
 
 
@@ -22,11 +24,11 @@ class ExpectedInput:
     """How the images that a set of weights learnt from were prepared."""
 
     source: str
-    image_size: int | Sequence[int] | None
-    channels: int
-    interpolation: str | None
-    crop_fraction: float | None
-    norm: dict[str, Any]
+    image_size: int | Sequence[int] | None = None
+    channels: int = 3
+    interpolation: str | None = None
+    crop_fraction: float | None = None
+    norm: dict[str, Any] = field(default_factory=dict)
 
 
 class _LibraryModel(nn.Module):
@@ -56,11 +58,8 @@ class _LibraryModel(nn.Module):
         if not self.freeze:
             return []
         head = set(head_of(self.net).modules())
-        layers = [
-            layer
-            for layer in self.net.modules()
-            if list(layer.parameters(recurse=False)) and layer not in head
-        ]
+        backbone = [layer for layer in self.net.modules() if layer not in head]
+        layers = [layer for layer in backbone if list(layer.parameters(recurse=False))]
         return layers[: round(self.freeze * len(layers))]
 
     def forward(self, images: Tensor) -> Tensor:
@@ -73,7 +72,7 @@ class TimmModel(_LibraryModel):
         in_channels: int,
         image_size: tuple[int, int],
         num_classes: int,
-        name: str = "resnet18.a1_in1k",
+        name: str = _RESNET18,
         pretrained: bool = True,
         freeze: bool | Fraction = False,
         options: dict[str, Any] | None = None,
@@ -87,20 +86,18 @@ class TimmModel(_LibraryModel):
             arguments = {"dynamic_img_size": True, "dynamic_img_pad": True} | arguments
         if kept_outputs:
             del arguments["num_classes"]
-        net = timm_net(name, pretrained, load_weights, image_size, arguments)
+        net = _build_timm_net(name, pretrained, load_weights, image_size, arguments)
         if kept_outputs:
             keep_outputs(net, kept_outputs)
         super().__init__(net, pretrained, freeze)
 
     @staticmethod
-    def wordnet_ids(name: str = "resnet18.a1_in1k", pretrained: bool = True, **_: Any) -> list[str] | None:
+    def wordnet_ids(name: str = _RESNET18, pretrained: bool = True, **_: Any) -> list[str] | None:
         """Of the pretrained head's classes, if they are ImageNet's."""
         return _imagenet_ids(_timm_config(name, pretrained).num_classes) if pretrained else None
 
     @staticmethod
-    def preprocessing(
-        name: str = "resnet18.a1_in1k", pretrained: bool = True, **_: Any
-    ) -> ExpectedInput | None:
+    def preprocessing(name: str = _RESNET18, pretrained: bool = True, **_: Any) -> ExpectedInput | None:
         known = _timm_config(name, pretrained)
         if not pretrained:
             return None
@@ -108,9 +105,35 @@ class TimmModel(_LibraryModel):
         # A pair makes the eval resize set both sides, which is what timm calls "squash".
         size = height if height == width and known.crop_mode != "squash" else [height, width]
         norm = {"mean": list(known.mean), "std": list(known.std)}
-        return ExpectedInput(
-            f"the weights of {name}", size, channels, known.interpolation, known.crop_pct, norm
-        )
+        source = f"the weights of {name}"
+        return ExpectedInput(source, size, channels, known.interpolation, known.crop_pct, norm)
+
+
+class Encoder(nn.Module):
+    """A timm model that gives a map for each stage, the finest first, with these `widths` and `strides`."""
+
+    def __init__(
+        self, name: str, pretrained: bool, load_weights: bool, in_channels: int, image_size: tuple[int, int]
+    ) -> None:
+        super().__init__()
+        arguments = {"features_only": True, "in_chans": in_channels}
+        try:
+            self.net = _build_timm_net(name, pretrained, load_weights, image_size, arguments)
+        except RuntimeError as error:
+            raise UserError(f"timm's {name} gives no feature maps: {error}") from None
+        self.widths = self.net.feature_info.channels()
+        self.strides = self.net.feature_info.reduction()
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.net(images)
+        is_channels_last = getattr(self.net, "output_fmt", "") == "NHWC"
+        return list(map(channels_first, maps)) if is_channels_last else maps
+
+    @staticmethod
+    def preprocessing(name: str = _RESNET18, pretrained: bool = True, **_: Any) -> ExpectedInput | None:
+        """The weights' channels and statistics. The size and crop that they classified at do not apply."""
+        known = TimmModel.preprocessing(name, pretrained)
+        return known and ExpectedInput(known.source, channels=known.channels, norm=known.norm)
 
 
 def _torchvision_name(name: str) -> str:
@@ -134,11 +157,7 @@ class TorchvisionModel(_LibraryModel):
         fetches = bool(weights and load_weights)
         arguments = dict(options or {})
         if name in ("googlenet", "inception_v3"):  # Their builders change the network when given weights.
-            arguments |= {
-                "transform_input": bool(weights),
-                "init_weights": not fetches,
-                "aux_logits": fetches,
-            }
+            arguments.update(transform_input=bool(weights), init_weights=not fetches, aux_logits=fetches)
         with _building(name, fetches):
             net = torchvision.models.get_model(name, weights=weights if fetches else None, **arguments)
         if getattr(net, "aux_logits", False):
@@ -183,7 +202,7 @@ def _imagenet_ids(count: int) -> list[str] | None:
     return ImageNetInfo(subset).label_names() if subset else None
 
 
-def timm_net(
+def _build_timm_net(
     name: str, pretrained: bool, load_weights: bool, image_size: tuple[int, int], arguments: dict[str, Any]
 ) -> Any:
     """A model that is made for one input size is made for `image_size`."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionrig.errors import UserError
-from visionrig.models.layers import conv
+from visionrig.models.layers import conv, norm_relu
 from visionrig.ranges import BelowOne, Widths
 
 
@@ -41,7 +41,7 @@ class RelationNetwork(nn.Module):
         width = relation_width
         self.shape = in_channels, *image_size
         for inputs, outputs in pairwise([in_channels, *widths] if source != "scenes" else []):
-            self.eye.extend([conv(inputs, outputs, stride=2), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
+            self.eye.extend([conv(inputs, outputs, stride=2), *norm_relu(outputs)])
         self.words = nn.Embedding(len(facts["vocabulary"]), 32, padding_idx=0)
         self.reader = nn.LSTM(32, question_width, batch_first=True)
         # The first layer on (object, object, question) is the sum of three parts, each computed once.

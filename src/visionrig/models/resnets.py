@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from visionrig.errors import UserError
-from visionrig.models.layers import GlobalAverage, conv
+from visionrig.models.layers import GlobalAverage, conv, norm_relu
 from visionrig.ranges import BelowOne, Widths
 
 
@@ -22,7 +22,7 @@ class ResNet(nn.Sequential):
         shortcut: Literal["pad", "conv"] = "pad",
     ) -> None:
         inputs = widths[0]
-        super().__init__(conv(in_channels, inputs), nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
+        super().__init__(conv(in_channels, inputs), *norm_relu(inputs))
         for stage, width in enumerate(widths):
             for block in range(blocks):
                 self.append(_BasicBlock(inputs, width, 2 if stage and not block else 1, shortcut))
@@ -34,17 +34,10 @@ class _BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, shortcut: str) -> None:
         super().__init__()
         self.stride = stride
-        self.body = nn.Sequential(
-            conv(inputs, outputs, stride=stride),
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(inplace=True),
-            conv(outputs, outputs),
-            nn.BatchNorm2d(outputs),
-        )
-        projects = shortcut == "conv" and (stride > 1 or inputs != outputs)
-        self.project = (
-            nn.Sequential(conv(inputs, outputs, 1), nn.BatchNorm2d(outputs)) if projects else nn.Identity()
-        )
+        self.body = nn.Sequential(*_two_convolutions(inputs, outputs, stride), nn.BatchNorm2d(outputs))
+        self.project = nn.Sequential()
+        if shortcut == "conv" and (stride > 1 or inputs != outputs):
+            self.project.extend([conv(inputs, outputs, 1), nn.BatchNorm2d(outputs)])
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.body(x)
@@ -71,21 +64,14 @@ class WideResNet(nn.Sequential):
                 outputs = 16 * width << stage
                 self.append(_WideBlock(inputs, outputs, 2 if stage and not block else 1, dropout))
                 inputs = outputs
-        self.extend([nn.BatchNorm2d(inputs), nn.ReLU(inplace=True), GlobalAverage()])
-        self.append(nn.Linear(inputs, num_classes))
+        self.extend([*norm_relu(inputs), GlobalAverage(), nn.Linear(inputs, num_classes)])
 
 
 class _WideBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, dropout: float) -> None:
         super().__init__()
-        self.activate = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
-        self.body = nn.Sequential(
-            conv(inputs, outputs, stride=stride),
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(inplace=True),
-            nn.Dropout(dropout),
-            conv(outputs, outputs),
-        )
+        self.activate = nn.Sequential(*norm_relu(inputs))
+        self.body = nn.Sequential(*_two_convolutions(inputs, outputs, stride, nn.Dropout(dropout)))
         self.project = conv(inputs, outputs, 1, stride) if inputs != outputs else None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -106,26 +92,23 @@ class PyramidNet(nn.Sequential):
             outputs = 16 + alpha * (number + 1) // (3 * blocks)
             self.append(_PyramidBlock(inputs, outputs, 2 if number in (blocks, 2 * blocks) else 1))
             inputs = outputs
-        self.extend([nn.BatchNorm2d(inputs), nn.ReLU(inplace=True), GlobalAverage()])
-        self.append(nn.Linear(inputs, num_classes))
+        self.extend([*norm_relu(inputs), GlobalAverage(), nn.Linear(inputs, num_classes)])
 
 
 class _PyramidBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(
-            nn.BatchNorm2d(inputs),
-            conv(inputs, outputs, stride=stride),
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(inplace=True),
-            conv(outputs, outputs),
-            nn.BatchNorm2d(outputs),
-        )
+        layers = _two_convolutions(inputs, outputs, stride)
+        self.body = nn.Sequential(nn.BatchNorm2d(inputs), *layers, nn.BatchNorm2d(outputs))
         self.shrink = nn.AvgPool2d(stride, ceil_mode=True) if stride > 1 else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.body(x)
         return y + _pad_channels(self.shrink(x), y.shape[1])
+
+
+def _two_convolutions(inputs: int, outputs: int, stride: int, *between: nn.Module) -> list[nn.Module]:
+    return [conv(inputs, outputs, stride=stride), *norm_relu(outputs), *between, conv(outputs, outputs)]
 
 
 def _pad_channels(x: Tensor, channels: int) -> Tensor:

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionrig.models.dense import bilinear
-from visionrig.models.encoder import Encoder, encoder_preprocessing
-from visionrig.models.layers import conv
-from visionrig.models.pretrained import ExpectedInput, build_torchvision_net, torchvision_weights
+from visionrig.models.layers import conv, halving_pool, norm_relu
+from visionrig.models.pretrained import Encoder, ExpectedInput, build_torchvision_net, torchvision_weights
 from visionrig.ranges import Widths
 
 _SEGMENTATION = torchvision.models.segmentation
@@ -22,7 +21,7 @@ _SEGMENTATION = torchvision.models.segmentation
 class UNet(nn.Module):
     """Takes any size: on the way up, each map is resized to the encoder's map that it joins."""
 
-    preprocessing = staticmethod(encoder_preprocessing)
+    preprocessing = staticmethod(Encoder.preprocessing)
 
     def __init__(
         self,
@@ -39,7 +38,8 @@ class UNet(nn.Module):
         self.decoder = nn.ModuleList()
         inputs = self.encoder.widths[-1]
         for skip, width in zip(self.encoder.widths[-2::-1], widths, strict=False):
-            self.decoder.append(nn.Sequential(*_layer(inputs + skip, width), *_layer(width, width)))
+            layers = conv(inputs + skip, width), *norm_relu(width), conv(width, width), *norm_relu(width)
+            self.decoder.append(nn.Sequential(*layers))
             inputs = width
         self.decoder.append(nn.Conv2d(inputs, num_classes, 1))
 
@@ -51,10 +51,6 @@ class UNet(nn.Module):
         for block, skip in zip(self.decoder[:-1], reversed(skips), strict=False):
             x = block(torch.cat([functional.interpolate(x, skip.shape[2:]).to(skip.dtype), skip], dim=1))
         return bilinear(self.decoder[-1](x).float(), images.shape[2:])
-
-
-def _layer(inputs: int, outputs: int) -> list[nn.Module]:
-    return [conv(inputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
 
 class TorchvisionSegmenter(nn.Module):
@@ -83,9 +79,7 @@ class TorchvisionSegmenter(nn.Module):
         if not weights:
             return None
         preset = weights.transforms()
-        return ExpectedInput(
-            f"the weights {weights}", None, 3, None, None, {"mean": preset.mean, "std": preset.std}
-        )
+        return ExpectedInput(f"the weights {weights}", norm={"mean": preset.mean, "std": preset.std})
 
 
 class DilatedCounter(nn.Module):
@@ -108,8 +102,8 @@ class DilatedCounter(nn.Module):
             spacing = 1 if pools else 2
             self.layers.append(nn.Conv2d(inputs, outputs, 3, padding=spacing, dilation=spacing, bias=False))
             if pools:
-                self.layers.append(nn.MaxPool2d(2, ceil_mode=True))
-            self.layers.extend([nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
+                self.layers.append(halving_pool())
+            self.layers.extend(norm_relu(outputs))
         self.head = nn.Conv2d(sizes[-1], 1, 1)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from pydantic import PositiveInt
 from torch import nn
 
-from visionrig.models.layers import GlobalAverage
+from visionrig.models.layers import GlobalAverage, halving_pool, norm_relu
 from visionrig.ranges import BelowOne
 
 _POOLED_LAYERS = 3
@@ -29,8 +29,8 @@ class ConvNet(nn.Sequential):
         for number, (inputs, outputs) in enumerate(pairwise(sizes)):
             self.append(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
             if number < _POOLED_LAYERS:
-                self.append(nn.MaxPool2d(2, ceil_mode=True))
-            self.extend([nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
+                self.append(halving_pool())
+            self.extend(norm_relu(outputs))
         self.extend([GlobalAverage(), nn.Dropout(dropout), nn.Linear(sizes[-1], num_classes)])
 
 
@@ -41,9 +41,7 @@ class LeNet(nn.Sequential):
         padding = 0 if min(image_size) >= 16 else 2
         super().__init__()
         for inputs, outputs in ((in_channels, 20), (20, 50)):
-            self.extend(
-                [nn.Conv2d(inputs, outputs, 5, padding=padding), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
-            )
+            self.extend([nn.Conv2d(inputs, outputs, 5, padding=padding), halving_pool(), nn.ReLU()])
         spare = max(image_size) // 32
         if spare > 1:  # keeps the linear layer small on photos
             self.append(nn.AvgPool2d(spare, ceil_mode=True))

@@ -1,14 +1,12 @@
-"""A relative of `WhitenedNet` that reaches a given accuracy on small images with less arithmetic.
+"""Networks that learn small images in few epochs.
 
-Its first filters are learnt as mixtures of whitening filters, so whitening needs no layer of its own. One
-wide 1 × 1 layer at the end gives many classes room where that is cheapest. The head gets the sum of each
-feature's maximum and mean, an idea from the CIFAR speedruns, and gets it standardised.
+The ideas are Keller Jordan's ("94% on CIFAR-10 in 3.29 Seconds on a Single GPU"): a frozen first layer
+that whitens patches, convolutions that start as the identity, norms without a scale, and small logits.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import pairwise
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -16,13 +14,54 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionrig.errors import UserError
-from visionrig.models.whitened import as_identity, unscaled_norm, whitening_filters
+from visionrig.models.layers import halving_pool
 
+_PATCH = 2
 _MOST_DIRECTIONS = 27  # of a patch; the weaker ones hold little but noise
 _LARGEST_SIDE = 8  # Winograd's rounding errors grow with the side, to 0.005 % of the outputs' spread here.
 
 
+class WhitenedNet(nn.Module):
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int,
+        widths: Sequence[PositiveInt] = (32, 64, 160),
+        depths: Sequence[PositiveInt] = (2, 2, 2),
+        stride: PositiveInt = 2,
+        logit_scale: PositiveFloat = 1.0,
+    ) -> None:
+        super().__init__()
+        sizes = [2 * in_channels * _PATCH**2, *widths]
+        self.whiten = nn.Conv2d(in_channels, sizes[0], _PATCH, stride, bias=False).requires_grad_(False)
+        self.body = nn.Sequential(nn.GELU())
+        for inputs, outputs, depth in _stages(sizes, depths):
+            self.body.extend([_conv(inputs, outputs), halving_pool(), *_activation(outputs)])
+            for _ in range(depth - 1):
+                self.body.extend([_conv(outputs, outputs), *_activation(outputs)])
+        self.head = nn.Linear(sizes[-1], num_classes, bias=False)
+        nn.init.normal_(self.head.weight)
+        self.logit_scale = logit_scale / sizes[-1]
+
+    @torch.no_grad()
+    def initialize(self, images: Tensor) -> None:
+        """Set the first layer to the patches' principal directions, at unit variance and in both signs."""
+        filters = _whitening_filters(images, _PATCH, floor=5e-4)
+        self.whiten.weight.copy_(torch.cat([filters, -filters]).view(self.whiten.weight.shape))
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.body(self.whiten(images))
+        return self.head(functional.max_pool2d(features, features.shape[2:]).flatten(1)) * self.logit_scale
+
+
 class SpeedrunNet(nn.Module):
+    """A relative of `WhitenedNet` that reaches a given accuracy with less arithmetic.
+
+    Its first filters are learnt as mixtures of whitening filters, so whitening needs no layer of its own. One
+    wide 1 × 1 layer at the end gives many classes room where that is cheapest. The head gets the sum of each
+    feature's maximum and mean, an idea from the CIFAR speedruns, and gets it standardised.
+    """
+
     def __init__(
         self,
         in_channels: int,
@@ -36,17 +75,15 @@ class SpeedrunNet(nn.Module):
         logit_scale: PositiveFloat = 16.0,
     ) -> None:
         super().__init__()
-        if len(depths) != len(widths):
-            raise UserError("model.widths and model.depths must each have one number for each stage.")
         self.stem = _WhitenedConv(in_channels, stem, patch, stride)
-        self.body = nn.Sequential(_pool(), *_activation(stem))
+        self.body = nn.Sequential(halving_pool(), *_activation(stem))
         sizes = [stem, *widths]
-        for (inputs, outputs), depth in zip(pairwise(sizes), depths, strict=True):
-            self.body.extend([_conv(inputs, outputs), _pool(), *_activation(outputs)])
-            self.body.extend(
-                _Residual(_conv(outputs, outputs), *_activation(outputs)) for _ in range(depth - 1)
-            )
-        self.body.extend([as_identity(nn.Conv2d(sizes[-1], features, 1, bias=False)), *_activation(features)])
+        for inputs, outputs, depth in _stages(sizes, depths):
+            self.body.extend([_winograd(inputs, outputs), halving_pool(), *_activation(outputs)])
+            for _ in range(depth - 1):
+                self.body.append(_Residual(_winograd(outputs, outputs), *_activation(outputs)))
+        self.body.append(_as_identity(nn.Conv2d(sizes[-1], features, 1, bias=False)))
+        self.body.extend(_activation(features))
         self.standardize = nn.BatchNorm1d(features, momentum=0.2, affine=False)
         self.head = nn.Linear(features, num_classes, bias=False)
         nn.init.normal_(self.head.weight, std=0.3)
@@ -73,7 +110,7 @@ class _WhitenedConv(nn.Module):
         self.mixture = nn.Parameter(nn.init.orthogonal_(torch.empty(outputs, len(self.basis))))
 
     def whiten(self, images: Tensor) -> None:
-        self.basis.copy_(whitening_filters(images, self.patch, floor=5e-3)[-len(self.basis) :])
+        self.basis.copy_(_whitening_filters(images, self.patch, floor=5e-3)[-len(self.basis) :])
 
     def forward(self, images: Tensor) -> Tensor:
         filters = (self.mixture @ self.basis).unflatten(1, (-1, self.patch, self.patch))
@@ -85,16 +122,41 @@ class _Residual(nn.Sequential):
         return maps + super().forward(maps)
 
 
-def _conv(inputs: int, outputs: int) -> nn.Module:
-    return as_identity(WinogradConv2d(inputs, outputs))
+def _stages(sizes: Sequence[int], depths: Sequence[int]) -> Iterable[tuple[int, int, int]]:
+    """Each stage's inputs, outputs and depth."""
+    if len(depths) != len(sizes) - 1:
+        raise UserError("model.widths and model.depths must each have one number for each stage.")
+    return zip(sizes, sizes[1:], depths, strict=False)
 
 
-def _pool() -> nn.Module:
-    return nn.MaxPool2d(2, ceil_mode=True)
+def _whitening_filters(images: Tensor, patch: int, floor: float) -> Tensor:
+    """One flat filter for each principal direction of the patches, from the weakest to the strongest.
+
+    `floor` is added to each variance, so that directions which hold only noise are not magnified.
+    """
+    patches = functional.unfold(images.cpu().double(), patch).transpose(0, 1).flatten(1)
+    variances, directions = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
+    return (directions / (variances + floor).sqrt()).T
+
+
+def _as_identity(layer: nn.Conv2d) -> nn.Conv2d:
+    """Its first outputs start as copies of its inputs."""
+    nn.init.dirac_(layer.weight.data[: layer.in_channels])
+    return layer
+
+
+def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return _as_identity(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
+
+
+def _winograd(inputs: int, outputs: int) -> nn.Conv2d:
+    return _as_identity(WinogradConv2d(inputs, outputs))
 
 
 def _activation(channels: int) -> list[nn.Module]:
-    return [unscaled_norm(channels), nn.GELU()]
+    norm = nn.BatchNorm2d(channels, momentum=0.4)
+    norm.weight.requires_grad_(False)
+    return [norm, nn.GELU()]
 
 
 class WinogradConv2d(nn.Conv2d):

@@ -16,8 +16,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from visionrig.errors import UserError
-from visionrig.models.encoder import Encoder, encoder_preprocessing
-from visionrig.models.pretrained import ExpectedInput, build_torchvision_net, torchvision_weights
+from visionrig.models.pretrained import Encoder, ExpectedInput, build_torchvision_net, torchvision_weights
 
 _DEFAULT = "fasterrcnn_mobilenet_v3_large_fpn"
 _LEVELS = 3
@@ -87,15 +86,13 @@ class TorchvisionDetector(_Detector):
             raise UserError(
                 f"{name} learns from more than boxes. Its detector alone is fasterrcnn_resnet50_fpn."
             )
-        if own := [key for key in options or {} if re.fullmatch(_SET_ELSEWHERE, key)]:
+        options = options or {}
+        if own := [key for key in options if re.fullmatch(_SET_ELSEWHERE, key)]:
             raise UserError(
                 f"model.options.{own[0]} would have no effect: aug, norm and task settings do that."
             )
-        super().__init__(
-            build_torchvision_net(
-                name, weights if load_weights else None, num_classes=num_classes + 1, **options or {}
-            )
-        )
+        loaded = weights if load_weights else None
+        super().__init__(build_torchvision_net(name, loaded, num_classes=num_classes + 1, **options))
         self.pretrained = bool(weights)
         if weights and name in ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn"):
             for layer in self.net.backbone.modules():
@@ -118,14 +115,13 @@ class TorchvisionDetector(_Detector):
             return None
         with torch.random.fork_rng(devices=[]):
             own = build_torchvision_net(name, None).get_submodule("transform")
-        norm = {"mean": own.image_mean, "std": own.image_std}
-        return ExpectedInput(f"the weights {weights}", None, 3, None, None, norm)
+        return ExpectedInput(f"the weights {weights}", norm={"mean": own.image_mean, "std": own.image_std})
 
 
 class FCOS(_Detector):
     """torchvision's FCOS and feature pyramid, on the last three stages of a timm model."""
 
-    preprocessing = staticmethod(encoder_preprocessing)
+    preprocessing = staticmethod(Encoder.preprocessing)
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError
 from visionrig.models.head import check_output
+from visionrig.models.layers import Computed
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Description, Records, Task, Traits, means
@@ -83,27 +84,17 @@ class Autoencoding(Task):
 
     def format_answers(self, outputs: tuple[Tensor, Tensor, dict[str, Tensor]], top_k: int) -> list[Answer]:
         codes, pixels, errors = outputs
+        images = zip(errors["mse"].cpu(), to_pictures(pixels), codes.cpu().numpy(), strict=True)
         return [
             {"mse": float(error), "psnr": float(psnr(error)), "reconstruction": picture, "code": code}
-            for error, picture, code in zip(
-                errors["mse"].cpu(), to_pictures(pixels), codes.cpu().numpy(), strict=True
-            )
+            for error, picture, code in images
         ]
 
     def embeddings_of(self, batch: Batch) -> Tensor:
         return self.compute_outputs(batch)[0]
 
     def exported(self) -> tuple[nn.Module, str]:
-        return _Pixels(self.model), "pixels"
-
-
-class _Pixels(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.model(images)[0]
+        return Computed(self.model, lambda model, images: model(images)[0]), "pixels"
 
 
 def psnr(error: Tensor) -> Tensor:

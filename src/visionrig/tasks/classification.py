@@ -20,17 +20,10 @@ from visionrig.models.head import check_logits
 from visionrig.ranges import BelowOne
 from visionrig.tasks.answers import Answer, name_classes, rank_classes
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import (
-    Columns,
-    Description,
-    Records,
-    Task,
-    Traits,
-    answering_network,
-)
+from visionrig.tasks.task import Columns, Description, Records, Task, Traits, answering_network
 from visionrig.viz import charts
 from visionrig.viz.page import Figure, Gallery, Table
-from visionrig.viz.samples import Samples, highest_first, write_score_table
+from visionrig.viz.samples import Samples, highest_first, write_class_table
 
 Averaging = Literal["none", "flip", "shift", "flip_shift"]
 Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
@@ -64,9 +57,8 @@ class Classification(Task):
         return check_logits(answering_network(self)(images), len(images), len(self.classes))
 
     def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
-        return supervised_values(
-            self.logits(batch.images), batch.targets, self.chosen_loss, self.label_smoothing
-        )
+        logits = self.logits(batch.images)
+        return supervised_values(logits, batch.targets, self.chosen_loss, self.label_smoothing)
 
     def observe(self, batch: Batch, final: bool) -> Records:
         logits, labels = self.logits(batch.images), batch.targets
@@ -112,7 +104,11 @@ class Classification(Task):
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         labels, guesses = records["label"].numpy(), records["guesses"][:, 0].numpy()
         confidence = records["confidence"].numpy()
-        description: Description = {"classes": _write_class_table(folder, self.classes, labels, guesses)}
+        right, true, guessed = count_guesses(labels, guesses, len(self.classes))
+        shares = precision_recall_f1(right, true, guessed)
+        columns = {"images": true, "correct": right, "accuracy": shares["recall"], **shares}
+        table = write_class_table(folder, self.classes, columns, ranked_by="f1", file_only=["accuracy"])
+        description: Description = {"classes": table}
         if (labels != guesses).any():
             description["pairs"] = _confused_pairs(self.classes, labels, guesses)
         return description | {
@@ -157,23 +153,6 @@ def guess_columns(classes: Sequence[str], records: Records, guesses: Tensor) -> 
     }
 
 
-def _write_class_table(
-    folder: Path, classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray
-) -> Table:
-    """A class's `accuracy` is its recall."""
-    right, true, guessed = count_guesses(labels, guesses, len(classes))
-    shares = precision_recall_f1(right, true, guessed)
-    columns = {"class": classes, "images": true, "correct": right, "accuracy": shares["recall"], **shares}
-    return write_score_table(
-        folder / "classes.csv",
-        "By class",
-        columns,
-        counted_by="images",
-        ranked_by="f1",
-        file_only=["accuracy"],
-    )
-
-
 def _confused_pairs(classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> Table:
     wrong = labels != guesses
     sizes = np.bincount(labels)
@@ -193,9 +172,8 @@ def _mistakes(
 
     wrong = np.flatnonzero(labels != guesses)
     cards = samples.cards(wrong[highest_first(confidence[wrong])], lines)
-    note = (
-        f"{len(wrong):,} of {len(labels):,} are wrong. These had the most confidence, so check their labels."
-    )
+    share = f"{len(wrong):,} of {len(labels):,}"
+    note = f"{share} are wrong. These had the most confidence, so check their labels."
     return Gallery("The worst mistakes", cards, note if cards else "There are none.", is_saved=True)
 
 

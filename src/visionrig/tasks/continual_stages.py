@@ -50,9 +50,8 @@ def plan_stages(names: Mapping[str, Sequence[str]], groups: Groups) -> list[Stag
     if isinstance(groups, int):
         labels = [group.tolist() for group in np.array_split(np.arange(len(classes)), groups)]
     else:
-        labels = [
-            [classes.index(class_name(name, classes, "task.groups")) for name in group] for group in groups
-        ]
+        named = [[class_name(name, classes, "task.groups") for name in group] for group in groups]
+        labels = [list(map(classes.index, group)) for group in named]
     if len(labels) < 2 or min(map(len, labels)) < 1 or sorted(chain(*labels)) != list(range(len(classes))):
         raise UserError(
             f"task.groups must make two groups or more, which hold each class once: {some(classes)}. "

@@ -16,6 +16,7 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.masks import IGNORED, stacked_masks
 from visionrig.models import dense
+from visionrig.models.layers import Computed
 from visionrig.ranges import Sides
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
@@ -102,8 +103,11 @@ class Counting(Task):
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         return {"count": records["guessed"].tolist(), "true_count": records["true"].tolist()}
 
+    def _densities(self, model: nn.Module, images: Tensor) -> Tensor:
+        return dense.planes(model, images, 1, self.tile) / _UNIT
+
     def compute_outputs(self, batch: Batch) -> list[DensityMap]:
-        maps = dense.planes(self.model, batch.images, 1, self.tile) / _UNIT
+        maps = self._densities(self.model, batch.images)
         return [
             DensityMap(place.unpadded(planes)[0].cpu().numpy(), place.size)
             for place, planes in zip(batch.placements, maps, strict=True)
@@ -113,20 +117,20 @@ class Counting(Task):
         return [{"count": round(output.count, 3), "density": output.heat_map()} for output in outputs]
 
     def exported(self) -> tuple[nn.Module, str]:
-        return dense.Whole(self.model, 1, self.tile, 1 / _UNIT), "density"
+        return Computed(self.model, self._densities), "density"
 
 
 def density(points: np.ndarray, real: Tensor, sigma: float) -> Tensor:
     """A Gaussian on each point that adds up to 1 over the `real` [H, W] pixels, even at their edge."""
     centres = on_device(points, real)
     weights = real.float()
+
+    def bells(places: Tensor, side: int) -> Tensor:
+        distances = (torch.arange(side, device=real.device) - places[:, None]) / sigma
+        return distances.square().div(-2).softmax(1)
+
     with torch.autocast(real.device.type, enabled=False):
-        down, across = (
-            ((torch.arange(side, device=real.device) - centres[:, axis, None]) / sigma)
-            .square()
-            .div(-2)
-            .softmax(1)
-            for axis, side in ((1, real.shape[0]), (0, real.shape[1]))
-        )
+        down = bells(centres[:, 1], real.shape[0])
+        across = bells(centres[:, 0], real.shape[1])
         masses = (down @ weights * across).sum(1, keepdim=True).clamp(min=1e-20)
         return (down / masses).T @ across * weights

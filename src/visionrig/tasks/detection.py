@@ -14,21 +14,14 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
-from visionrig.metrics.detection import (
-    RIGHT,
-    WRONG,
-    best_confidence,
-    count_objects,
-    match_boxes,
-    precisions_by_class,
-)
+from visionrig.metrics import detection
 from visionrig.models.detector import EXPORTED_COLUMNS, Detector, as_detector
 from visionrig.ranges import Auto, Fraction
 from visionrig.system.console import log
 from visionrig.tasks.answers import Answer, Rows
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import SAMPLE, Columns, Description, Records, Task, Traits
-from visionrig.viz.samples import Samples, pair_galleries, write_score_table
+from visionrig.viz.samples import Samples, pair_galleries, write_class_table
 
 _LIKELY = 0.5  # the confidence that serves if validation has chosen none
 _COLUMNS = ("label", "confidence", "left", "top", "right", "bottom")
@@ -81,17 +74,15 @@ class Detection(Task):
         """The final scoring also keeps the boxes of `predict`, down to the lowest confidence."""
         overlaps = (self.scoring_nms, self.nms) if final else (self.scoring_nms,)
         found = self._detect(batch, self.scoring_confidence, *overlaps)
-        records: Records = {"matches": list(map(match_boxes, batch.targets, found[0]))}
+        records: Records = {"matches": list(map(detection.match_boxes, batch.targets, found[0]))}
         if final:
-            records["answers"] = list(map(match_boxes, batch.targets, found[1]))
+            records["answers"] = list(map(detection.match_boxes, batch.targets, found[1]))
         if self.chosen_metrics:
-            records |= self.for_metrics(
-                list(map(_as_tensors, found[0])), list(map(_as_tensors, batch.targets))
-            )
+            records |= self.for_metrics(_as_tensors(found[0]), _as_tensors(batch.targets))
         return records
 
     def calibrate(self, records: Records) -> dict[str, Any] | None:
-        best = best_confidence(records["answers"]) if "answers" in records else None
+        best = detection.best_confidence(records["answers"]) if "answers" in records else None
         if best is None:
             return None
         if self._chooses_confidence:
@@ -100,23 +91,21 @@ class Detection(Task):
         return {"confidence": best}
 
     def score(self, records: Records) -> dict[str, float]:
-        table = precisions_by_class(records["matches"], len(self.classes))
+        table = detection.precisions_by_class(records["matches"], len(self.classes))
         if np.isnan(table).all():
             raise UserError("None of the scored images has an object, so there is no precision to measure.")
         rows = {"map": table, "ap50": table[0], "ap75": table[5]}
         return {name: float(np.nanmean(precisions)) for name, precisions in rows.items()}
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
-        precisions = precisions_by_class(records["matches"], len(self.classes))
-        objects = count_objects(records["matches"], len(self.classes))
-        columns = {"class": self.classes, "objects": objects, "ap": precisions.mean(0), "ap50": precisions[0]}
-        table = write_score_table(
-            folder / "classes.csv", "By class", columns, counted_by="objects", ranked_by="ap"
-        )
+        precisions = detection.precisions_by_class(records["matches"], len(self.classes))
+        objects = detection.count_objects(records["matches"], len(self.classes))
+        columns = {"objects": objects, "ap": precisions.mean(0), "ap50": precisions[0]}
+        table = write_class_table(folder, self.classes, columns, ranked_by="ap")
 
         answers = [image.above(self.confidence) for image in records["answers"]]
-        right = np.array([image.count(RIGHT) for image in answers])
-        false = np.array([image.count(WRONG) for image in answers])
+        right = np.array([image.count(detection.RIGHT) for image in answers])
+        false = np.array([image.count(detection.WRONG) for image in answers])
         missed = np.array([len(image.objects) for image in answers]) - right
         note = (
             f"Above a confidence of {self.confidence:.3g}, the model finds {right.sum():,} of "
@@ -173,7 +162,7 @@ def _in_original(found: Boxes, place: Placement) -> Boxes:
     return replace(found, boxes=boxes).only(np.minimum(*(boxes[:, 2:] - boxes[:, :2]).T) > 0)
 
 
-def _as_tensors(boxes: Boxes) -> dict[str, Tensor]:
+def _as_tensors(images: Sequence[Boxes]) -> list[dict[str, Tensor]]:
     """The form that torchmetrics takes."""
-    arrays = {"boxes": boxes.boxes, "labels": boxes.labels, "scores": boxes.scores}
-    return {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
+    arrays = [{"boxes": image.boxes, "labels": image.labels, "scores": image.scores} for image in images]
+    return [{name: torch.tensor(array) for name, array in own.items() if array is not None} for own in arrays]

@@ -70,10 +70,8 @@ class Teacher:
         """The feed that it gets its images from. Photos that the student shrinks more are read again."""
         ratio = self.side / min(feed.shape[1:])
         if ratio > 1 and not feed.data.in_memory and _can_enlarge(feed.train_pipeline):
-            train, evaluation = (
-                _enlarge(pipeline, ratio) for pipeline in (feed.train_pipeline, feed.eval_pipeline)
-            )
-            feed = replace(feed, train_pipeline=train, eval_pipeline=evaluation)
+            train = _enlarge(feed.train_pipeline, ratio)
+            feed = replace(feed, train_pipeline=train, eval_pipeline=_enlarge(feed.eval_pipeline, ratio))
         self.network.to(feed.device).eval().requires_grad_(False)
         if self.needs_head and feed.trains:
             fit_to_features(self.network, feed, _FITTED_IMAGES, _FITTED_DECAY)
@@ -86,9 +84,8 @@ class Teacher:
 
 def _can_enlarge(pipeline: Pipeline) -> bool:
     """torchvision's `RandomCrop` would draw an unrelated corner in a larger image."""
-    return rescales(next(iter(pipeline.steps.values()), None)) and not any(
-        isinstance(step, v2.RandomCrop) for step in pipeline.per_image.values()
-    )
+    crops = any(isinstance(step, v2.RandomCrop) for step in pipeline.per_image.values())
+    return rescales(next(iter(pipeline.steps.values()), None)) and not crops
 
 
 def _enlarge(pipeline: Pipeline, ratio: float) -> Pipeline:
@@ -102,11 +99,9 @@ def _enlarge(pipeline: Pipeline, ratio: float) -> Pipeline:
                 setattr(step, name, tuple(scaled) if isinstance(value, tuple) else scaled)
         return step
 
-    head, tail = (
-        {key: enlarge(step) for key, step in steps.items()}
-        for steps in (pipeline.per_image, pipeline.batched)
-    )
-    return replace(pipeline, per_image=head, batched=tail)
+    per_image = {key: enlarge(step) for key, step in pipeline.per_image.items()}
+    batched = {key: enlarge(step) for key, step in pipeline.batched.items()}
+    return replace(pipeline, per_image=per_image, batched=batched)
 
 
 TeacherLoader = Callable[[str, bool, Feed], Teacher]  # from `teacher` and `trust_code`
@@ -158,9 +153,7 @@ class Distillation(Classification):
         taught = self.teacher(batch.parts[-1].images)
         values = supervised_values(logits, batch.parts[0].targets, self.chosen_loss, self.label_smoothing)
         student, teacher = ((scores / self.temperature).log_softmax(1) for scores in (logits, taught))
-        # The square keeps the gradient's size the same at any temperature.
-        divergence = (
-            functional.kl_div(student, teacher, reduction="batchmean", log_target=True) * self.temperature**2
-        )
+        divergence = functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
+        divergence = divergence * self.temperature**2  # The gradient then has one size at any temperature.
         loss = (1 - self.weight) * values["loss"] + self.weight * divergence
         return {**values, "loss": loss, "distillation": divergence}

@@ -2,10 +2,9 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
@@ -35,10 +34,6 @@ class FeatureLoader(Loader):
 
     table: "FeatureTable" = field(kw_only=True)
 
-    @classmethod
-    def like(cls, loader: Loader, table: "FeatureTable") -> Self:
-        return cls(**{setting.name: getattr(loader, setting.name) for setting in fields(loader)}, table=table)
-
     def batches(self, start: int = 0, stop: int | None = None) -> Generator[Batch, None, None]:
         """The features are computed now, so that no training step waits for them."""
         _ = self.table.array
@@ -65,9 +60,8 @@ class FeatureTable:
     @cached_property
     def array(self) -> np.ndarray:
         head = f"{head_name(self.model)}."
-        backbone = {
-            name: value for name, value in self.model.state_dict().items() if not name.startswith(head)
-        }
+        weights = self.model.state_dict()
+        backbone = {name: value for name, value in weights.items() if not name.startswith(head)}
         # A few features stand for all else that decides them: the steps, the model's code and the kernels.
         heights, widths = self.feed.data.images.sizes[self.rows].T
         ratios = heights / widths

@@ -1,7 +1,7 @@
 """A new head that learns from a frozen backbone's features: by itself, or as the start of fine-tuning."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Self
 
 import numpy as np
@@ -49,10 +49,8 @@ class LinearProbe(Classification):
         return check_logits(network(images), len(images), len(self.classes))
 
     def stream(self, feed: Feed) -> Stream:
-        train, evaluation = (
-            [type(step) for step in pipeline.steps.values()]
-            for pipeline in (feed.train_pipeline, feed.eval_pipeline)
-        )
+        train = list(map(type, feed.train_pipeline.steps.values()))
+        evaluation = list(map(type, feed.eval_pipeline.steps.values()))
         if train != evaluation or feed.shape != feed.eval_shape:
             raise UserError(
                 f"A linear probe sees each image once, so it cannot be augmented. Use aug=none. {_INSTEAD}"
@@ -68,10 +66,10 @@ class LinearProbe(Classification):
             raise UserError(f"A linear probe needs a model that ends in a linear layer. {_INSTEAD}")
         if not feed.trains:
             return loader
-        rows = np.concatenate(
-            [feed.data.rows(name) for name in (["test"] if part == "test" else ["train", "val"])]
-        )
-        return FeatureLoader.like(loader, FeatureTable(self.model, feed, np.unique(rows)))
+        parts = ["test"] if part == "test" else ["train", "val"]
+        rows = np.unique(np.concatenate([feed.data.rows(name) for name in parts]))
+        settings = {setting.name: getattr(loader, setting.name) for setting in fields(loader)}
+        return FeatureLoader(**settings, table=FeatureTable(self.model, feed, rows))
 
 
 class ProbeThenFinetune(Classification):

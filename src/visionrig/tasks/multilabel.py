@@ -20,7 +20,7 @@ from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
 from visionrig.viz import charts
-from visionrig.viz.samples import Samples, highest_first, write_score_table
+from visionrig.viz.samples import Samples, highest_first, write_class_table
 from visionrig.viz.sheets import shorten
 
 _MOST_CONFIDENCES = 100  # With more labels than this, predictions.csv has no column for each.
@@ -52,12 +52,8 @@ class MultilabelClassification(Task):
     def observe(self, batch: Batch, final: bool) -> Records:
         logits, truth = self.logits(batch.images), batch.targets
         losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(1)
-        return {
-            "loss": losses,
-            "logits": logits,
-            "truth": truth > 0,
-            **self.for_metrics(logits, truth.long()),
-        }
+        records = {"loss": losses, "logits": logits, "truth": truth > 0}
+        return records | self.for_metrics(logits, truth.long())
 
     def calibrate(self, records: Records) -> None:
         pairs = zip(records["logits"].numpy().T, records["truth"].numpy().T, strict=True)
@@ -85,19 +81,16 @@ class MultilabelClassification(Task):
         precisions, (right, true, guessed) = self._by_label(records)
         shares = precision_recall_f1(right, true, guessed)
         thresholds = self.thresholds.sigmoid().tolist()
-        columns = {"class": self.classes, "images": true, "ap": precisions, "threshold": thresholds, **shares}
-        table = write_score_table(
-            folder / "classes.csv", "By class", columns, counted_by="images", ranked_by="f1"
-        )
+        columns = {"images": true, "ap": precisions, "threshold": thresholds, **shares}
+        table = write_class_table(folder, self.classes, columns, ranked_by="f1")
 
         shown = [label for label in highest_first(true)[:_MOST_CURVES] if true[label]]
         names, curves = [], []
         for label in shown:
             _, hits, guesses = curve(records["logits"][:, label].numpy(), records["truth"][:, label].numpy())
             names.append(f"{shorten(self.classes[label], 18)} ({true[label]:,})")
-            curves.append(
-                (hits / hits[-1], hits / guesses, shares["recall"][label], shares["precision"][label])
-            )
+            dot = shares["recall"][label], shares["precision"][label]
+            curves.append((hits / hits[-1], hits / guesses, *dot))
         title = "Each label" if np.count_nonzero(true) == len(shown) else f"The {len(shown)} commonest labels"
         return {"classes": table, "precision_recall": charts.precision_recall(title, names, curves)}
 

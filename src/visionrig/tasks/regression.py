@@ -85,9 +85,8 @@ class Regression(Task):
         errors = errors_by_number(records["true"], records["guessed"])
         scores = means(records, "loss") | {name: float(values.mean()) for name, values in errors.items()}
         if 1 < len(self.names) <= _MOST_LOGGED:
-            scores |= {
-                f"mae_{name}": mae for name, mae in zip(self.names, errors["mae"].tolist(), strict=True)
-            }
+            for name, mae in zip(self.names, errors["mae"].tolist(), strict=True):
+                scores[f"mae_{name}"] = mae
         return scores
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
@@ -110,13 +109,9 @@ class Regression(Task):
         return self.units(self._standardized(batch.images))
 
     def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
-        return [
-            {
-                answer_column(name): float(f"{number:.7g}")
-                for name, number in zip(self.names, row, strict=True)
-            }
-            for row in outputs.tolist()
-        ]
+        columns = list(map(answer_column, self.names))
+        rows = [[float(f"{number:.7g}") for number in row] for row in outputs.tolist()]
+        return [dict(zip(columns, row, strict=True)) for row in rows]
 
     def exported(self) -> tuple[nn.Module, str]:
         return nn.Sequential(self.model, self.units), "numbers"

@@ -24,6 +24,7 @@ from visionrig.losses.chosen import supervised_values
 from visionrig.losses.features import batch_hard
 from visionrig.metrics.retrieval import Retrieval
 from visionrig.models.head import Features, check_logits
+from visionrig.models.layers import Computed
 from visionrig.ranges import BelowOne
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
@@ -132,10 +133,9 @@ class Reidentification(Task):
         """Only the queries have an `average_precision`."""
         queries, metrics = _retrieval(records).by_query()
         precisions = dict(zip(queries.tolist(), metrics["map"].tolist(), strict=True))
-        numbers = range(len(samples))
         return {
-            "true_label": [data.caption(row) for data, row in map(samples.__getitem__, numbers)],
-            "average_precision": list(map(precisions.get, numbers)),
+            "true_label": [data.caption(row) for data, row in samples],
+            "average_precision": [precisions.get(number) for number in range(len(samples))],
         }
 
     def compute_outputs(self, batch: Batch) -> Tensor:
@@ -148,18 +148,11 @@ class Reidentification(Task):
         return self._embed(batch)[0]
 
     def exported(self) -> tuple[nn.Module, str]:
-        return _Embedder(self.model, self.features), "embedding"
+        def embed(model: nn.Module, images: Tensor) -> Tensor:
+            model(images)
+            return functional.normalize(self.features.take())
 
-
-class _Embedder(nn.Module):
-    def __init__(self, model: nn.Module, features: Features) -> None:
-        super().__init__()
-        self.model = model
-        self.features = features
-
-    def forward(self, images: Tensor) -> Tensor:
-        self.model(images)
-        return functional.normalize(self.features.take())
+        return Computed(self.model, embed), "embedding"
 
 
 def _retrieval(records: Records) -> Retrieval:

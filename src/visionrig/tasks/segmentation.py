@@ -1,6 +1,7 @@
 """A class for each pixel."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,13 +20,13 @@ from visionrig.data.targets.masks import IGNORED, Mask, stacked_masks
 from visionrig.errors import UserError
 from visionrig.losses.classification import IGNORE_INDEX, one_hot, soft_dice
 from visionrig.models import dense
-from visionrig.models.dense import bilinear
+from visionrig.models.layers import Computed
 from visionrig.pictures import PALETTE
 from visionrig.ranges import Sides
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import SUMMARIES, Columns, Description, Records, Task, Traits
-from visionrig.viz.samples import Samples, pair_galleries, write_score_table
+from visionrig.viz.samples import Samples, pair_galleries, write_class_table
 
 
 class Segmentation(Task):
@@ -74,7 +75,7 @@ class Segmentation(Task):
         masks = torch.from_numpy(stacked_masks(batch.targets, batch.images.shape[2:]))
         logits = self._logits(batch.images)
         if self.mask_size:
-            logits = bilinear(logits, self.mask_size)
+            logits = dense.bilinear(logits, self.mask_size)
             masks = functional.interpolate(masks[:, None], self.mask_size, mode="nearest-exact")[:, 0]
         if self.chosen_loss:
             targets = to_device(masks, logits.device).long()
@@ -89,11 +90,8 @@ class Segmentation(Task):
         entropies = functional.nll_loss(log_chances, labels, ignore_index=IGNORED, reduction="none")
         entropy = entropies.sum() / max(1, int(known.count_nonzero()))
         dice = soft_dice(log_chances.exp(), one_hot(labels, len(self.classes)))
-        return {
-            "loss": self.cross_entropy * entropy + self.dice * dice,
-            "cross_entropy": entropy,
-            "dice": dice,
-        }
+        loss = self.cross_entropy * entropy + self.dice * dice
+        return {"loss": loss, "cross_entropy": entropy, "dice": dice}
 
     def _full_logits(self, batch: Batch, *, flipped: bool = False) -> list[Tensor]:
         """Each image's [classes, H, W], at its own size."""
@@ -140,20 +138,8 @@ class Segmentation(Task):
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         counts = records["pixels"].sum(0)
         colours = [f"#{colour.tobytes().hex()}" for colour in PALETTE[: len(self.classes)]]
-        columns = {
-            "class": self.classes,
-            "pixels": counts[1].numpy(),
-            "iou": _ious(counts).numpy(),
-            "colour": colours,
-        }
-        table = write_score_table(
-            folder / "classes.csv",
-            "By class",
-            columns,
-            counted_by="pixels",
-            ranked_by="iou",
-            file_only=["colour"],
-        )
+        columns = {"pixels": counts[1].numpy(), "iou": _ious(counts).numpy(), "colour": colours}
+        table = write_class_table(folder, self.classes, columns, ranked_by="iou", file_only=["colour"])
         right, true, _ = records["pixels"].sum(2).numpy().T
         wrong = (true - right) / true.clip(min=1)
 
@@ -179,7 +165,7 @@ class Segmentation(Task):
         return [{"mask": mask.as_palette_picture(), "overlay": mask} for mask in map(_likeliest, outputs)]
 
     def exported(self) -> tuple[nn.Module, str]:
-        return dense.Whole(self.model, len(self.classes), self.tile), "logits"
+        return Computed(self.model, partial(dense.planes, depth=len(self.classes), tile=self.tile)), "logits"
 
 
 def _likeliest(chances: Tensor) -> Mask:

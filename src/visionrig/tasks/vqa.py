@@ -87,9 +87,7 @@ class QuestionAnswering(Task):
     def score(self, records: Records) -> dict[str, float]:
         right = records["top1"].numpy()
         kinds = np.array(records["kind"])
-        by_kind = {
-            f"top1_{kind}": float(right[kinds == kind].mean()) for kind in sorted(set(records["kind"]))
-        }
+        by_kind = {f"top1_{kind}": float(right[kinds == kind].mean()) for kind in np.unique(kinds)}
         return means(records, "loss", "top1") | by_kind
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
@@ -104,11 +102,10 @@ class QuestionAnswering(Task):
         return {"answers": contact_sheet(images, captions, 4, "Questions and answers", LARGE_CELL)}
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
-        asked = [samples[number] for number in range(len(samples))]
         return {
-            "question": [data.extras["question"][row] for data, row in asked],
+            "question": [data.extras["question"][row] for data, row in samples],
             "label": [self.classes[guess] for guess in records["guess"].tolist()],
-            "true_label": [data.classes[data.labels[row]] for data, row in asked],
+            "true_label": [data.classes[data.labels[row]] for data, row in samples],
             "loss": records["loss"].tolist(),
         }
 

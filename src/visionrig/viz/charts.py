@@ -141,9 +141,8 @@ def predicted_against_true(
         for number, name in enumerate(names[:count]):
             points = true[::step, number], guessed[::step, number]
             title = f"{shorten(name, 24)}: MAE {scores['mae'][number]:.3g}, R² {scores['r2'][number]:.2f}"
-            axes = figure.add_subplot(
-                down, across, number + 1, title=title, xlabel="true", ylabel="predicted"
-            )
+            axes = figure.add_subplot(down, across, number + 1)
+            axes.set(title=title, xlabel="true", ylabel="predicted")
             ends = np.min(points), np.max(points)
             axes.plot(ends, ends, color="grey", linewidth=1)
             axes.scatter(*points, s=10, alpha=0.6 if len(points[0]) < 1000 else 0.2, linewidths=0)

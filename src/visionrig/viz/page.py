@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -13,6 +12,8 @@ from PIL import Image
 from visionrig.system.storage import write_text
 
 CARD_SIDE = 320  # of each picture on a card
+_EXACT_PIXELS = 64 * 64  # An image this small is shown enlarged, where compression would be seen.
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("visionrig.viz"), autoescape=True)
 
 
 @dataclass(frozen=True)
@@ -50,26 +51,13 @@ class Gallery:
 Section = Table | Figure | Gallery
 
 
-_EXACT_PIXELS = 64 * 64  # An image this small is shown enlarged, where compression would be seen.
-
-
 def render_template(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(**values)
+    return _TEMPLATES.get_template(template).render(**values)
 
 
 def write_page(path: Path, title: str, lead: str, command: str, sections: Sequence[Section]) -> None:
-    write_text(
-        path, render_template("sections.html", title=title, lead=lead, command=command, sections=sections)
-    )
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True
-    )
-    environment.filters["embedded"] = _embedded
-    return environment
+    page = render_template("sections.html", title=title, lead=lead, command=command, sections=sections)
+    write_text(path, page)
 
 
 def _embedded(picture: Image.Image, side: int) -> str:
@@ -80,3 +68,6 @@ def _embedded(picture: Image.Image, side: int) -> str:
     file = io.BytesIO()
     picture.save(file, "WEBP", lossless=exact, quality=80, method=0)
     return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+_TEMPLATES.filters["embedded"] = _embedded

@@ -34,9 +34,8 @@ def preview(feed: Feed) -> Image.Image:
 def _preview(feed: Feed, name: str, count: int) -> Image.Image:
     rows = feed.training().some_rows(count)
     loader = feed.training().only(rows)
-    views = {"train": loader} | {
-        view: loader.as_view(view, steps) for view, steps in feed.train_views.items()
-    }
+    views = {view: loader.as_view(view, steps) for view, steps in feed.train_views.items()}
+    views = {"train": loader, **views}
     columns = {}
     for view, view_loader in views.items():
         for epoch in range(max(1, (SHEET_WIDTH // _cell(feed) - 2) // len(views))):

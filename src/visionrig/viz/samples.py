@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,33 +23,23 @@ _TYPICAL_PAIRS, _WORST_PAIRS = 8, 6  # The model runs again on each of these ima
 _MOST_UNSORTED, _MOST_ROWS, _MOST_SHOWN = 30, 1000, 15
 IN_PAIRS = "The truth is on the left, and the model's answer on the right."
 
+Scores = Mapping[str, Sequence[Any] | np.ndarray]  # by column
 # From a sample's number and its batch of one image to the model's answer, and a line about that.
 Guess = Callable[[int, Batch], tuple[Annotation | Image.Image, str]]
 
 
-class Samples:
-    """They are numbered as a task's records are: through each loader's rows in turn."""
+class Samples(list[tuple[ImageSet, int]]):
+    """Each one's set and row. They are numbered as a task's records are: through each loader in turn."""
 
     def __init__(self, loaders: Sequence[Loader]) -> None:
-        self._places = [(loader, row) for loader in loaders for row in loader.rows.tolist()]
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __getitem__(self, number: int) -> tuple[ImageSet, int]:
-        loader, row = self._places[number]
-        return loader.data, row
-
-    @cached_property
-    def names(self) -> list[str]:
-        return [loader.data.name(row) for loader, row in self._places]
+        super().__init__((loader.data, row) for loader in loaders for row in loader.rows.tolist())
 
     def cards(self, numbers: np.ndarray, lines: Callable[[int], Sequence[str]]) -> list[Card]:
         """One for each of the first few of these samples."""
 
         def card(number: int) -> Card:
             data, row = self[number]
-            return Card([data.kind.picture(data, row, CARD_SIDE)], lines(number), [self.names[number]])
+            return Card([data.kind.picture(data, row, CARD_SIDE)], lines(number), [data.name(row)])
 
         return map_in_threads(card, numbers[:_MOST_CARDS].tolist(), threads=torch.get_num_threads())
 
@@ -86,11 +75,17 @@ def pair_galleries(
     }
 
 
+def write_class_table(folder: Path, classes: Sequence[str], columns: Scores, **options: Any) -> Table:
+    """The first of the columns says how often each class occurs."""
+    counted_by = next(iter(columns))
+    columns = {"class": classes, **columns}
+    return write_score_table(folder / "classes.csv", "By class", columns, counted_by, **options)
+
+
 def write_score_table(
     file: Path,
     title: str,
-    columns: Mapping[str, Sequence[Any] | np.ndarray],
-    *,
+    columns: Scores,
     counted_by: str | None = None,
     ranked_by: str | None = None,
     file_only: Collection[str] = (),
