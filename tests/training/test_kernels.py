@@ -6,11 +6,7 @@ from running import TINY, outcome
 import visionrig
 from visionrig.models.evaluating import evaluating
 from visionrig.training.devices import torch_settings
-from visionrig.training.kernels import (
-    guard_narrow_convolutions,
-    make_attention_repeat,
-    use_native_roi_align,
-)
+from visionrig.training.kernels import guard_kernels, make_attention_repeat
 
 
 @pytest.mark.parametrize("groups", [1, 64])
@@ -21,7 +17,7 @@ def test_a_strided_convolution_of_a_tiny_map_has_the_right_gradient_in_bf16(size
     layer = torch.nn.Conv2d(64, 64, kernel, 2, kernel // 2, groups=groups, bias=False)
     images = torch.randn(4, 64, *size).contiguous(memory_format=torch.channels_last)
     (expected,) = torch.autograd.grad(layer(images).square().sum(), layer.weight)
-    guard_narrow_convolutions(layer)
+    guard_kernels(layer, "cpu")
     for _ in range(4):
         for count in (2048, 20_000, 36_864, 100_000, 400_000):
             torch.full((count,), torch.nan)  # poisons the freed memory
@@ -79,7 +75,7 @@ def test_regions_are_pooled_by_the_native_kernel_unless_there_are_gradients(monk
     monkeypatch.setattr(
         type(pool), "forward", lambda *_: modes.append(torch.are_deterministic_algorithms_enabled())
     )
-    use_native_roi_align(pool)
+    guard_kernels(pool, "cuda")
     with torch_settings(torch.device("cpu"), 1, deterministic=True):
         with torch.no_grad():
             pool({}, [], [])

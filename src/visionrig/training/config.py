@@ -40,9 +40,8 @@ class Trainer:
 
     def deciding(self, **values: Any) -> Self:
         """With these values for those settings that are still `auto`."""
-        return replace(
-            self, **{name: value for name, value in values.items() if getattr(self, name) == "auto"}
-        )
+        decided = {name: value for name, value in values.items() if getattr(self, name) == "auto"}
+        return replace(self, **decided)
 
     def total_steps(self, steps_per_epoch: int) -> int:
         """Whichever of `epochs` and `max_steps` comes first."""

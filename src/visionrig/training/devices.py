@@ -19,12 +19,7 @@ from visionrig.randomness import determinism
 from visionrig.system.console import log
 from visionrig.system.processes import keep_freed_memory
 from visionrig.training.config import Trainer
-from visionrig.training.kernels import (
-    avoid_channels_last,
-    cost_of_determinism,
-    guard_narrow_convolutions,
-    use_native_roi_align,
-)
+from visionrig.training.kernels import cost_of_determinism, guard_kernels
 
 M = TypeVar("M", bound=torch.nn.Module)
 
@@ -41,22 +36,17 @@ class Gpus:
 def gpus() -> Gpus:
     """CUDA is started here, because torch counts the GPUs without asking whether the driver can run them."""
     if not torch.cuda.device_count():
-        cpu_only = not torch.backends.cuda.is_built() and shutil.which("nvidia-smi")
-        return Gpus(
-            fault="This build of torch has no CUDA. Install one that has, from pytorch.org."
-            if cpu_only
-            else ""
-        )
+        if not torch.backends.cuda.is_built() and shutil.which("nvidia-smi"):
+            return Gpus(fault="This build of torch has no CUDA. Install one that has, from pytorch.org.")
+        return Gpus()
     try:
         with warnings.catch_warnings(action="ignore"):  # torch's own would repeat the fault at length
             torch.cuda.init()
     except (RuntimeError, AssertionError) as error:
         return Gpus(fault=str(error).strip().partition("\n")[0])
     major, minor = torch.cuda.get_device_capability(0)
-    built_for = [
-        int(number) for number in re.findall(r"(?:sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))
-    ]
-    if 10 * major + minor < min(built_for, default=0):
+    built_for = re.findall(r"(?:sm|compute)_(\d+)", str(torch.cuda.get_arch_list()))
+    if 10 * major + minor < min(map(int, built_for), default=0):
         return Gpus(
             fault=f"The {torch.cuda.get_device_name(0)} is too old for this build of torch. "
             "Install one for an older CUDA, from pytorch.org."
@@ -123,13 +113,10 @@ def torch_settings(device: torch.device, threads: int, deterministic: bool) -> I
 def move_to_device(task: M, device: torch.device, channels_last: bool) -> M:
     """A task, or with `channels_last` any module."""
     task.to(device)
-    if device.type == "cpu":
-        guard_narrow_convolutions(task)
-    elif device.type == "cuda":
-        use_native_roi_align(task)
-    if device.type == "mps":
-        avoid_channels_last(task)
-    elif channels_last:
+    guard_kernels(task, device.type)
+    if device.type == "mps":  # There, the guards decide the layout.
+        return task
+    if channels_last:
         for parameter in task.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)

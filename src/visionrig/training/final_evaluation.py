@@ -121,10 +121,8 @@ def _highest_losses(task: Task, records: Records, samples: Samples) -> Gallery:
     columns = dict(islice(leading, 4)) | {"loss": records["loss"].tolist()}
 
     def lines(number: int) -> list[str]:
-        cells = {name: values[number] for name, values in columns.items()}
-        return [
-            f"{name}: {figure(cell) if isinstance(cell, float) else cell}" for name, cell in cells.items()
-        ]
+        cells = [(name, values[number]) for name, values in columns.items()]
+        return [f"{name}: {figure(cell) if isinstance(cell, float) else cell}" for name, cell in cells]
 
     return Gallery("The highest losses", samples.cards(highest_first(records["loss"].float().numpy()), lines))
 
@@ -136,11 +134,11 @@ def _write_predictions(
     for part, loaders in parts.items():
         samples = Samples(loaders)
         columns = task.tabulate(own_records(records[part]), samples)
-        paths = [samples.names[number] for number in columns.pop(SAMPLE, range(len(samples)))]
+        names = [data.name(row) for data, row in samples]
+        paths = [names[number] for number in columns.pop(SAMPLE, range(len(samples)))]
         ours: Columns = {"part": [part] * len(paths), "path": paths}
-        tables.append(
-            ours | {f"predicted_{name}" if name in ours else name: columns[name] for name in columns}
-        )
+        theirs = {f"predicted_{name}" if name in ours else name: columns[name] for name in columns}
+        tables.append(ours | theirs)
     header = list(dict.fromkeys(["part", "path", *(name for table in tables for name in table)]))
     lines: list[Sequence[object]] = [header]
     for table in tables:

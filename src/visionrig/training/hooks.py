@@ -43,12 +43,11 @@ class Hooks:
     @property
     def metrics(self) -> dict[str, float]:
         """A step's values are read from the device only if a callback asks for them."""
-        step = self._in_step or StepValues(0)
-        own = {
-            f"train/{name}": float(share) * step.total / step.samples[name]
-            for name, share in step.shares.items()
-        }
-        return self._latest | own
+        metrics = dict(self._latest)
+        if step := self._in_step:
+            for name, share in step.shares.items():
+                metrics[f"train/{name}"] = float(share) * step.total / step.samples[name]
+        return metrics
 
     def log(self, name: str, value: float | Tensor) -> None:
         try:
@@ -60,8 +59,8 @@ class Hooks:
     def stop(self) -> None:
         self._wants_stop = True
 
-    def call(self, hook: str, step: int, epoch: int, values: StepValues | None = None) -> None:
-        self.step = step
+    def call(self, hook: str, epoch: int, values: StepValues | None) -> None:
+        self.step = self._train.progress.step
         self.epoch = epoch
         self._in_step = values
         groups = len(self.optimizer.param_groups)
@@ -110,16 +109,9 @@ class Hooks:
             return {}
         self._read()
         own = {name: _saved_state(name, callback) for name, callback in self.callbacks.items()}
-        saved = {
-            "ranks": self._train.ranks.all_gather(own),
-            "metrics": self._latest,
-            "sums": self._sums,
-            "stopped": self.stopped,
-            "frozen": [
-                name for name, parameter in self.model.named_parameters() if not parameter.requires_grad
-            ],
-        }
-        return {"callbacks": saved}
+        frozen = [name for name, parameter in self.model.named_parameters() if not parameter.requires_grad]
+        shared = {"metrics": self._latest, "sums": self._sums, "stopped": self.stopped, "frozen": frozen}
+        return {"callbacks": {"ranks": self._train.ranks.all_gather(own), **shared}}
 
     def load_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         if not self.callbacks:

@@ -12,48 +12,43 @@ from visionrig.models import TorchvisionSegmenter
 from visionrig.private_apis import set_deterministic_algorithms
 from visionrig.randomness import determinism
 
+_NEED_CHANNELS_FIRST = nn.Conv2d, nn.BatchNorm1d, nn.BatchNorm2d, nn.AvgPool2d
 
-def guard_narrow_convolutions(model: nn.Module) -> None:
+
+def guard_kernels(model: nn.Module, device_type: str) -> None:
+    for layer in model.modules():
+        if device_type == "cpu" and isinstance(layer, nn.Conv2d):
+            if layer.stride[1] > 1 and layer.padding_mode == "zeros":
+                layer.register_forward_pre_hook(_widen_narrow_maps)
+        elif device_type == "mps" and isinstance(layer, _NEED_CHANNELS_FIRST):
+            layer.register_forward_pre_hook(_make_contiguous)
+        elif device_type == "cuda" and isinstance(layer, MultiScaleRoIAlign):
+            layer.forward = partial(_pool_regions, layer)
+
+
+def _widen_narrow_maps(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
     """In bf16, torch's CPU kernel leaves garbage in the weight gradient of a strided convolution on a map
     one pixel wide, as a ResNet makes of small images. A column of zeros avoids that, and changes no output.
     """
-    for layer in model.modules():
-        if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1 and layer.padding_mode == "zeros":
-            layer.register_forward_pre_hook(_widened)
-
-
-def _widened(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
     reach = layer.dilation[1] * (layer.kernel_size[1] - 1)
     if inputs[0].shape[-1] == 1 and 0 < reach == 2 * layer.padding[1] and torch.is_autocast_enabled("cpu"):
         return nn.functional.pad(inputs[0], (0, 1)), *inputs[1:]
     return None
 
 
-def avoid_channels_last(model: nn.Module) -> None:
+def _make_contiguous(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """On MPS, batch norm's gradients are wrong for channels-last maps (pytorch#175189).
 
     Each layer sees to its own input, because a model may change the layout between two of them.
     """
-    for layer in model.modules():
-        if isinstance(layer, nn.Conv2d | nn.BatchNorm1d | nn.BatchNorm2d | nn.AvgPool2d):
-            layer.register_forward_pre_hook(_contiguous)
-
-
-def _contiguous(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return inputs[0].contiguous(), *inputs[1:]
 
 
-def use_native_roi_align(model: nn.Module) -> None:
+def _pool_regions(pool: MultiScaleRoIAlign, *inputs: Any) -> Tensor:
     """Deterministic mode swaps in a Python `roi_align` that takes gigabytes (vision#8168).
 
     Only the native kernel's gradient fails to repeat, so it serves whenever there is no gradient.
     """
-    for layer in model.modules():
-        if isinstance(layer, MultiScaleRoIAlign):
-            layer.forward = partial(_pool_regions, layer)
-
-
-def _pool_regions(pool: MultiScaleRoIAlign, *inputs: Any) -> Tensor:
     with nullcontext() if torch.is_grad_enabled() else determinism(False):
         return type(pool).forward(pool, *inputs)
 

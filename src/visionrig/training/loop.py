@@ -54,6 +54,8 @@ class TrainingLoop:
         self._seeds = Draws.of(self.seed, "model", self.ranks.rank)
         self._waits = DataWaits(self.loading_advice)
         self._unread: list[StepValues] = []  # those that are still on the device
+        # An epoch on cached features takes less time than writing a checkpoint does.
+        self._saves_each_epoch = not self.state.task.traits.learns_from_features
         # This holds until a step shows that the model has no attention.
         self._guards_attention = self.trainer.deterministic and self.state.device.type == "cuda"
 
@@ -72,9 +74,8 @@ class TrainingLoop:
                 samples = 0
                 while progress.step < self.total_steps and not self._ends_early:
                     samples += self.train_step(stream)
-                    advance(
-                        1, f"epoch {self._epoch + 1}, {samples / (time.monotonic() - began):,.0f} images/s,"
-                    )
+                    speed = samples / (time.monotonic() - began)
+                    advance(1, f"epoch {self._epoch + 1}, {speed:,.0f} images/s,")
                     self._after_step()
             except Interrupted:
                 # Callbacks must not start twice on the same weights.
@@ -156,7 +157,7 @@ class TrainingLoop:
         """Callbacks get the same draws on every rank, whose weights would otherwise drift apart."""
         if self.hooks.callbacks:
             with seeded_apart(self.state.device, Draws.of(self.seed, hook, self.progress.step).keys[0]):
-                self.hooks.call(hook, self.progress.step, epoch, values)
+                self.hooks.call(hook, epoch, values)
 
     @property
     def _ends_early(self) -> bool:
@@ -167,11 +168,6 @@ class TrainingLoop:
         """That of the last step, counted from 0."""
         return max(0, self.progress.step - 1) // self.steps_per_epoch
 
-    @property
-    def _saves_each_epoch(self) -> bool:
-        """An epoch on cached features takes less time than writing a checkpoint does."""
-        return not self.state.task.traits.learns_from_features
-
     def _after_step(self) -> None:
         """Log, validate and save, as far as this step calls for them. Then stop, if asked to."""
         progress, trainer, step = self.progress, self.trainer, self.progress.step
@@ -181,9 +177,8 @@ class TrainingLoop:
             within = step % self.steps_per_epoch
             ends_epoch = ends_period or within == 0
             # A row shortly before the epoch's own would leave that one a few noisy steps.
-            ends_window = (
-                within % trainer.log_every == 0 and 2 * (self.steps_per_epoch - within) >= trainer.log_every
-            )
+            remaining = self.steps_per_epoch - within
+            ends_window = within % trainer.log_every == 0 and 2 * remaining >= trainer.log_every
             if ends_epoch:
                 self._waits.report_once()
             if ends_epoch or ends_window:
@@ -239,8 +234,9 @@ class TrainingLoop:
 
     def _validate(self, stop: Stop) -> dict[str, float]:
         """Score the validation images, and keep the weights if they are the best so far."""
-        self.state.agree_on_buffers()
-        task = self.state.evaluated
+        task = self.state.task_ema or self.state.task
+        # Each rank's batch norms have seen other samples. The main rank's are the ones that are saved.
+        self.ranks.broadcast_tensors(task.buffers())
         scores = {}
         if self.validation:
             self._seed(self.total_steps)
@@ -259,16 +255,16 @@ class TrainingLoop:
         task = self.state.task
         step = self.progress.step
         wanted = [f"val/{name}" for name in ("loss", task.monitor, *task.chosen_metrics)]
-        shown = take_means(self.progress.epoch_sums) | {
-            name: scores[name] for name in scores if name in wanted
-        }
+        shown = take_means(self.progress.epoch_sums)
+        shown |= {name: scores[name] for name in scores if name in wanted}
         epoch, epochs = step / self.steps_per_epoch, self.total_steps / self.steps_per_epoch
         figures = "  ".join(f"{name} {figure(value)}" for name, value in shown.items())
         log.info(f"epoch {epoch:.4g}/{epochs:.4g}  step {step:,}  {figures}  {self._clock():.0f} s")
 
     def _save(self, best: bool = False) -> None:
         self._read_values()
-        self._require(self.state.is_finite(), "the weights are", self.progress.step)
+        finite = torch.stack([parameter.isfinite().all() for parameter in self.state.trained])
+        self._require(bool(finite.all()), "the weights are", self.progress.step)
         self._clock()
         callbacks = self.hooks.state_dict()
         # The best weights of an epoch that has not saved are written with the next checkpoint.

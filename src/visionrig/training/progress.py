@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -49,19 +49,14 @@ def gather_values(steps: Sequence[StepValues], ranks: Ranks) -> list[StepValues]
 
     They are copied from the device all at once, so that no single step has to wait for it.
     """
-    tensors = [
-        share.reshape(()) for step in steps for share in step.shares.values() if isinstance(share, Tensor)
-    ]
+    shares = [share for step in steps for share in step.shares.values()]
+    tensors = [share.reshape(()) for share in shares if isinstance(share, Tensor)]
     floats = iter(torch.stack(tensors).cpu().double().tolist() if tensors else ())
-
-    def on_host(share: Any) -> float:
-        return next(floats) if isinstance(share, Tensor) else float(share)
-
-    own = [
-        replace(step, shares={name: on_host(share) for name, share in step.shares.items()}) for step in steps
-    ]
+    for step in steps:
+        for name, share in step.shares.items():
+            step.shares[name] = next(floats) if isinstance(share, Tensor) else float(share)
     sums = [StepValues(step.total) for step in steps]
-    for of_rank in ranks.all_gather(own):
+    for of_rank in ranks.all_gather(steps):
         for total, step in zip(sums, of_rank, strict=True):
             total.add(step.shares, step.samples)
     return sums
@@ -82,13 +77,12 @@ class Progress:
 
     def add(self, step: StepValues) -> None:
         # A task's own value called "samples" gets a space, which keeps it apart from our count.
-        logged = {f"{name} " if name == _SAMPLES else name: name for name in step.shares}
+        keys = {name: f"{name} " if name == _SAMPLES else name for name in step.shares}
+        logged = {key: (step.shares[name], step.samples[name]) for name, key in keys.items()}
         for sums in (self.row_sums, self.epoch_sums):
             earlier = sums.get(_SAMPLES, 0.0)
             for key in dict.fromkeys([*_names(sums), *logged]):
-                share, samples = (
-                    (step.shares[logged[key]], step.samples[logged[key]]) if key in logged else (0.0, 0)
-                )
+                share, samples = logged.get(key, (0.0, 0))
                 if lacking := step.total - samples + (0 if key in sums else earlier):
                     sums[_LACKING + key] = sums.get(_LACKING + key, 0.0) + lacking
                 sums[key] = sums.get(key, 0.0) + share * step.total

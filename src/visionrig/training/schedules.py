@@ -33,9 +33,8 @@ def step(
     warming = constant(warmup)
 
     def factor(step: int, total: int, epoch: int) -> float:
-        return warming(step, total, epoch) * gamma ** sum(
-            step >= _steps(at, total, epoch) for at in milestones
-        )
+        passed = sum(step >= _steps(at, total, epoch) for at in milestones)
+        return warming(step, total, epoch) * gamma**passed
 
     return factor
 

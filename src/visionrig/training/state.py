@@ -1,7 +1,7 @@
 """Everything that training changes."""
 
 import copy
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -32,54 +32,39 @@ class _WithSpare(nn.Module):
         return self.task(batch, progress)
 
 
+@dataclass
 class TrainState:
     """What a checkpoint holds, and the objects that wrap the task for a training step."""
 
-    def __init__(
-        self,
-        task: Task,
-        optimizer: torch.optim.Optimizer,
-        trainer: Trainer,
-        device: torch.device,
-        ranks: Ranks,
-    ) -> None:
-        self.task = task
-        self.optimizer = optimizer
-        self.trainer = trainer
-        self.device = device
-        self.ranks = ranks
+    task: Task
+    optimizer: torch.optim.Optimizer
+    trainer: Trainer
+    device: torch.device
+    ranks: Ranks
+
+    def __post_init__(self) -> None:
         self.progress = Progress()
         self.best_weights: Weights = {}
-        self.base_rates = [group["lr"] for group in optimizer.param_groups]
-        self.trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        self.scaler = torch.GradScaler(device.type, enabled=trainer.precision == "fp16")
-        if device.type == "mps":
+        groups = self.optimizer.param_groups
+        self.base_rates = [group["lr"] for group in groups]
+        self.trained = [parameter for group in groups for parameter in group["params"]]
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.trainer.precision == "fp16")
+        if self.device.type == "mps":
             # The fused kernels of older torch ignore fp16's loss scale there (pytorch#186360).
-            unscale_before_stepping(optimizer)
+            unscale_before_stepping(self.optimizer)
         self.ddp = None
-        if ranks.world > 1:
+        if self.ranks.world > 1:
             # Looking for unused parameters also stops DDP from regrouping gradients after its first step,
             # which would make a resumed run add them in another order.
-            self.ddp = DistributedDataParallel(_WithSpare(task, device), find_unused_parameters=True)
-        self.task_ema = copy.deepcopy(task).requires_grad_(False) if trainer.ema else None
-        if trainer.compile:
-            torch.use_deterministic_algorithms(trainer.deterministic, warn_only=True)
-            task.model.compile()
-
-    @property
-    def evaluated(self) -> Task:
-        """The weights that are scored and kept."""
-        return self.task_ema or self.task
-
-    def agree_on_buffers(self) -> None:
-        """Each rank's batch norms have seen other samples. The main rank's are the ones that are saved."""
-        self.ranks.broadcast_tensors(self.evaluated.buffers())
+            wrapped = _WithSpare(self.task, self.device)
+            self.ddp = DistributedDataParallel(wrapped, find_unused_parameters=True)
+        self.task_ema = copy.deepcopy(self.task).requires_grad_(False) if self.trainer.ema else None
+        if self.trainer.compile:
+            torch.use_deterministic_algorithms(self.trainer.deterministic, warn_only=True)
+            self.task.model.compile()
 
     def keep_as_best(self, task: Task) -> None:
         self.best_weights = {name: value.to("cpu", copy=True) for name, value in task.state_dict().items()}
-
-    def is_finite(self) -> bool:
-        return bool(torch.stack([parameter.isfinite().all() for parameter in self.trained]).all())
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -58,17 +58,12 @@ def loading_advice(feed: Feed) -> str:
         remedies.append(f"{remedy} would shrink the photos once, instead of in every epoch.")
     if settings.cache_format == "jpeg":
         remedies.append("loader.cache_format=raw needs no decoding, but takes eight times the room.")
-    if slow := [
-        key
-        for key, step in pipeline.per_image.items()
-        if not (batched_form(step) or is_fixed(step) or is_quick(step))
-    ]:
-        remedies.append(f"{slow[0]} runs on one image at a time; ++{slow[0]}.enabled=false leaves it out.")
+    for key, step in pipeline.per_image.items():
+        if not (batched_form(step) or is_fixed(step) or is_quick(step)):
+            remedies.append(f"{key} runs on one image at a time; ++{key}.enabled=false leaves it out.")
+            break
     cores = max(1, usable_cores() // feed.world)
-    if (
-        pipeline.reason
-        and int(settings.workers) < cores
-        and not (pipeline.is_threaded and feed.device.type == "cpu")
-    ):
+    threads_suffice = pipeline.is_threaded and feed.device.type == "cpu"
+    if pipeline.reason and int(settings.workers) < cores and not threads_suffice:
         remedies.append(f"loader.workers={cores} would use all of the cores.")
     return " ".join(remedies) or "Fewer aug steps or a smaller image_size would shorten the wait."
