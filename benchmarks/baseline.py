@@ -37,7 +37,7 @@ class Cifar(Dataset):
         return self.transform(Image.fromarray(image) if self.pil else image), self.labels[index]
 
 
-def compose_with_hydra(api: ModuleType, steps: Sequence[Callable]) -> Callable:
+def composed(api: ModuleType, steps: Sequence[Callable]) -> Callable:
     to_float = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)] if api is v2 else [transforms.ToTensor()]
     return api.Compose([*steps, *to_float, api.Normalize(MEAN, STD)])
 
@@ -66,7 +66,7 @@ def train(model: nn.Module, batches: DataLoader, epochs: int, lr: float = 0.2) -
 
 @torch.no_grad()
 def test_accuracy(model: nn.Module) -> float:
-    test = Cifar(compose_with_hydra(transforms, []), "test")
+    test = Cifar(composed(transforms, []), "test")
     model.eval()
     hits = (model(images.to(DEVICE)).argmax(1).cpu() == labels for images, labels in DataLoader(test, 250))
     return sum(int(each.sum()) for each in hits) / len(test)
