@@ -193,8 +193,8 @@ def time_pages(scratch: Path) -> None:
 
         return timed
 
-    final_evaluation.write_predictions = timing(final_evaluation.write_predictions)
-    final_evaluation.of_task = timing(final_evaluation.of_task)
+    final_evaluation._write_predictions = timing(final_evaluation._write_predictions)
+    final_evaluation._describe = timing(final_evaluation._describe)
     run_page.write_run_page = timing(run_page.write_run_page)
     for number, (name, settings) in enumerate(sets.items()):
         spent.clear()

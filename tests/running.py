@@ -271,9 +271,10 @@ def free_port():
 
 
 def torchrun(*arguments):
-    """What the `torchrun` command does, for `Forked`. Its ranks are real interpreters."""
+    """What the `torchrun` command does, for `Forked`."""
     from torch.distributed import run
 
+    forking.fork_modules(pytest.MonkeyPatch(), "visionrig")
     run.main([f"--master-port={free_port()}", *arguments])
 
 

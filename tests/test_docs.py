@@ -16,7 +16,7 @@ import pytest
 import samples
 import yaml
 from reading import table
-from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, Forked, cli, finish, result, torchrun
+from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, Forked, cli, finish, result, run_script, torchrun
 
 from visionrig.config.options import options
 
@@ -153,7 +153,10 @@ def test_make_train_runs_the_script_with_its_arguments():
     """Installing is left out: `make test` has just done that."""
     settings = [f"BIN={Path(sys.executable).parent}", "--assume-old=.venv/.installed"]
     settings.append(f"ARGS={' '.join(SHORTER)} hydra.run.dir={Path('run').absolute()}")
-    subprocess.run([*shown("README.md", "make train"), *settings], cwd=ROOT, check=True)
+    make = [*shown("README.md", "make train"), "--dry-run", "--no-print-directory", *settings]
+    python, script, *arguments = shlex.split(subprocess.check_output(make, cwd=ROOT, text=True))
+    assert python == f"{Path(sys.executable).parent}/python"
+    finish(Forked(str(ROOT / script), *arguments, main=run_script))
     assert result("run")["steps"] == 2
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import forking
 import pytest
 from running import Forked, finish, run_script
 
@@ -38,7 +39,7 @@ def test_the_check_passes_on_a_cpu(tmp_path):
         name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "PYTEST"))
     }
     _, script, *arguments = shlex.split(subprocess.check_output(make, cwd=ROOT, env=environment, text=True))
-    process = Forked(str(ROOT / script), *arguments, env=environment, main=run_script)
+    process = Forked(str(ROOT / script), *arguments, env=environment, main=run_with_forked_children)
     out = finish(process)
     assert process.returncode == 0, out + "".join(map(Path.read_text, tmp_path.glob("*.log")))
     parts = json.loads((tmp_path / "results.json").read_text())["parts"]
@@ -47,9 +48,10 @@ def test_the_check_passes_on_a_cpu(tmp_path):
     assert "augment" in (tmp_path / "results.md").read_text("utf-8")
 
 
-def run_with_forked_pools(*arguments):
-    forking = multiprocessing.get_context("fork")
-    multiprocessing.get_context = lambda method=None: forking
+def run_with_forked_children(*arguments):
+    context = multiprocessing.get_context("fork")
+    multiprocessing.get_context = lambda method=None: context
+    forking.fork_modules(pytest.MonkeyPatch(), "pytest")
     run_script(*arguments)
 
 
@@ -60,7 +62,7 @@ def test_the_checks_benchmarks_give_results_on_a_cpu(tmp_path, gpu_check):
     assert parts.pop("speedrun").note == "it needs a GPU"
     for name, part in parts.items():
         environment = os.environ | part.environment | {"RESULTS_FILE": str(tmp_path / f"{name}.jsonl")}
-        process = Forked(*part.command[1:], env=environment, main=run_with_forked_pools)
+        process = Forked(*part.command[1:], env=environment, main=run_with_forked_children)
         out = finish(process)
         assert process.returncode == 0 and part.record(tmp_path)["results"], out
 

@@ -132,12 +132,10 @@ def test_torchvisions_detectors_keep_their_weights_and_are_normalised_once(name,
 
 
 @pytest.mark.slow
-def test_an_exported_detector_may_find_nothing():
-    ssd = ["model=torchvision_detector", "model.name=ssdlite320_mobilenet_v3_large", "model.pretrained=false"]
-    brief = ["image_size=320", "loader.batch_size=2", "trainer.max_steps=1", "dataset.max_images=4"]
-    run = visionrig.run(["dataset=coco", *ssd, *brief, "split=none"])
-    cli("export", run.dir, "task.confidence=0.99", "--format", "pt2")
-    assert torch.export.load(run.dir / "model.pt2").module()(torch.rand(1, 3, 320, 320)).shape == (0, 6)
+def test_an_exported_detector_may_find_nothing(reference):
+    cli("export", reference("detection"), "task.confidence=0.99", "--format", "pt2", "--out", "model.pt2")
+    _, *shape = json.loads(Path("model.pt2.json").read_text())["input"]["shape"]
+    assert torch.export.load("model.pt2").module()(torch.rand(1, *shape)).shape == (0, 6)
 
 
 def test_a_detector_needs_none_of_torchvisions_conventions(data_dir):

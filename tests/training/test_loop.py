@@ -61,7 +61,9 @@ def test_a_config_gives_the_same_bits_and_another_seed_does_not(precision, devic
 @pytest.mark.parametrize("switch", ["trainer.compile=true", "trainer.channels_last=false"])
 def test_speed_switches_change_only_the_rounding(switch, device):
     config = [*TINY, "model.widths=[4]", "trainer.max_steps=3", f"trainer.device={device}"]
-    plain, switched = visionrig.run(config).dir, visionrig.run([*config, switch]).dir
+    # On a CPU, building the kernels would take a quarter of a minute, and try only torch's own compiler.
+    with torch.compiler.set_stance(force_backend="aot_eager" if device == "cpu" else None):
+        plain, switched = visionrig.run(config).dir, visionrig.run([*config, switch]).dir
     torch.testing.assert_close(last(plain)["weights"], last(switched)["weights"], atol=1e-3, rtol=0)
 
 
