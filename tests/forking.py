@@ -57,12 +57,12 @@ def fork_modules(patch, *modules):
     """`python -m MODULE` runs in a fork of this process, which has done the slow imports already."""
     start = subprocess.Popen.__init__
 
-    def starting(process, command, **options):
-        words = command if isinstance(command, list) else []
+    def starting(process, args, **options):
+        words = list(args) if isinstance(args, list | tuple) else []
         arguments = words[words.index("-m") + 1 :] if "-m" in words else [None]
         if arguments[0] in modules:
             options["preexec_fn"] = partial(_become, arguments, dict(options.get("env") or os.environ))
-        start(process, command, **options)
+        start(process, args, **options)
 
     if _can_fork():
         patch.setattr(subprocess.Popen, "__init__", starting)

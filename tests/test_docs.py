@@ -23,17 +23,22 @@ from visionrig.config.options import options
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
-SHORTER = ["trainer.max_steps=2", "trainer.threads=1", "dataset.max_images=200", "loader.workers=0"]
+SHORTER = [
+    "trainer.max_steps=2",
+    "trainer.threads=1",
+    "dataset.max_images=200",
+    "loader.workers=0",
+    "logger=none",
+]
 # For the commands that have these words: what the small data, or a machine without a network, calls for.
 FITTED = {
     "model=timm|experiment=finetune|data=photos": [*OFFLINE, "model.freeze=false", "image_size=64"],
     "experiment=linear_probe": [*OFFLINE, "image_size=64"],
     "dataset=coco": [*OFFLINE, "image_size=64"],
     "search=race dataset": ["optimizer.lr=0.01", "seed=0,1,2", "model.widths=[8]"],
-    r"^\$ visionrig train (?!.*(model|experiment|task|data|config-dir|init_from|--cfg))": [
-        "model.widths=[4]"
-    ],
+    r"^\$ visionrig train (?!.*(model|experiment|task=|data|init_from|--cfg))": ["model.widths=[4]"],
     "task=continual": ["trainer.max_steps=5"],
+    "task.method=finetune": ["task.ewc_samples=2", "loader.batch_size=4"],
     "task=reid": ["dataset=cifar10", "split.test_size=null"],
     **{f"experiment={name}\\b": overrides for name, overrides in SHORTER_RECIPES.items()},
 }
