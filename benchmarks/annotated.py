@@ -40,7 +40,9 @@ class Annotated(Dataset):
         row = self.data.rows("train")[index]
         image = Image.open(self.data.images.files.paths[row]).convert("RGB")
         if self.data.kind.name == "masks":
-            return self.transform(image, tv_tensors.Mask(np.array(Image.open(self.data.targets.sources[row]))))
+            return self.transform(
+                image, tv_tensors.Mask(np.array(Image.open(self.data.targets.sources[row])))
+            )
         target = self.data.targets[row]
         boxes = tv_tensors.BoundingBoxes(target.boxes, format="XYXY", canvas_size=image.size[::-1])
         return self.transform(image, {"boxes": boxes, "labels": torch.tensor(target.labels)})

@@ -18,7 +18,7 @@ from torchvision.transforms import v2
 from visionrig import Callback, UserError
 from visionrig.data.targets.boxes import Boxes
 from visionrig.models import ConvNet, TimmModel
-from visionrig.tasks import Classification
+from visionrig.tasks import Classification, Task
 
 
 class Noise:
@@ -303,6 +303,13 @@ class OwnRecords(Classification):
 
     def describe(self, folder, records, loader):
         return {}
+
+
+class Mute(Task):
+    """It has no way to answer."""
+
+    monitor = "loss"
+    forward, observe, score = Classification.forward, Classification.observe, Classification.score
 
 
 class OneBox(torch.nn.Module):

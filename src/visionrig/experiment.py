@@ -107,6 +107,7 @@ def train_rank(
         # A callback may unfreeze any parameter later, so the optimiser and DDP must then know them all.
         with thawed(task.model.parameters() if callbacks else ()):
             learning = [parameter for parameter in task.parameters() if parameter.requires_grad]
+            # An optimiser's `model` is the whole task, so that it also sees a learnt loss or a second head.
             optimizer = config.optimizer.build(model=task, params=learning, precision=trainer.precision)
             state = TrainState(task, optimizer, trainer, device, ranks)
         hooks = stack.enter_context(closing(Hooks(callbacks, state, folder.path if folder else None)))

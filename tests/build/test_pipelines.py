@@ -107,7 +107,7 @@ def test_an_option_is_the_pipeline_written_by_hand(option):
     feed = setup_of(*data, f"aug={option}").feed
     assert list(map(described, steps_of(feed.train_pipeline))) == list(map(described, train))
     assert_evaluates_as(feed, evaluate)
-    assert bool(feed.train_pipeline.reason) == (
+    assert feed.train_pipeline.is_per_image == (
         data is PHOTOS or option in ("edge_pad", "letterbox", "tiles")
     )
 

@@ -19,6 +19,12 @@ from visionrig.config.request import compose, request_from
 from visionrig.data.stores.decode import with_channels
 
 IDENTITIES = json.loads((Path(__file__).parents[1] / "fixtures/identities.json").read_text())
+WRITERS = {
+    "voc": samples.write_voc,
+    "instance_masks": samples.write_instances,
+    "huggingface": samples.write_hub_set,
+    "webdataset": samples.write_webdataset,
+}
 NEEDS = {
     "dataset=folder": ["dataset.root=photos"],
     "dataset=unlabelled": ["dataset.root=photos"],
@@ -70,14 +76,8 @@ def test_every_option_composes_validates_and_is_described(group):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", options()["dataset"])
 def test_every_dataset_gives_batches(name):
-    writers = {
-        "voc": samples.write_voc,
-        "instance_masks": samples.write_instances,
-        "huggingface": samples.write_hub_set,
-        "webdataset": samples.write_webdataset,
-    }
-    if name in writers:
-        writers[name](Path("own"))
+    if name in WRITERS:
+        WRITERS[name](Path("own"))
     settings = [
         f"dataset={name}",
         *NEEDS.get(f"dataset={name}", []),

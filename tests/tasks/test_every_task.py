@@ -121,7 +121,10 @@ def test_shared_code_asks_for_no_particular_task():
         ("dataset=cifar10 dataset.value_range=[0,9]", "value_range has no effect"),
         ("task=detection", "learns from boxes, but the dataset has labels"),
         ("dataset=camvid model=convnet", "must return 11 maps"),
-        ("dataset=coco model=convnet", "one of torchvision's detectors"),
+        (
+            "dataset=coco model=convnet",
+            "one of torchvision's detectors.*compute_losses, detect, compute_maps, for",
+        ),
         ("dataset=clevr model=convnet", "takes images and questions"),
         ("model=relation_network", "needs task=vqa"),
         ("dataset=camvid aug=mixup", "would move or mix"),
@@ -151,6 +154,10 @@ def test_shared_code_asks_for_no_particular_task():
         ),
         ("model._target_=plugins.ForColour ~model.widths ~model.dropout", "Let it take in_channels"),
         ("task._target_=torch.nn.Identity ~task.tta ~task.monitor ~task.label_smoothing", "subclass of"),
+        (
+            "task._target_=plugins.Mute ~task.tta ~task.monitor ~task.label_smoothing",
+            "needs the method `predict`",
+        ),
     ],
 )
 def test_what_a_task_cannot_use_is_refused_before_it_starts(overrides, message):

@@ -81,7 +81,7 @@ def test_views_are_of_the_same_images_and_draw_apart_on_the_batched_path():
     assert not torch.equal(batch.parts[1].images, batch.parts[1].views["strong"])
     _, batch = task_and_batch("task=fixmatch", *plain, "~aug.train.flip", "aug.train.pad.padding=0")
     assert torch.equal(batch.parts[1].images, batch.parts[1].views["strong"])
-    assert not any(pipeline.reason for pipeline in setup_of(*FEW, "task=fixmatch").feed.pipelines)
+    assert not any(pipeline.is_per_image for pipeline in setup_of(*FEW, "task=fixmatch").feed.pipelines)
 
 
 def test_the_teacher_is_the_students_running_average_and_gives_the_answers():

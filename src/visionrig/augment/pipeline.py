@@ -30,7 +30,10 @@ Annotated = tuple[Image.Image, TvTensors]
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Images pass through `prepare` (one at a time), `augment` (many batches) and `finish` (one batch)."""
+    """Images pass through `prepare` (one at a time), `augment` (many batches) and `finish` (one batch).
+
+    Off the per-image path, `fetch` stands in for `prepare`. On a CPU it pads, crops and flips as it reads.
+    """
 
     per_image: Steps
     batched: Steps
@@ -44,6 +47,10 @@ class Pipeline:
     @property
     def steps(self) -> Steps:
         return {**self.per_image, **self.batched, **self.after_norm}
+
+    @property
+    def is_per_image(self) -> bool:
+        return bool(self.reason)
 
     @property
     def _shrinks_first(self) -> bool:
@@ -62,7 +69,7 @@ class Pipeline:
         tail = ", ".join([*names(self.batched), "normalise"])
         for name, step in zip(names(self.after_norm), self.after_norm.values(), strict=True):
             tail += f", {name}" if self._batches_after_norm(step) else f", {name} (per image)"
-        if not self.reason:
+        if not self.is_per_image:
             return f"batched path ({tail})"
         head = ", ".join(names(self.per_image)) or "reading"
         return f"per-image path ({head}), because {self.reason}; then batched ({tail})"

@@ -64,7 +64,9 @@ def decide_workers(config: Config, feed: Feed, cores: int) -> Config:
         return config
     # On a CPU, workers would compete with the model for its cores. Threads that run between steps do not.
     on_cpu = config.trainer.device == "cpu"
-    needed = any(pipeline.reason and not (on_cpu and pipeline.is_threaded) for pipeline in feed.pipelines)
+    needed = any(
+        pipeline.is_per_image and not (on_cpu and pipeline.is_threaded) for pipeline in feed.pipelines
+    )
     return config.updated(loader=replace(config.loader, workers=min(cores, _MOST_WORKERS) if needed else 0))
 
 

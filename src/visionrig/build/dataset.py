@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from visionrig.build.score_only import as_test_part, asks_for_no_split, with_classes_of_head
 from visionrig.build.task import task_class
-from visionrig.build.untrained import as_test_part, asks_for_no_split, with_classes_of_head
 from visionrig.config.schema import Config
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.config import Loading

@@ -10,7 +10,7 @@ from torch import nn
 
 from visionrig.build.objectives import build_loss, build_metric, count_classes, needs_class_counts
 from visionrig.build.preprocessing import Shape
-from visionrig.build.untrained import head_ids, outputs_for
+from visionrig.build.score_only import head_ids, outputs_for
 from visionrig.config.schema import Config
 from visionrig.data.loading.feed import Feed
 from visionrig.errors import UserError
@@ -26,6 +26,8 @@ def task_class(config: Config) -> type[Task]:
     kind = config.task.component.locate()
     if not isinstance(kind, type) or not issubclass(kind, Task):
         raise UserError(f"task._target_ must be a subclass of visionrig.tasks.Task, and {kind} is not.")
+    if kind.predict is Task.predict and kind.format_answers is Task.format_answers:
+        raise UserError(f"{kind.__name__} needs the method `predict`, or else `format_answers`.")
     return kind
 
 

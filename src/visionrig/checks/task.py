@@ -73,7 +73,7 @@ def _try_model(task: Task, config: Config, feed: Feed, shape: tuple[int, int, in
 def _blank_batch(feed: Feed, shape: tuple[int, int, int]) -> Batch:
     rows = np.zeros(1, np.int64)
     size = shape[1:]
-    extras = {name: column[rows] for name, column in feed.data.extras.items()}
+    extras = feed.data.extras_of(rows)
     whole = Placement(size, size, np.array([0, 0, *size[::-1]], float))
     normalize = feed.eval_pipeline.normalize
     return Batch(torch.zeros(1, *shape), None, rows, 1, normalize, extras, placements=[whole])
@@ -173,4 +173,4 @@ def _leaving_faults_to_the_run(refusal: type[UserError]) -> Iterator[None]:
     except refusal:
         raise
     except (Exception, SystemExit):
-        pass
+        log.debug("A trial of the task failed, so its check is skipped.", exc_info=True)

@@ -44,6 +44,9 @@ class ImageSet:
     def rows(self, part: str) -> np.ndarray:
         return self.parts.get(part, np.empty(0, np.int64))
 
+    def extras_of(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: column[rows] for name, column in self.extras.items()}
+
     def name(self, row: int) -> str:
         return str(row) if self.names is None else self.names[row]
 

@@ -38,7 +38,7 @@ def export(run: StoredRun, kind: str, out: Path, overrides: Sequence[str] = ()) 
     if kind == "onnx":
         require_extra("onnxscript", "onnx", "Exporting to ONNX")
     with run.importer.active():
-        allowed = [f"task.{name}" for name in task_class(run.config).traits.export_settings]
+        allowed = [f"task.{name}" for name in task_class(run.config).export_settings]
         task = run.task(torch.device("cpu"), run.request(overrides, allowed).config)
         content, notes = _trace(task, run, kind)
     with replacing(out) as file:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from visionrig.build.objectives import settle_monitor
 from visionrig.build.observers import build_callbacks, build_loggers
+from visionrig.build.score_only import head_ids
 from visionrig.build.setup import Setup
 from visionrig.build.task import build_task
-from visionrig.build.untrained import head_ids
 from visionrig.checks.task import (
     check_head_is_trained,
     check_loss_is_used,

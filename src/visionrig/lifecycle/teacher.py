@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from visionrig.augment import Normalize
-from visionrig.build.untrained import outputs_for
+from visionrig.build.score_only import outputs_for
 from visionrig.config.paths import is_folder_name
 from visionrig.config.stored import read_config
 from visionrig.data.loading.feed import Feed

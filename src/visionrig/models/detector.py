@@ -19,7 +19,10 @@ EXPORTED_COLUMNS = "left", "top", "right", "bottom", "confidence", "class"
 
 @runtime_checkable
 class Detector(Protocol):
-    """Images are normalised [N, C, H, W], boxes are in their pixels, and classes count from 0."""
+    """Images are normalised [N, C, H, W], boxes are in their pixels, and classes count from 0.
+
+    `trainer.compile` compiles only the model's own call, so `compute_losses` should go through that.
+    """
 
     def compute_losses(self, images: Tensor, targets: Sequence[Boxes]) -> dict[str, Tensor]:
         """The terms whose sum is minimised, by the names under which they are logged."""
@@ -39,7 +42,10 @@ def as_detector(model: nn.Module) -> Detector:
 
 
 class TorchvisionAdapter:
-    """Class 0 is the background. Training returns a dict of losses, and evaluation a dict for each image."""
+    """Class 0 is the background. Training returns a dict of losses, and evaluation a dict for each image.
+
+    It leaves the model's own normalising and resizing on. `torchvision_detectors.py` switches them off.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model
@@ -47,8 +53,10 @@ class TorchvisionAdapter:
         filters = (part for part in model.modules() if hasattr(part, "detections_per_img"))
         self._filter: Any = next(filters, None)
         if self._filter is None:
+            lacking = [name for name in vars(Detector) if name[0] != "_" and not hasattr(model, name)]
             raise UserError(
-                "Detection needs one of torchvision's detectors, as model=fcos or model=torchvision_detector."
+                "Detection needs one of torchvision's detectors, as model=fcos or "
+                f"model=torchvision_detector. Any other model also needs the methods {', '.join(lacking)}."
             )
 
     def compute_losses(self, images: Tensor, targets: Sequence[Boxes]) -> dict[str, Tensor]:

@@ -19,7 +19,7 @@ _SEGMENTATION = torchvision.models.segmentation
 
 
 class UNet(nn.Module):
-    """Takes any size: on the way up, each map is resized to the encoder's map that it joins."""
+    """Takes any size that its encoder does. On the way up, each map is resized to the one that it joins."""
 
     preprocessing = staticmethod(Encoder.preprocessing)
 

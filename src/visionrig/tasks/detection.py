@@ -31,9 +31,9 @@ class Detection(Task):
     """The metrics go by `scoring_confidence` and `scoring_nms`, and `predict` by `confidence` and `nms`."""
 
     needs = Needs(targets="boxes")
-    traits = Traits(compares_with="boxes", export_settings=("confidence", "nms"))
+    traits = Traits(compares_with="boxes")
     eval_settings = ("scoring_confidence", "scoring_nms")
-    predict_settings = ("confidence", "nms")
+    predict_settings = export_settings = ("confidence", "nms")
 
     def __init__(
         self,

@@ -66,7 +66,8 @@ class FeatureTable:
         heights, widths = self.feed.data.images.sizes[self.rows].T
         ratios = heights / widths
         sample = np.concatenate(list(self._computed(self.rows[[0, ratios.argmin(), ratios.argmax()]])))
-        identity = "features", self.feed.data.digest, weights_sha256(backbone), digest_of(self.rows, sample)
+        contents = self.feed.data.digest, weights_sha256(backbone), digest_of(self.rows, sample)
+        identity = "features", self.feed.device.type, *contents
 
         def build(folder: Path) -> None:
             log.info(f"Computing the features of {len(self.rows):,} images, for this run and later ones")

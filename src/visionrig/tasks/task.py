@@ -41,7 +41,6 @@ class Traits:
     has_plain_head: bool = False
     answered_by: str = "model"  # the submodule that `predict` runs
     learns_from_features: bool = False  # whether the backbone runs only once, which makes epochs very short
-    export_settings: tuple[str, ...] = ()  # those that `export` may change
 
     @property
     def is_classifier(self) -> bool:
@@ -55,6 +54,7 @@ class Task(nn.Module, ABC):
     traits: ClassVar[Traits] = Traits()
     eval_settings: ClassVar[tuple[str, ...]] = ()  # those that `eval` may change after training
     predict_settings: ClassVar[tuple[str, ...]] = ()  # those that `predict` may change
+    export_settings: ClassVar[tuple[str, ...]] = ()  # those that `export` may change
     monitor: str  # the validation metric that picks the checkpoint and ranks a sweep
     higher_is_better: bool | None = None  # None suits a metric that visionrig knows, such as top1 or loss
     keeps_last = False  # for a task whose validation score cannot tell the best checkpoint
@@ -113,7 +113,8 @@ class Task(nn.Module, ABC):
     def calibrate(self, records: Records) -> dict[str, Any] | None:
         """Called with each validation's records before they are scored, to set buffers such as thresholds.
 
-        It may return values for those of its settings that can be `auto`. The run keeps the final ones.
+        It is called once more after the final scoring of `val`. Buffers that it sets then are dropped, but
+        it may return values for those of its settings that can be `auto`, and the run keeps those.
         """
         return None
 
@@ -131,7 +132,8 @@ class Task(nn.Module, ABC):
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         """The tables and pictures of the run's page, in their order. Any CSV file goes into `folder`.
 
-        `loader` is the first of the scored part's. An image is also saved, as NAME.png.
+        `loader` is the first of the scored part's. An image is also saved, as NAME.png. If the records
+        have a `loss` and nothing here is named `mistakes`, the page also shows the highest losses.
         """
         return {}
 
@@ -156,7 +158,7 @@ class Task(nn.Module, ABC):
 
     def format_answers(self, outputs: Any, top_k: int) -> list[Answer]:
         """Word the outputs as the columns of `predict`. An `Annotation` is drawn on the original image."""
-        raise UserError(f"{type(self).__name__} needs the method `predict`, or else `format_answers`.")
+        raise NotImplementedError
 
     def predict(self, batch: Batch, top_k: int) -> list[Answer]:
         """An answer for each image. The batch's targets mean nothing."""

@@ -110,7 +110,8 @@ class TrainingLoop:
                     values = {name: value * (len(batch) / logged.total) for name, value in values.items()}
                 # DDP averages the ranks' gradients, where the shares need them added.
                 loss = values["loss"] * self.ranks.world if state.ddp else values["loss"]
-                self._guards_attention = self._guards_attention and make_attention_repeat(loss)
+                if self._guards_attention:
+                    self._guards_attention = make_attention_repeat(loss)
                 state.scaler.scale(loss).backward()
             logged.add(values, len(batch))
 
@@ -171,7 +172,7 @@ class TrainingLoop:
     def _after_step(self) -> None:
         """Log, validate and save, as far as this step calls for them. Then stop, if asked to."""
         progress, trainer, step = self.progress, self.trainer, self.progress.step
-        if progress.closed < step:
+        if progress.closed < step:  # This step's row has not been written yet.
             is_last = step == self.total_steps or self.hooks.stopped
             ends_period = is_last or step % (self.steps_per_epoch * trainer.validate_every) == 0
             within = step % self.steps_per_epoch

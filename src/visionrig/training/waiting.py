@@ -64,6 +64,6 @@ def loading_advice(feed: Feed) -> str:
             break
     cores = max(1, usable_cores() // feed.world)
     threads_suffice = pipeline.is_threaded and feed.device.type == "cpu"
-    if pipeline.reason and int(settings.workers) < cores and not threads_suffice:
+    if pipeline.is_per_image and int(settings.workers) < cores and not threads_suffice:
         remedies.append(f"loader.workers={cores} would use all of the cores.")
     return " ".join(remedies) or "Fewer aug steps or a smaller image_size would shorten the wait."

@@ -118,6 +118,10 @@ def _explain_failure(path: Path, place: Path, given: Constraints) -> str:
         return f"{path} has no images, arrays or shards. For published sets, see: visionrig list dataset"
     notes = [Path(file).name for file in islice(any_files(place, (".json", ".xml", ".csv", ".txt")), 3)]
     unread = f" visionrig cannot match {some(notes)} to them." if notes else ""
+    if len(subfolders(place)) > _MOST_ENTERED:
+        unread += (
+            f" It has over {_MOST_ENTERED} folders, which are not searched. If one holds the set, name that."
+        )
     return (
         f"Found images in {path}, but no labels: no class folders, and no table, masks or annotation files "
         f"that go with the images.{unread} To learn without labels, add task=autoencoder."

@@ -98,18 +98,17 @@ class Loader:
                     rows = chunk.rows[own]
                     if size:
                         pair = self._finish(*pair, chunk.draws[own])
-                    extras = {name: column[rows] for name, column in self.data.extras.items()}
-                    yield Batch(*pair, rows, total, self.pipeline.normalize, extras)
+                    yield Batch(*pair, rows, total, self.pipeline.normalize, self.data.extras_of(rows))
 
     def _read(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Tensor]]:
-        return self._from_images(chunks) if self.pipeline.reason else self._from_array(chunks)
+        return self._from_images(chunks) if self.pipeline.is_per_image else self._from_array(chunks)
 
     def _finish(self, images: Tensor, targets: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         return self.pipeline.finish(images, targets, len(self.data.classes), draws)
 
     @cached_property
     def _batches_in_chunk(self) -> int:
-        if self.pipeline.reason:
+        if self.pipeline.is_per_image:
             return 1
         pixels = (self.spans[0][1] // self.world + 1) * self.image_pixels
         return max(1, round(_CHUNK_PIXELS.get(self.device.type, _CHUNK_PIXELS["cpu"]) / pixels))

@@ -58,7 +58,10 @@ class SpatialLoader(Loader):
             targets = [target for _, target, _ in samples]
             placements = [placement for _, _, placement in samples]
             normalize = self.pipeline.normalize
-            yield Batch(images, targets, chunk.rows, chunk.totals[0], normalize, placements=placements)
+            extras = self.data.extras_of(chunk.rows)
+            yield Batch(
+                images, targets, chunk.rows, chunk.totals[0], normalize, extras, placements=placements
+            )
 
     def _finish_padded(self, pixels: list[torch.Tensor], draws: Draws) -> torch.Tensor:
         def finish(images: torch.Tensor, draws: Draws) -> torch.Tensor:

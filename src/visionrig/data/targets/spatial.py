@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class Annotation(ABC):
-    """What is known or predicted of one image. Coordinates are (x, y), in pixels from the top left."""
+    """What is known or predicted of one image. Coordinates are (x, y), in pixels from the top left.
+
+    A subclass is a dataclass whose fields are numpy arrays or None.
+    """
 
     @abstractmethod
     def to_tv_tensors(self, size: Size) -> TvTensors:
