@@ -1,3 +1,7 @@
+import gc
+import os
+
+
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the tests marked `device` run: cpu, cuda or mps")
 
@@ -5,4 +9,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """A process that only hands the tests out to others need not keep them waiting while it imports torch."""
     if hasattr(config, "workerinput") or not config.getoption("numprocesses", None):
+        # Tests run side by side, so a thread that spins while it waits takes the core of another test.
+        os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+        gc.disable()  # until the tests have been collected, as imports make hardly any garbage
         config.pluginmanager.import_plugin("harness")

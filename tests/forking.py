@@ -12,7 +12,8 @@ import sys
 import traceback
 from functools import partial
 from importlib import import_module
-from multiprocessing import resource_tracker
+from itertools import pairwise
+from multiprocessing import forkserver, resource_tracker, util
 from types import SimpleNamespace
 
 import torch
@@ -27,6 +28,29 @@ def _can_fork():
     """Only Linux can fork safely, and not where CUDA is in use."""
     is_forbidden = torch.cuda.device_count() or os.environ.get("VISIONRIG_START_METHOD")
     return sys.platform == "linux" and not is_forbidden
+
+
+def start_forkserver():
+    """The server of `running.Forked` is itself a fork of this process, before any test has patched it."""
+
+    spawn = util.spawnv_passfds
+
+    def fork_and_run(python, arguments, kept):
+        util.spawnv_passfds = spawn
+        if pid := os.fork():
+            return pid
+        try:
+            for low, high in pairwise([2, *sorted(kept), 1 << 16]):
+                os.closerange(low + 1, high)
+            sys.stdin, sys.stdout, sys.stderr = None, sys.__stdout__, sys.__stderr__
+            exec(arguments[-1], {})
+        finally:
+            os._exit(0)
+
+    if _can_fork():
+        resource_tracker.ensure_running()
+        util.spawnv_passfds = fork_and_run
+        forkserver.ensure_running()
 
 
 def fork_ranks(patch):

@@ -26,8 +26,13 @@ REAL_DATA = os.environ.get("VISION_DATA")
 
 
 def pytest_collection_finish(session):
+    gc.freeze()
     gc.set_threshold(20_000)
-    shortcuts.shed_memory()
+    gc.enable()
+    if any(item.get_closest_marker("slow") for item in session.items):
+        forking.warm_up()
+        shortcuts.shed_memory()
+        forking.start_forkserver()
 
 
 def pytest_runtest_setup(item):
@@ -36,7 +41,6 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("posix") and sys.platform == "win32":
         pytest.skip("this is Windows")
     if item.get_closest_marker("slow"):
-        forking.warm_up()
         shortcuts.shed_memory()
 
 
@@ -77,6 +81,7 @@ def _shortcuts(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COMPOSED_OPTIONS", str(tmp_path_factory.mktemp("composed")))
         shortcuts.remember_composed_options(patch)
+        shortcuts.remember_parsing(patch)
         shortcuts.skip_syncing(patch)
         shortcuts.skip_searching_modules(patch)
         yield

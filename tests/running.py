@@ -126,7 +126,7 @@ TASKS = {
 
 
 BRIEF = (
-    "loader.batch_size=8 loader.workers=0 trainer.max_steps=7 trainer.checkpoint_every=2 trainer.threads=1 "
+    "loader.batch_size=8 loader.workers=0 trainer.max_steps=7 trainer.threads=1 "
     "trainer.device=cpu trainer.precision=fp32"
 )
 
@@ -224,6 +224,7 @@ def _forked_main(main, arguments, environment, output):
     shortcuts.leave_pictures_blank(patch)
     forking.fork_ranks(patch)
     shortcuts.remember_composed_options(patch)
+    shortcuts.remember_parsing(patch)
     shortcuts.skip_searching_modules(patch)
     shortcuts.skip_syncing(patch)
     torch.set_num_threads(1)  # A process that has used OpenMP's threads cannot fork.

@@ -5,25 +5,33 @@ import ctypes
 import gc
 import os
 import pickle
+import re
 import sys
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
 import forking
 from cloudpickle import cloudpickle
-from hydra._internal import defaults_list
+from hydra._internal import config_loader_impl, defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
 
+from visionrig.config import tree
 from visionrig.config.options import CONF
+from visionrig.viz import page
 
 DRAWING = (
     "viz.charts.curves",
     "viz.preview.samples",
     "viz.charts.confusion_matrix",
     "viz.charts.reliability",
+    "viz.charts.accuracy_matrix",
+    "viz.charts.precision_recall",
+    "viz.charts.predicted_against_true",
     "viz.sheets.gallery_sheet",
 )
 
@@ -31,6 +39,7 @@ DRAWING = (
 def leave_pictures_blank(patch):
     for name in DRAWING:
         patch.setattr(f"visionrig.{name}", lambda *_: Image.new("RGB", (1, 1)))
+    patch.setitem(page._TEMPLATES.filters, "embedded", lambda picture, side: "data:,")
     forking.leave_plots_out(patch)
 
 
@@ -90,6 +99,50 @@ def remember_composed_options(patch):
     patch.setattr(ConfigRepository, "__deepcopy__", lambda self, memo: copy.copy(self), raising=False)
     patch.setattr(ConfigRepository, "load_config", loading)
     patch.setattr(ConfigLoaderImpl, "_compose_config_from_defaults_list", merging)
+
+
+def remember_parsing(patch):
+    """Most runs have the same overrides, the same options and the same `${…}`."""
+    parse, list_defaults, resolve = (
+        OverridesParser.parse_rule,
+        defaults_list.create_defaults_list,
+        tree._resolve,
+    )
+    kept = {}
+
+    def remembered(key, make):
+        if key not in kept:
+            kept[key] = pickle.dumps(make())
+        return pickle.loads(kept[key])
+
+    def parsing(parser, text, rule):
+        if "(" in text:  # A function such as `shuffle` may give something else each time.
+            return parse(parser, text, rule)
+        return remembered((text, rule), lambda: parse(parser, text, rule))
+
+    def listing(repo, config_name, overrides_list, **options):
+        overrides = defaults_list.Overrides(repo=repo, overrides_list=overrides_list)
+        chosen = [each for each in overrides_list if not any(each is it for it in overrides.config_overrides)]
+        lines = tuple(each.input_line for each in chosen)
+        folders = {each.path for each in repo.get_sources() if each.scheme() == "file"}
+        if folders != {str(CONF)} or made_in_python(
+            [(line.lstrip("+").replace("=", "/"), "") for line in lines]
+        ):
+            return list_defaults(repo, config_name, overrides_list, **options)
+        key = config_name, lines, *options.values()
+        found = remembered(key, lambda: list_defaults(repo, config_name, chosen, **options))
+        return replace(found, config_overrides=overrides.config_overrides)
+
+    def resolving(sections, section):
+        text = repr(sections)
+        if re.search(r"\$\{(?!visionrig\.(?!folder)|oc\.env:VISION_DATA|oc\.select)[\w.]+:", text):
+            return resolve(sections, section)
+        key = text, section, os.environ.get("VISION_DATA"), os.environ.get("XDG_CACHE_HOME")
+        return remembered(key, lambda: resolve(sections, section))
+
+    patch.setattr(OverridesParser, "parse_rule", parsing)
+    patch.setattr(config_loader_impl, "create_defaults_list", listing)
+    patch.setattr(tree, "_resolve", resolving)
 
 
 def skip_syncing(patch):

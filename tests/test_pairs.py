@@ -86,6 +86,7 @@ EXPORTED = {
     "counting": lambda maps: torch.from_numpy(maps[0].values)[None, None],
 }
 NOT_EXPORTED = {"vqa": "cannot be exported", "continual": "no one export fits"}
+ON_TWO_RANKS = ["trainer.devices=2", "trainer.checkpoint_every=2"]
 PARALLEL = ["launcher=parallel", "launcher.jobs=2"]
 
 
@@ -136,7 +137,7 @@ def test_a_row_resumes_and_is_used(task, reference, monkeypatch):
 
 @pytest.mark.parametrize("task", ON_RANKS)
 def test_a_row_resumes_on_two_ranks_after_one_has_died(task, monkeypatch):
-    settings = [*settings_of_row(task), "trainer.devices=2", "trainer.max_steps=4"]
+    settings = [*settings_of_row(task), *ON_TWO_RANKS, "trainer.max_steps=4"]
     unbroken = visionrig.run(settings).dir
     with monkeypatch.context() as patch, pytest.raises(visionrig.UserError, match="Rank 1 died"):
         signal_in_step(patch, 3, signal.SIGKILL)
@@ -156,7 +157,7 @@ def test_a_rows_parallel_job_equals_a_run_alone(task):
 
 
 def test_a_search_runs_in_parallel_jobs_of_two_ranks_resumes_and_is_used():
-    settings = [*task_settings("classification"), "task._target_=plugins.Scripted", "trainer.devices=2"]
+    settings = [*task_settings("classification"), "task._target_=plugins.Scripted", *ON_TWO_RANKS]
     search = "search=asha optimizer.lr=interval(0.01,0.02) hydra.sweeper.n_trials=2 hydra.sweeper.n_jobs=2"
     command = ["train", *settings, *search.split(), *PARALLEL, "name=s"]
     killed_at("step:6:kill all", *command)

@@ -40,7 +40,7 @@ def test_a_task_trains_is_scored_resumes_and_predicts(task, kind, monkeypatch):
     with pretended(kind) as accelerator:
         with monkeypatch.context() as patch, pytest.raises(Diverged):
             patch.setattr(TrainingLoop, "train_step", stopping)
-            train_task(task, *SHORT, f"trainer.device={kind}", "name=run")
+            train_task(task, *SHORT, f"trainer.device={kind}", "trainer.checkpoint_every=2", "name=run")
         cli("resume", "outputs/run")
         (answer,) = visionrig.load("outputs/run", predict_settings(task), device=kind).predict(photo)
     assert faults(accelerator) == []

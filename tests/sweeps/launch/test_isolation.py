@@ -8,6 +8,8 @@ import forking
 import optuna
 import pytest
 from running import TINY, cli, outcome, refusal, result
+from submitit.core.utils import JobPaths
+from submitit.local.local import Controller
 
 import visionrig
 
@@ -35,6 +37,15 @@ def submitit_local(monkeypatch):
     impatient = SimpleNamespace(time=time.time, sleep=lambda seconds: time.sleep(0.02))
     monkeypatch.setattr("submitit.core.core._time", impatient)
     monkeypatch.setattr("submitit.Job._results_timeout_s", 0)
+    start_tasks = Controller.start_tasks
+
+    def when_submitted(controller):
+        """submitit counts on its scheduler to take longer to start than the job takes to be written."""
+        while not JobPaths(controller.folder, controller.pid).submitted_pickle.exists():
+            time.sleep(0.01)
+        start_tasks(controller)
+
+    monkeypatch.setattr(Controller, "start_tasks", when_submitted)
     return "hydra/launcher=submitit_local"
 
 
