@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import gc
 import multiprocessing
 import os
 import runpy
@@ -12,8 +11,8 @@ import sys
 import traceback
 from functools import partial
 from importlib import import_module
-from itertools import pairwise
 from multiprocessing import forkserver, resource_tracker, util
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -40,8 +39,7 @@ def start_forkserver():
         if pid := os.fork():
             return pid
         try:
-            for low, high in pairwise([2, *sorted(kept), 1 << 16]):
-                os.closerange(low + 1, high)
+            _let_go_of_files(kept)
             sys.stdin, sys.stdout, sys.stderr = None, sys.__stdout__, sys.__stderr__
             exec(arguments[-1], {})
         finally:
@@ -51,6 +49,14 @@ def start_forkserver():
         resource_tracker.ensure_running()
         util.spawnv_passfds = fork_and_run
         forkserver.ensure_running()
+
+
+def _let_go_of_files(kept=()):
+    """They are not closed, or an inherited object could write to whatever file gets its number next."""
+    inherited = {int(path.name) for path in Path("/proc/self/fd").iterdir()}
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for number in inherited - {0, 1, 2, nothing, *kept}:
+        os.dup2(nothing, number, inheritable=False)
 
 
 def fork_ranks(patch):
@@ -96,8 +102,7 @@ def _become(arguments, environment):
     """Popen calls this in its child, which has its streams, folder and session by then. It never returns."""
     status = 1
     try:
-        gc.freeze()  # No inherited object may close a descriptor whose number has been given out again.
-        os.closerange(3, 1 << 16)
+        _let_go_of_files()
         resource_tracker._resource_tracker.__init__()  # Its pipe was among those.
         sys.stdin = sys.__stdin__ = os.fdopen(0, closefd=False)
         sys.stdout = sys.__stdout__ = os.fdopen(1, "w", buffering=1, closefd=False)
@@ -106,6 +111,7 @@ def _become(arguments, environment):
         os.environ.update(environment)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
         torch.set_num_threads(1)
         sys.argv = arguments
         sys.modules.pop(arguments[0], None)

@@ -31,7 +31,7 @@ def pytest_collection_finish(session):
     gc.enable()
     if any(item.get_closest_marker("slow") for item in session.items):
         forking.warm_up()
-        shortcuts.shed_memory()
+        os.register_at_fork(before=shortcuts.shed_memory)
         forking.start_forkserver()
 
 
@@ -40,8 +40,6 @@ def pytest_runtest_setup(item):
         pytest.skip("VISION_DATA is not set")
     if item.get_closest_marker("posix") and sys.platform == "win32":
         pytest.skip("this is Windows")
-    if item.get_closest_marker("slow"):
-        shortcuts.shed_memory()
 
 
 def pytest_runtest_logreport(report):

@@ -156,7 +156,7 @@ def skip_searching_modules(patch):
 
 
 def shed_memory():
-    """A small process forks quicker, and objects that are frozen are not walked after every job."""
+    """A small process forks quicker, and a child does not copy the pages of objects that are frozen."""
     gc.collect()
     gc.freeze()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

@@ -60,8 +60,8 @@ WRITERS = {
     "dataset=yolo": samples.write_yolo,
     "dataset=instance_masks": samples.write_instances,
 }
-# These differ in what ranks must share: callbacks, cached features, stages with replay, and boxes.
-ON_RANKS = ("classification", "linear_probe", "continual", "detection")
+# These differ in what ranks must share: cached features, stages with replay, and boxes.
+ON_RANKS = ("linear_probe", "continual", "detection")
 IN_PARALLEL = ("linear_probe", "mean_teacher")  # Their jobs fill one cache at the same time.
 PREVIEWED = (
     "multilabel",

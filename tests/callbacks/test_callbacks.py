@@ -8,7 +8,6 @@ import torch
 from running import (
     BRIEFLY,
     OFFLINE,
-    TASKS,
     TINY,
     cli,
     fit,
@@ -64,8 +63,11 @@ def test_the_hooks_come_in_lightnings_order_with_its_counts():
     ]
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_watching_changes_no_bit_of_any_task(task, reference):
+@pytest.mark.parametrize(
+    "task", ["classification", "linear_probe", "mean_teacher", "continual", "autoencoder"]
+)
+def test_watching_changes_no_bit(task, reference):
+    """These have dropout, a frozen backbone, a second network, gradients of their own and random codes."""
     watched = fit(*task_settings(task), "callbacks=[grad_norm,time_budget]")
     assert weights_sha256(watched.state_dict()) == result(reference(task))["weights_sha256"]
 

@@ -1,11 +1,8 @@
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from running import TINY, refusal, result, snapshot, stored_config
+from running import TINY, Forked, finish, refusal, result, run_script, snapshot, stored_config
 
 import visionrig
 from visionrig.config.upgrade import Added, upgrade
@@ -42,12 +39,17 @@ EDITS = {
     ],
 }
 LATER_RELEASE = """
-import forking, pytest, shortcuts, torch, visionrig
+import logging, sys
+
+logging.getLogger("visionrig").handlers.clear()
+for name in [name for name in sys.modules if name.startswith(("visionrig", "forking", "shortcuts"))]:
+    del sys.modules[name]
+
+import forking, pytest, shortcuts, visionrig
 from visionrig.cli import main
 
-for shortcut in (shortcuts.leave_pictures_blank, forking.fork_ranks, shortcuts.remember_composed_options):
-    shortcut(pytest.MonkeyPatch())
-torch.set_num_threads(1)
+shortcuts.leave_pictures_blank(pytest.MonkeyPatch())
+forking.fork_ranks(pytest.MonkeyPatch())
 assert "later" in visionrig.__file__
 print("classes:", len(visionrig.load("run").classes))
 main(["resume", "run"])
@@ -61,6 +63,7 @@ main([*sweep.split(), "seed=0", "gadget.inplace=false,true"])
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_released_runs_and_sweeps_go_on_after_keys_and_a_group_have_been_added():
     for folder in ("src", "conf"):
         shutil.copytree(ROOT / folder, Path("later", folder))
@@ -77,26 +80,22 @@ def test_released_runs_and_sweeps_go_on_after_keys_and_a_group_have_been_added()
     finished, stopped = sorted(each.parent for each in sweep.glob("*/result.json"))
     before = snapshot(finished)
 
-    environment = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join([str(Path("later/src").absolute()), str(ROOT / "tests")]),
-    }
-    done = subprocess.run(
-        [sys.executable, "-c", LATER_RELEASE], env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    Path("later/src/use.py").write_text(LATER_RELEASE)
+    process = Forked(str(Path("later/src/use.py").absolute()), main=run_script)
+    out = finish(process)
+    assert process.returncode == 0, out
 
-    assert "classes: 10" in done.stdout
+    assert "classes: 10" in out
     assert result("run")["metrics"]["test/loss"] == pytest.approx(2.2914, abs=1e-3)
     assert snapshot(finished) == before
     assert result(stopped)["metrics"]["test/loss"] == pytest.approx(2.3549, abs=1e-3)
-    assert [line.partition("; ")[2] for line in done.stdout.splitlines() if line.startswith("training:")] == [
+    assert [line.partition("; ")[2] for line in out.splitlines() if line.startswith("training:")] == [
         "resuming after step 5",
         "resuming after step 2",
         "",  # the new seed
         "",  # the new group, away from its default
     ]
-    header, row = done.stdout.partition("rows: ")[2].splitlines()[:2]
+    header, row = out.partition("rows: ")[2].splitlines()[:2]
     assert (header[:2], row[:2]) == ("n,", "3,")  # Old and new jobs share one row.
     assert len(list(sweep.glob("*/result.json"))) == 4
 

@@ -126,8 +126,9 @@ def test_torchvisions_detectors_keep_their_weights_and_are_normalised_once(name,
     seen = []
     for net in (stock, task.model.net):
         net.backbone.register_forward_hook(lambda _, inputs, maps: seen.append((inputs[0], maps["0"])))
-    stock(batch.pixels)
-    assert task.train()(batch, 0)["loss"].isfinite()
+    with torch.no_grad():
+        stock(batch.pixels)
+        assert task.train()(batch, 0)["loss"].isfinite()
     torch.testing.assert_close(*seen, atol=1e-4, rtol=1e-3)
 
 
