@@ -78,10 +78,7 @@ def data_dir(tmp_path_factory):
 def _shortcuts(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COMPOSED_OPTIONS", str(tmp_path_factory.mktemp("composed")))
-        shortcuts.remember_composed_options(patch)
-        shortcuts.remember_parsing(patch)
-        shortcuts.skip_syncing(patch)
-        shortcuts.skip_searching_modules(patch)
+        shortcuts.take_all(patch)
         yield
 
 

@@ -223,10 +223,7 @@ def _forked_main(main, arguments, environment, output):
     patch = pytest.MonkeyPatch()
     shortcuts.leave_pictures_blank(patch)
     forking.fork_ranks(patch)
-    shortcuts.remember_composed_options(patch)
-    shortcuts.remember_parsing(patch)
-    shortcuts.skip_searching_modules(patch)
-    shortcuts.skip_syncing(patch)
+    shortcuts.take_all(patch)
     torch.set_num_threads(1)  # A process that has used OpenMP's threads cannot fork.
     try:
         main(*arguments)

@@ -9,6 +9,7 @@ import re
 import sys
 from dataclasses import replace
 from hashlib import sha256
+from itertools import takewhile
 from pathlib import Path
 
 import forking
@@ -18,10 +19,12 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import flag_override
 from PIL import Image
 
 from visionrig.config import tree
 from visionrig.config.options import CONF
+from visionrig.runs.provenance import git_state
 from visionrig.viz import page
 
 DRAWING = (
@@ -83,8 +86,17 @@ def remember_composed_options(patch):
         return remembered(config_path, repository, lambda: load(repository, config_path))
 
     def merging(loader, defaults, repo):
-        key = tuple((each.config_path, each.package) for each in defaults)
-        return remembered(key, repo, lambda: merge(loader, defaults, repo))
+        def merged(some, make):
+            return remembered(tuple((each.config_path, each.package) for each in some), repo, make)
+
+        def onto_hydras_own():
+            hydras = list(takewhile(lambda each: each.config_path.startswith("hydra/"), defaults))
+            config = merged(hydras, lambda: merge(loader, hydras, repo))
+            with flag_override(config, "no_deepcopy_set_nodes", True):
+                config.merge_with(merge(loader, defaults[len(hydras) :], repo))
+            return config
+
+        return merged(defaults, onto_hydras_own)
 
     def only_if_used(overrides, defaults, self_added):
         """Half of Hydra's time goes into this map, which only a `${…}` in a defaults list needs."""
@@ -150,9 +162,23 @@ def skip_syncing(patch):
     patch.setattr(os, "fsync", lambda descriptor: None)
 
 
+def skip_git_outside_a_repository(patch):
+    patch.setattr(
+        "visionrig.lifecycle.start.git_state", lambda: git_state() if Path(".git").exists() else None
+    )
+
+
 def skip_searching_modules(patch):
     """cloudpickle would look for each method of Hydra's plug-ins in all of the thousands of modules."""
     patch.setattr(cloudpickle, "_whichmodule", lambda each, name: getattr(each, "__module__", None))
+
+
+def take_all(patch):
+    remember_composed_options(patch)
+    remember_parsing(patch)
+    skip_syncing(patch)
+    skip_git_outside_a_repository(patch)
+    skip_searching_modules(patch)
 
 
 def shed_memory():

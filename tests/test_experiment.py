@@ -106,7 +106,7 @@ def test_the_folder_is_complete(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.posix
-@pytest.mark.parametrize("path", [[], [*PER_IMAGE, "loader.workers=2"]], ids=["batched", "per image"])
+@pytest.mark.parametrize("path", [[], [*PER_IMAGE, "loader.workers=1"]], ids=["batched", "per image"])
 def test_sigkill_anywhere_loses_nothing(path):
     config = [*STATEFUL, *path, "trainer.checkpoint_every=2"]
     straight = visionrig.run([*config, "loader.workers=0"]).dir

@@ -6,7 +6,7 @@ import samples
 import timm
 import torch
 from PIL import Image
-from running import TINY, cli, result, setup_of
+from running import TINY, cli, fit, result, setup_of
 
 import visionrig
 from visionrig.build.task import build_task
@@ -107,18 +107,8 @@ def test_pretrained_logits_on_real_photos_are_timms(real_data):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(channels):
     before = pretrained_or_skip().state_dict()
-    run = visionrig.run(
-        [
-            "dataset=mnist",
-            "model=timm",
-            "model.freeze=true",
-            "image_size=32",
-            f"channels={channels}",
-            "trainer.max_steps=2",
-            "trainer.threads=1",
-        ]
-    )
-    after = load_file(run.dir / "checkpoints/best.pt")
+    frozen = ["dataset=mnist", "model=timm", "model.freeze=true", "image_size=32", f"channels={channels}"]
+    after = fit(*frozen, "trainer.max_steps=2", "trainer.threads=1", "trainer.device=cpu").state_dict()
     changed = {name for name, value in before.items() if not torch.equal(value, after[f"model.net.{name}"])}
     assert changed == {"fc.weight", "fc.bias"} | ({"conv1.weight"} if channels == 1 else set())
 

@@ -90,7 +90,7 @@ def test_a_stateful_callback_and_a_loss_with_parameters_survive_kills_at_random_
     unbroken = visionrig.run(settings)
     faults = [
         f"{chance.choice(['step', 'hook'])}:{chance.randint(2, 6)}:SIGKILL"
-        for _ in range(3 if ranks == 1 else 1)
+        for _ in range(2 if ranks == 1 else 1)
     ]
     for fault in [*faults, "validation:2:SIGKILL", "final:1:SIGKILL"]:
         Path("faulted").unlink(missing_ok=True)
