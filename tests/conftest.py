@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 
 def pytest_addoption(parser):
@@ -11,5 +12,6 @@ def pytest_configure(config):
     if hasattr(config, "workerinput") or not config.getoption("numprocesses", None):
         # Tests run side by side, so a thread that spins while it waits takes the core of another test.
         os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+        sys.dont_write_bytecode = False  # pytest would otherwise rewrite every test's assertions each time.
         gc.disable()  # until the tests have been collected, as imports make hardly any garbage
         config.pluginmanager.import_plugin("harness")

@@ -18,11 +18,14 @@ import yaml
 from reading import table
 from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, Forked, cli, finish, result, run_script, torchrun
 
+from visionrig.checks.settings import validate
 from visionrig.config.options import options
+from visionrig.config.request import compose
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
+SWEPT = r"[\w.]+=[\w.]+(,[\w.]+)+"
 SHORTER = [
     "trainer.max_steps=2",
     "trainer.threads=1",
@@ -36,7 +39,9 @@ FITTED = {
     "experiment=linear_probe": [*OFFLINE, "image_size=64"],
     "dataset=coco": [*OFFLINE, "image_size=64"],
     "search=race dataset": ["optimizer.lr=0.01", "seed=0,1,2", "model.widths=[8]"],
-    r"^\$ visionrig train (?!.*(model|experiment|task=|data|init_from|--cfg))": ["model.widths=[4]"],
+    r"^\$ visionrig train (?!.*(model|experiment|task=turns|data=|dataset=coco|init_from|--cfg))": [
+        "model.widths=[4]"
+    ],
     "task=continual": ["trainer.max_steps=5"],
     "task.method=finetune": ["task.ewc_samples=2", "loader.batch_size=4"],
     "task=reid": ["dataset=cifar10", "split.test_size=null"],
@@ -50,15 +55,28 @@ SLURM = {
 }
 
 
-def run_command(line, one_seed):
+def as_one_job(words):
+    """The overrides that leave one job of a sweep. Its other values are only checked."""
+    folders = [folder for flag, folder in pairwise(words) if flag == "--config-dir"]
+    overrides = [word for word in words if "=" in word]
+    swept = [word.split("=") for word in overrides if re.fullmatch(SWEPT, word)]
+    swept = [each for each in swept if each[0] != "optimizer.lr"]  # A report may ask for the best of these.
+    first = [f"{key}={values.split(',')[0]}" for key, values in swept]
+    fixed = [word for word in overrides if not re.fullmatch(SWEPT, word)]
+    for key, values in swept:
+        for value in values.split(",")[1:] if key != "seed" else ():
+            validate(compose([*fixed, *first, f"{key}={value}"], folders)[0].config)
+    return first
+
+
+def run_command(line, one_job):
     words = shlex.split(line.removeprefix("$ ").replace("python train.py", "visionrig train"), comments=True)
     assert words[0] == "visionrig"
     if words[1] == "train":
-        words += (
-            ["seed=0"] * one_seed
-            + SHORTER
-            + [each for pattern in FITTED if re.search(pattern, line) for each in FITTED[pattern]]
-        )
+        words += as_one_job(words) if one_job else []
+        words += SHORTER + [
+            each for pattern in FITTED if re.search(pattern, line) for each in FITTED[pattern]
+        ]
     elif words[1] in ("preview", "audit") and "data=photos" in words:
         words += [*OFFLINE, "image_size=64"]
     cli(*words[1:])
@@ -143,7 +161,7 @@ def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys, jobs_here):
         elif language == "console":
             for line in re.findall(r"^\$ .*", text, re.MULTILINE):  # The other lines show its output.
                 capsys.readouterr()
-                words = run_command(line, one_seed=page.name not in ("sweeps.md", "reports.md"))
+                words = run_command(line, one_job=page.name not in ("sweeps.md", "reports.md"))
                 check_effect(words, capsys.readouterr().out)
 
 
@@ -187,7 +205,7 @@ def test_the_slurm_command_submits_its_settings_and_gets_a_report(tmp_path, monk
         Path(name).write_text(f"#!/usr/bin/env bash\n{script}\n")
         Path(name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    run_command(shlex.join(shown("docs/sweeps.md", "visionrig train -m launcher=slurm")), one_seed=True)
+    run_command(shlex.join(shown("docs/sweeps.md", "visionrig train -m launcher=slurm")), one_job=True)
     assert {"#SBATCH --partition=gpu", "#SBATCH --gpus-per-node=1"} <= set(
         Path("submitted").read_text().splitlines()
     )

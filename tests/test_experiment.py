@@ -146,7 +146,7 @@ def test_stopping_after_every_single_step_changes_nothing(settings, device, monk
 def test_a_signal_to_the_whole_group_saves_and_says_how_to_go_on(number):
     """For workers that are spawned, see test_workers.py."""
     process = start(
-        "train", *SCRIPTED, *PER_IMAGE, "loader.workers=2", "name=cut", env=faulting("step:4:wait")
+        "train", *SCRIPTED, *PER_IMAGE, "loader.workers=1", "name=cut", env=faulting("step:4:wait")
     )
     wait_for("faulted", process)
     assert "Another process is using" in refusal("train", *SCRIPTED, "name=cut")

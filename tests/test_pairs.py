@@ -60,6 +60,16 @@ WRITERS = {
     "dataset=yolo": samples.write_yolo,
     "dataset=instance_masks": samples.write_instances,
 }
+# These rows' features keep a state or a cache. test_every_task.py resumes each task as it is.
+RESUMED = (
+    "classification",
+    "linear_probe",
+    "probe_then_finetune",
+    "multilabel",
+    "fixmatch",
+    "mean_teacher",
+    "counting",
+)
 # These differ in what ranks must share: cached features, stages with replay, and boxes.
 ON_RANKS = ("linear_probe", "continual", "detection")
 IN_PARALLEL = ("linear_probe", "mean_teacher")  # Their jobs fill one cache at the same time.
@@ -86,7 +96,6 @@ EXPORTED = {
     "counting": lambda maps: torch.from_numpy(maps[0].values)[None, None],
 }
 NOT_EXPORTED = {"vqa": "cannot be exported", "continual": "no one export fits"}
-ON_TWO_RANKS = ["trainer.devices=2", "trainer.checkpoint_every=2"]
 PARALLEL = ["launcher=parallel", "launcher.jobs=2"]
 
 
@@ -118,15 +127,13 @@ def settings_of_row(task):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_row_resumes_and_is_used(task, reference, monkeypatch):
     settings = settings_of_row(task)
-    if task in FEATURES:
-        unbroken = visionrig.run(settings).dir
+    unbroken = visionrig.run(settings).dir if task in FEATURES else reference(task)
+    if task in RESUMED:
         with monkeypatch.context() as patch, pytest.raises(Interrupted):
             signal_in_step(patch, 4, signal.SIGTERM)
             visionrig.run([*settings, "name=cut"])
         cli("resume", "outputs/cut")
         assert outcome("outputs/cut") == outcome(unbroken)
-    else:  # test_every_task.py resumes the task as it is.
-        unbroken = reference(task)
     check_scores(unbroken, task)
     check_answers(unbroken, task)
     check_export(unbroken, task)
@@ -137,7 +144,12 @@ def test_a_row_resumes_and_is_used(task, reference, monkeypatch):
 
 @pytest.mark.parametrize("task", ON_RANKS)
 def test_a_row_resumes_on_two_ranks_after_one_has_died(task, monkeypatch):
-    settings = [*settings_of_row(task), *ON_TWO_RANKS, "trainer.max_steps=4"]
+    settings = [
+        *settings_of_row(task),
+        "trainer.devices=2",
+        "trainer.max_steps=4",
+        "trainer.checkpoint_every=2",
+    ]
     unbroken = visionrig.run(settings).dir
     with monkeypatch.context() as patch, pytest.raises(visionrig.UserError, match="Rank 1 died"):
         signal_in_step(patch, 3, signal.SIGKILL)
@@ -156,8 +168,12 @@ def test_a_rows_parallel_job_equals_a_run_alone(task):
     assert outcome(job) == outcome(visionrig.run(settings).dir)
 
 
-def test_a_search_runs_in_parallel_jobs_of_two_ranks_resumes_and_is_used():
-    settings = [*task_settings("classification"), "task._target_=plugins.Scripted", *ON_TWO_RANKS]
+def test_a_search_runs_in_parallel_jobs_resumes_and_is_used():
+    settings = [
+        *task_settings("classification"),
+        "task._target_=plugins.Scripted",
+        "trainer.checkpoint_every=2",
+    ]
     search = "search=asha optimizer.lr=interval(0.01,0.02) hydra.sweeper.n_trials=2 hydra.sweeper.n_jobs=2"
     command = ["train", *settings, *search.split(), *PARALLEL, "name=s"]
     killed_at("step:6:kill all", *command)

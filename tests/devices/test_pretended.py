@@ -69,7 +69,7 @@ def test_a_task_trains_is_scored_resumes_and_predicts(task, kind, monkeypatch):
 )
 def test_other_steps_and_settings(task, settings, kind):
     with pretended(kind) as accelerator:
-        train_task(task, *SHORT, f"trainer.device={kind}", *settings.split())
+        train_task(task, *SHORT, "trainer.max_steps=2", f"trainer.device={kind}", *settings.split())
     assert faults(accelerator) == []
 
 

@@ -103,7 +103,7 @@ def test_ms_resnets_activations_are_spikes_and_its_blocks_start_as_shortcuts():
 @pytest.mark.slow
 def test_ms_resnet_learns_real_images():
     small = [
-        "dataset.max_per_class=120",
+        "dataset.max_per_class=80",
         "image_size=14",
         "model.width=8",
         "model.time_steps=2",

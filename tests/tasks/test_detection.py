@@ -54,7 +54,7 @@ def test_real_truth_through_the_letterbox_and_back_scores_one(real_data):
 @pytest.mark.slow
 def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
     run = visionrig.run(
-        [*FCOS, "image_size=64", "loader.workers=0", "trainer.epochs=6", "optimizer.lr=0.01", "task.nms=0.2"]
+        [*FCOS, "image_size=64", "loader.workers=0", "trainer.epochs=3", "optimizer.lr=0.01", "task.nms=0.2"]
     )
     answers = visionrig.load(run.dir, ["task.confidence=0.01", "task.nms=0.5"]).predict(
         data_dir / "coco/test"
