@@ -166,7 +166,7 @@ def distil(scratch: Path) -> None:
 
 
 def time_pages(scratch: Path) -> None:
-    heading("What predictions.csv and report.html add to a run, with their findings")
+    heading("What predictions.csv, the task's tables and pictures, and report.html add to a run")
     for number, noise in enumerate(
         np.random.default_rng(0).integers(256, size=(5000, 32, 32, 3), dtype="u1")
     ):
