@@ -20,8 +20,6 @@ def list_differences(first: RunFolder, second: RunFolder) -> dict[str, list[str]
     lines = {heading: _compare_values(old[heading], new[heading]) for heading in old}
     lines["how they were run"] += lines.pop("device")
     lines["code"][:0] = Snapshot.read(first.code).changes_to(Snapshot.read(second.code))
-    if _read_git(first).diff != _read_git(second).diff:
-        lines["code"].append("the uncommitted changes differ")
     lines["data"] = _compare_data(first, second, lines["data"])
     lines["metrics"] += _compare_scores(first.result(), second.result())
     return lines
@@ -32,6 +30,7 @@ def _read_facts(folder: RunFolder) -> dict[str, dict[str, Any]]:
     result = folder.result()
     provenance = folder.provenance()
     environment = provenance.environment
+    git = provenance.git or GitState(commit="none")
     values = settings_of(read_config(folder).resolved()) if folder.has_started else provenance.settings
     settings = upgrade_choices(provenance.choices) | values
     incidental = {key: value for key, value in settings.items() if is_incidental(key)}
@@ -39,15 +38,11 @@ def _read_facts(folder: RunFolder) -> dict[str, dict[str, Any]]:
         "config": {key: value for key, value in settings.items() if key not in incidental},
         "how they were run": incidental,
         "device": {"device": environment.device},
-        "code": {"git commit": _read_git(folder).commit[:10]},
+        "code": {"git commit": git.commit[:10], "uncommitted files": git.changed},
         "data": {f"{part} images": count for part, count in result.counts.items()},
         "versions": environment.versions | {"visionrig's source": environment.code.get("visionrig")},
         "metrics": {"status": result.status, "steps": result.steps},
     }
-
-
-def _read_git(folder: RunFolder) -> GitState:
-    return folder.provenance().git or GitState(commit="none", diff="")
 
 
 def _compare_values(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

@@ -17,7 +17,6 @@ from visionrig.own_code.snapshot import Snapshot, module_of
 from visionrig.runs.records import Environment, GitState
 
 _PACKAGES = ("visionrig", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
-_MOST_DIFF = 1 << 20
 _distributions = cache(metadata.packages_distributions)
 
 
@@ -39,7 +38,7 @@ def environment(
 
 
 def git_state() -> GitState | None:
-    """The commit and the uncommitted changes of the repository that the command ran in."""
+    """That of the repository that the command ran in. The changes themselves may hold secrets."""
 
     def git(*arguments: str) -> str:
         done = subprocess.run(["git", *arguments], capture_output=True, check=True, timeout=10)
@@ -47,7 +46,8 @@ def git_state() -> GitState | None:
 
     try:
         commit = git("rev-parse", "HEAD").strip()
-        return GitState(commit=commit, diff=git("diff", "--no-ext-diff", "HEAD")[:_MOST_DIFF])
+        names = git("diff", "--name-only", "-z", "HEAD").split("\0")
+        return GitState(commit=commit, changed=list(filter(None, names)))
     except (OSError, subprocess.SubprocessError):
         return None
 

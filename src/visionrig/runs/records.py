@@ -1,11 +1,12 @@
 """What result.json and provenance.json hold. A field with a default may be missing from an older file."""
 
 import json
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from visionrig.errors import UserError
 from visionrig.system.storage import LONG_WAIT, read_json, write_text
@@ -112,7 +113,13 @@ class Environment(Record):
 
 class GitState(Record):
     commit: str
-    diff: str
+    changed: list[str] = []  # the tracked files that differ from the commit
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Versions 0.1 and 0.2 stored the changes themselves."""
+        return {"changed": re.findall(r"^diff --git a/.* b/(.*)", stored.get("diff", ""), re.M), **stored}
 
 
 class Resumption(Record):
