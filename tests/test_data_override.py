@@ -14,7 +14,9 @@ from running import OFFLINE, TINY, cli, refusal, result, setup_of
 import visionrig
 from visionrig.build.dataset import read_whole
 from visionrig.config.request import compose
+from visionrig.config.stored import read_config
 from visionrig.data_override import for_training
+from visionrig.runs.folder import RunFolder
 
 QUICK = TINY[1:]
 BOX, XML = "0 .5 .5 .2 .2", samples.voc_xml([("cat", 2, 2, 20, 20, 0)], (150, 160))
@@ -307,3 +309,13 @@ def test_long_strips_under_a_centre_crop_get_a_warning_that_names_the_option_tha
 def test_each_real_set_in_a_general_layout_is_read(name, real_data):
     config = compose(for_training([f"data={real_data / name}"], [], ""))[0].config
     assert len(read_whole(config).classes) == {"bccd": 3, "camvid": 12, "coco_tiny": 80}.get(name, 10)
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+@pytest.mark.parametrize("name", ["${seed}", "a ${oc.env:HOME} \\${b"])
+def test_a_folders_name_is_never_expanded(name):
+    root = samples.class_folders(Path(name).absolute())
+    cli("train", f"data={name}", *QUICK, "name=run")
+    assert read_config(RunFolder.open("outputs/run")).resolved()["dataset"]["root"] == str(root)
+    cli("eval", "outputs/run")

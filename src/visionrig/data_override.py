@@ -8,6 +8,7 @@ from visionrig.build.task import task_class
 from visionrig.config.composition import parse_value
 from visionrig.config.overrides import format_value, override_key
 from visionrig.config.request import compose
+from visionrig.config.tree import literal
 from visionrig.data.discovery.candidates import Candidate, Constraints, choose_recipe
 from visionrig.data.discovery.search import ANY_IMAGES, describe_ambiguity, existing_path, find_candidates
 from visionrig.errors import UserError, shell_word
@@ -58,14 +59,14 @@ def _expand(overrides: Sequence[str], kind: str | None, recipe: Recipe, command:
 
     def spell_out(candidate: Candidate) -> list[str]:
         values = {"root": str(candidate.root), **candidate.settings}
-        own = {f"dataset.{key}": format_value(value) for key, value in values.items()}
+        own = {f"dataset.{key}": format_value(literal(value)) for key, value in values.items()}
         texts = {"dataset": candidate.dataset, **own, **recipe(candidate)}
         return [f"{key}={text}" for key, text in texts.items() if key not in given]
 
     if len(candidates) > 1:
         commands = (" ".join([command, *map(shell_word, spell_out(found) + rest)]) for found in candidates)
         raise UserError(describe_ambiguity(path, candidates, commands))
-    added = spell_out(candidates[0]) if candidates else [f"dataset.root={format_value(str(path))}"]
+    added = spell_out(candidates[0]) if candidates else [f"dataset.root={format_value(literal(str(path)))}"]
     log.info(f"data: read as {' '.join(map(shell_word, added))}")
     return added + rest
 

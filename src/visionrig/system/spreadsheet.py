@@ -1,20 +1,22 @@
 """CSV that a spreadsheet opens as data, never as formulas."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 
 from visionrig.system.storage import write_text
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
-    return text.getvalue()
+def csv_text(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
+    lines: list[str] = []
+    # The writer quotes a carriage return only if its own lines end in one, so it is taken off afterwards.
+    writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter, lineterminator="\r\n")
+    writer.writerows([_inert(cell) for cell in row] for row in rows)
+    return "".join(f"{line[:-2]}\n" for line in lines)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
