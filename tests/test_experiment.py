@@ -8,6 +8,7 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import samples
 import torch
@@ -32,6 +33,7 @@ import visionrig
 from visionrig.errors import Interrupted
 from visionrig.runs.checkpoints import weights_sha256
 from visionrig.runs.folder import RunFolder
+from visionrig.training.loop import TrainingLoop
 
 SCRIPTED = [*TINY, "task._target_=plugins.Scripted"]
 # Everything that has state or draws at random. An epoch is 6 batches, in 3 steps.
@@ -256,3 +258,10 @@ def test_a_run_from_windows_finds_its_published_set_here(data_dir, monkeypatch):
         config["data_dir"], config["dataset"]["root"] = r"C:\no\such", r"C:\no\such\notmnist"
     cli("resume", folder.path, "--trust-code")
     assert result(folder.path)["status"] == "completed"
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty])
+def test_a_lack_of_memory_names_what_to_shrink(allocate, monkeypatch):
+    monkeypatch.setattr(TrainingLoop, "train_step", lambda *_: allocate(1 << 50))
+    assert "smaller loader.batch_size or image_size" in refusal("train", *TINY, "name=big")
+    assert result("outputs/big")["status"] == "failed"

@@ -72,3 +72,10 @@ def is_installed(module: str) -> bool:
 def require_extra(module: str, extra: str, feature: str) -> None:
     if not is_installed(module):
         raise UserError(f"{feature} needs the '{extra}' extra. Install it with: {install_command(extra)}")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it only on CUDA, and other words for it on each system."""
+    words = "out of memory", "can't allocate memory", "not enough memory"
+    from_torch = isinstance(error, RuntimeError) and any(word in str(error) for word in words)
+    return from_torch or isinstance(error, MemoryError)

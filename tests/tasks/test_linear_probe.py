@@ -107,3 +107,16 @@ def test_the_fitted_head_is_scikit_learns_logistic_regression():
 def test_what_a_probe_cannot_do_is_refused_before_training(overrides, message):
     assert message in refusal("train", *overrides.split())
     assert not list(Path().glob("outputs/*/result.json"))
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has a file that is always full")
+def test_a_full_disk_under_the_features_gets_a_message(pretrained, monkeypatch):
+    real_open = Path.open
+
+    def opening(path, *arguments, **options):
+        return real_open(Path("/dev/full") if path.name == "features.npy" else path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", opening)
+    message = refusal("train", "experiment=linear_probe", *pretrained)
+    assert "No space left on device. Set VISIONRIG_CACHE" in message
+    assert not list(Path("cache").rglob("features.npy"))

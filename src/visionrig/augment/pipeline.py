@@ -19,7 +19,7 @@ from visionrig.augment.normalize import Normalize
 from visionrig.augment.operations import batched_form, fixes_size, is_fixed, is_quick, moves_pixels
 from visionrig.augment.placement import TvTensors
 from visionrig.augment.tensors import channels_first, channels_last, take
-from visionrig.errors import UserError
+from visionrig.errors import UserError, is_out_of_memory
 from visionrig.randomness import Draws, forked_rng, seed_globals, seed_torch
 from visionrig.system.threads import map_in_threads
 
@@ -264,7 +264,7 @@ def _blaming(key: str, step: object) -> Iterator[None]:
         yield
     except (ValueError, TypeError, IndexError, RuntimeError, AttributeError) as error:
         stock = type(step).__module__.startswith(("torchvision.", "visionrig."))
-        if stock and not isinstance(error, torch.OutOfMemoryError):
+        if stock and not is_out_of_memory(error):
             raise UserError(f"{key} cannot run on these images: {error}") from error
         if ".after_norm." not in key:
             error.add_note(

@@ -4,13 +4,14 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from visionrig.errors import PRUNED, Diverged, Interrupted, UserError, shell_word
+from visionrig.errors import PRUNED, Diverged, Interrupted, UserError, is_out_of_memory, shell_word
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.logfile import LogFile
 from visionrig.runs.records import Provenance
 from visionrig.system.console import log
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_MEMORY = "The run has run out of memory. Try a smaller loader.batch_size or image_size."
 
 
 def cause_of(error: BaseException) -> str:
@@ -55,6 +56,8 @@ def recording_failure(folder: RunFolder, *, needs_trust: bool) -> Iterator[None]
         record_failure(folder, error)
         if isinstance(error, SystemExit):  # It would end a whole sweep, and perhaps with status 0.
             raise UserError(f"The run's own code called sys.exit({error.code!r}).") from None
+        if is_out_of_memory(error):
+            raise UserError(_NO_MEMORY) from None
         if isinstance(error, OSError) and error.errno in _DISK_FULL:
             raise UserError(
                 f"Cannot write to {folder.path}: {error.strerror}. The last checkpoint is whole. "

@@ -72,14 +72,14 @@ class FeatureTable:
         def build(folder: Path) -> None:
             log.info(f"Computing the features of {len(self.rows):,} images, for this run and later ones")
             shape = len(self.rows), sample.shape[1]
-            array = np.lib.format.open_memmap(folder / "features.npy", "w+", np.float32, shape)
-            start = 0
-            with progress_bar("Computing features", len(self.rows)) as advance:
-                for features in self._computed(self.rows):
-                    array[start : start + len(features)] = features
-                    start += len(features)
-                    advance(len(features))
-            array.flush()
+            header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
+            # On a full disk, writing to a mapped file would kill the process without a word.
+            with (folder / "features.npy").open("wb") as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                with progress_bar("Computing features", len(self.rows)) as advance:
+                    for features in self._computed(self.rows):
+                        file.write(features.astype(np.float32).tobytes())
+                        advance(len(features))
 
         return cache.load(cache.cached(identity, "", build) / "features.npy")
 
