@@ -9,13 +9,25 @@ import numpy as np
 import pytest
 import samples
 from PIL import Image
-from running import TASKS, cli, outcome, predict_settings, refusal, result, signal_in_step, train_task
+from running import (
+    TASKS,
+    cli,
+    outcome,
+    predict_settings,
+    refusal,
+    result,
+    setup_of,
+    signal_in_step,
+    task_settings,
+    train_task,
+)
 
 import visionrig
 from visionrig import tasks
 from visionrig.config.options import options
 from visionrig.errors import Interrupted
 from visionrig.inference.scoring import evaluate
+from visionrig.lifecycle.start import prepare_task
 from visionrig.lifecycle.stored_run import StoredRun
 
 pytestmark = pytest.mark.slow
@@ -163,3 +175,13 @@ def test_shared_code_asks_for_no_particular_task():
 def test_what_a_task_cannot_use_is_refused_before_it_starts(overrides, message):
     assert re.search(message, refusal("train", *overrides.split(), "name=refused"))
     assert not Path("outputs/refused/result.json").exists()
+
+
+@pytest.mark.parametrize("views", ["strong", ("strong",)])
+@pytest.mark.parametrize("aug", ["weak_strong", "pad_crop"])
+def test_a_view_that_a_task_needs_arrives_without_a_stream_of_its_own(views, aug, monkeypatch):
+    monkeypatch.setattr(tasks.Classification, "needs", tasks.Needs(views=views))
+    setup = setup_of(*task_settings("classification"), f"aug={aug}")
+    batch = next(prepare_task(setup, fresh=True).stream(setup.feed).batches(0, 1))
+    assert batch.views["strong"].shape == batch.images.shape
+    assert not batch.views["strong"].equal(batch.images)

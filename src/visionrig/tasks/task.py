@@ -84,7 +84,7 @@ class Task(nn.Module, ABC):
 
     def stream(self, feed: Feed) -> Stream:
         """The training batches. It is also called before the run starts, so it can refuse the data."""
-        return feed.training()
+        return feed.training(views=self.needs.view_names(feed))
 
     @abstractmethod
     def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
