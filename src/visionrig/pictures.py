@@ -1,4 +1,4 @@
-"""Pictures as PNG files, and the font and the colours that they are drawn with."""
+"""Pictures as files, and the font and the colours that they are drawn with."""
 
 import colorsys
 from functools import cache
@@ -18,9 +18,10 @@ _HUES = [
 PALETTE = np.rint(np.array([*_HUES, (0, 0, 0)]) * 255).astype(np.uint8)
 
 
-def save_png(picture: Image.Image, path: Path) -> None:
+def save_picture(picture: Image.Image, path: Path) -> None:
+    """In the format that the path's ending names."""
     with replacing(path) as file:
-        picture.save(file, "PNG", compress_level=3)
+        picture.save(file, Image.registered_extensions()[path.suffix.lower()], compress_level=3, quality=95)
 
 
 @cache

@@ -38,12 +38,12 @@ def add_images(parser: ArgumentParser, what: str = "image files, folders or tabl
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps")
 
 
-def check_out(file: Path, suffix: str | None = None) -> None:
+def check_out(file: Path, *suffixes: str) -> None:
     """Call this before any slow work is done."""
     if not file.parent.is_dir():
         raise UserError(f"--out: there is no folder {file.parent}.")
-    if suffix and file.suffix.lower() != suffix:
-        raise UserError(f"--out must end in {suffix}, and {file} does not.")
+    if file.suffix.lower() not in suffixes:
+        raise UserError(f"--out must end in {' or '.join(suffixes)}, and {file} does not.")
 
 
 def check_answered(count: int, faults: Sequence[str], paths: Sequence[str], verb: str) -> None:

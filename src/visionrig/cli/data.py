@@ -20,16 +20,14 @@ def preview(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_config_dir(parser)
     add_out(parser, "FILE.png", default="preview.png")
     args = parser.parse_intermixed_args(argv)
-    check_out(args.out)
-    if args.out.suffix.lower() != ".png":
-        log.warning(f"A preview is always a PNG, although {args.out} has another ending.")
+    check_out(args.out, ".png", ".jpg", ".jpeg", ".webp")
     request, _ = compose(with_data_read(args.overrides, args.config_dir, parser.prog), args.config_dir)
 
     from visionrig.build.setup import resolve
-    from visionrig.pictures import save_png
+    from visionrig.pictures import save_picture
     from visionrig.viz.preview import preview
 
-    save_png(preview(resolve(request).feed), args.out)
+    save_picture(preview(resolve(request).feed), args.out)
     print(f"Preview: {args.out.absolute()}")
 
 

@@ -1,20 +1,38 @@
 import io
+import json
 import re
 import sys
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 
 from visionrig.cli.arguments import add_images, add_run, check_answered, check_out
 from visionrig.errors import UserError
-from visionrig.system.spreadsheet import csv_text, write_csv
+from visionrig.system.spreadsheet import csv_text
+from visionrig.system.storage import write_text
+
+
+def _json_text(rows: Sequence[Sequence[object]]) -> str:
+    header, *lines = rows
+    records = [dict(zip(header, line, strict=True)) for line in lines]
+    return json.dumps(records, ensure_ascii=False, indent=2) + "\n"
+
+
+_FORMATS: dict[str, Callable[[Sequence[Sequence[object]]], str]] = {
+    ".csv": csv_text,
+    ".tsv": partial(csv_text, delimiter="\t"),
+    ".json": _json_text,
+}
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
     add_images(parser, "image files, folders or one table, and settings such as task.confidence=0.5")
-    parser.add_argument("--out", type=Path, metavar="FILE.csv", help="by default, the table is printed")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="a .csv, .tsv or .json file; by default, CSV is printed"
+    )
     parser.add_argument(
         "--pictures",
         type=Path,
@@ -29,7 +47,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     )
     args = parser.parse_intermixed_args(argv)
     if args.out:
-        check_out(args.out)
+        check_out(args.out, *_FORMATS)
     overrides = [word for word in args.paths if re.match(r"[\w.]+=", word) and not Path(word).exists()]
     paths = [word for word in args.paths if word not in overrides]
 
@@ -65,7 +83,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
             elif not error:
                 table.add(path, {"path": path} | row)
     if answered and args.out:
-        write_csv(args.out, table.rows())
+        write_text(args.out, _FORMATS[args.out.suffix.lower()](table.rows()))
         print(f"Predictions for {answered:,} images: {args.out.absolute()}")
         if table.has_pictures:
             print(f"Pictures: {table.folder.absolute()}")

@@ -53,7 +53,7 @@ def evaluate(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_out(parser, "FILE.json", "also write the metrics here")
     args = parser.parse_intermixed_args(argv)
     if args.out:
-        check_out(args.out)
+        check_out(args.out, ".json")
 
     from visionrig.inference import scoring
 

@@ -15,8 +15,9 @@ from visionrig.data.stores.archives import through_archives
 from visionrig.data.stores.decode import decode
 from visionrig.data.stores.images import FileImages, Files, Images, OneImage, as_picture
 from visionrig.data.tables.formats import TABLES
-from visionrig.errors import UserError
+from visionrig.errors import UserError, some
 from visionrig.ranges import ValueRange
+from visionrig.system.console import log
 
 
 def is_table(path: str | Path) -> bool:
@@ -69,6 +70,22 @@ def _is_one_array(inputs: Any) -> bool:
     return inputs.ndim == 2 or channels in (1, 3, 4)
 
 
+def _files_outside_runs(top: Path) -> list[str]:
+    """The pictures in a run's folder are its charts."""
+    if _is_run(top):
+        raise UserError(f"{top} is a run's folder, and not one of images. The command takes only one run.")
+    files = [Path(file) for file in image_files(top)]
+    runs = set(filter(_is_run, {file.parent for file in files}))
+    if runs:
+        log.info(f"Passing over the charts of the runs in {some(sorted(map(str, runs)))}.")
+    return [str(file) for file in files if file.parent not in runs]
+
+
+def _is_run(folder: Path) -> bool:
+    """Labelling tools also write a result.json beside their images."""
+    return all((folder / name).exists() for name in ("result.json", "provenance.json"))
+
+
 def _files_at(path: Path) -> list[str]:
     """An image in an archive is named by its path there, and not by its copy in the cache."""
     try:
@@ -76,6 +93,6 @@ def _files_at(path: Path) -> list[str]:
     except UserError:  # A damaged archive is then reported as any other bad file is.
         return [str(path)]
     if place == path.absolute():
-        return list(image_files(path)) if path.is_dir() else [str(path)]
+        return _files_outside_runs(path) if path.is_dir() else [str(path)]
     files = image_files(place) if place.is_dir() else [str(place)]
     return [str(path / Path(file).relative_to(place)) for file in files]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from visionrig.pictures import save_png
+from visionrig.pictures import save_picture
 from visionrig.tasks.answers import Answer, answer_column
 
 
@@ -40,7 +40,7 @@ class AnswerTable:
         if isinstance(value, Image.Image):
             self.folder.mkdir(parents=True, exist_ok=True)
             path = self.folder / f"{stem}_{name}.png"
-            save_png(value, path)
+            save_picture(value, path)
             self.has_pictures = True
             yield name, str(path)
         elif isinstance(value, np.ndarray):

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from visionrig.loggers.logger import Logger, Row
-from visionrig.pictures import save_png
+from visionrig.pictures import save_picture
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
 from visionrig.system.storage import write_text
@@ -44,7 +44,7 @@ class RunWriter:
 
     def picture(self, name: str, picture: Image.Image, step: int) -> None:
         file = self.folder.path / f"{name}.png"
-        save_png(picture, file)
+        save_picture(picture, file)
         for logger in self._loggers:
             logger.picture(file, step)
 

@@ -12,7 +12,7 @@ from PIL import Image
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.models.evaluating import evaluating
-from visionrig.pictures import save_png
+from visionrig.pictures import save_picture
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.per_image import write_per_image
@@ -68,7 +68,7 @@ def final_evaluation(loop: TrainingLoop, feed: Feed, write_page: PageWriter) -> 
             sections = _describe(task, writer, own_records(records[last]), parts[last], progress.step)
     if progress.step:
         curves = charts.curves(writer.folder.history(), list(dict.fromkeys(["loss", task.monitor])))
-        save_png(curves, writer.folder.path / "curves.png")
+        save_picture(curves, writer.folder.path / "curves.png")
         samples = preview.samples(feed)
         writer.picture("samples", samples, progress.step)
         sections = [Figure("Training", curves), *sections, Figure("What the model saw", samples)]
