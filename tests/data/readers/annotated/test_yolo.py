@@ -107,3 +107,8 @@ def test_data_yaml_says_where_the_parts_are(text):
         assert [
             data.targets[row].labels.tolist() for part in ("train", "val") for row in data.rows(part)
         ] == [[0], [1]]
+
+
+def test_a_confidence_after_a_box_is_passed_over():
+    yolo_set("1 0.5 0.25 0.2 0.5 0.87\n")
+    np.testing.assert_allclose(readers.yolo("set").targets[0].boxes, [[80, 0, 120, 50]])

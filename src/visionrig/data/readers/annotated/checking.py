@@ -23,6 +23,8 @@ from visionrig.system.threads import in_threads
 
 T = TypeVar("T")
 
+IN_FRACTIONS = "seems to be in fractions of the image's sides. Multiply by those, to give pixels"
+
 
 def read_annotations(
     pairs: Pairs, read: Callable[[str, Size], T], options: ReadOptions, listed_in: Iterable[Path] = ()
@@ -83,6 +85,8 @@ class BoxFitter:
         boxes = target.boxes if turn is None else _turn_boxes(target.boxes, turn, size)
         is_invalid = ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < boxes[:, :2]).any(1)
         _refuse(boxes[is_invalid], "has no valid size", source)
+        if are_fractions(boxes[(boxes[:, 2:] > boxes[:, :2]).all(1)]):
+            _refuse(boxes, IN_FRACTIONS, source)
         sides = np.tile(size[::-1], 2)
         clipped = boxes.clip(0, sides)
         excess = np.abs(boxes - clipped)
@@ -100,6 +104,19 @@ class BoxFitter:
         _warn_of(f"Dropping {len(self._dropped):,} boxes of no size", self._dropped)
         data = without_empty_test(data, [bool(target and len(target.boxes)) for target in targets])
         return with_targets(data, BOXES, classes, targets)
+
+
+def are_fractions(coordinates: np.ndarray) -> bool:
+    """Whether all of an image's objects lie in its first pixels. A middle plus a width can reach 2."""
+    return bool((coordinates < 2).all() and (coordinates % 1).any())
+
+
+def around_rotated(boxes: np.ndarray, degrees: Sequence[float]) -> np.ndarray:
+    """The upright boxes that hold these, once each is turned about its middle. CVAT stores them unturned."""
+    angles = np.radians(degrees)[:, None]
+    sizes = boxes[:, 2:] - boxes[:, :2]
+    growth = (sizes * np.abs(np.cos(angles)) + sizes[:, ::-1] * np.abs(np.sin(angles)) - sizes) / 2
+    return boxes + np.hstack([-growth, growth])
 
 
 def _refuse(boxes: np.ndarray, fault: str, source: object) -> None:

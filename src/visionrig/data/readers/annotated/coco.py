@@ -16,6 +16,7 @@ from visionrig.data.files import Finder, existing_folder, files_in, group_by_par
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.readers.annotated.checking import (
     BoxFitter,
+    around_rotated,
     read_annotations,
     turn_to_upright,
     with_masks,
@@ -56,6 +57,13 @@ class _Entry:
         is_from_cvat = ["occluded" in (thing.get("attributes") or ()) for thing in self.objects]
         return np.array(is_marked, bool) & ~np.array(is_from_cvat, bool)
 
+    @property
+    def rotations(self) -> list[float]:
+        """In degrees, as CVAT gives them."""
+        attributes = (thing.get("attributes") for thing in self.objects)
+        values = (own.get("rotation") if isinstance(own, dict) else 0 for own in attributes)
+        return [value if type(value) in (int, float) else 0 for value in values]
+
     def labels(self, classes: list[str]) -> np.ndarray:
         if None in self.names:
             unknown = self.objects[self.names.index(None)].get("category_id")
@@ -83,6 +91,7 @@ def coco(
         except (KeyError, TypeError, ValueError):
             raise UserError(f"{entry.source}: each object needs a bbox of four numbers") from None
         boxes[:, 2:] += boxes[:, :2]
+        boxes = around_rotated(boxes, entry.rotations)
         return fitter.fit(Boxes(boxes, labels, crowds=entry.crowds), size, entry.source, turn)
 
     options = ReadOptions(skip_unreadable, value_range)

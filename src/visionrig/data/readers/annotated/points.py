@@ -6,7 +6,12 @@ import numpy as np
 
 from visionrig.augment.placement import Size
 from visionrig.data.imageset import ImageSet
-from visionrig.data.readers.annotated.checking import read_annotations, with_targets
+from visionrig.data.readers.annotated.checking import (
+    IN_FRACTIONS,
+    are_fractions,
+    read_annotations,
+    with_targets,
+)
 from visionrig.data.readers.annotated.pairing import Pairing
 from visionrig.data.readers.image_files import ReadOptions
 from visionrig.data.tables.formats import read_rows
@@ -28,6 +33,8 @@ def points(root: str, skip_unreadable: bool = False, value_range: ValueRange | N
         if file is None:
             raise UserError(f"{image}: it has no points in a .csv or .mat file of its name")
         found = _read_csv(file) if file.suffix.lower() == ".csv" else _read_mat(file)
+        if are_fractions(found):
+            raise UserError(f"{file}: each point {IN_FRACTIONS}")
         sides = np.array(size[::-1])
         is_inside = (np.abs(found / sides - 0.5) <= 0.5 + _OVERHANG).all(1)
         if not is_inside.all():

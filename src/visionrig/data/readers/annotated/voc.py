@@ -12,7 +12,12 @@ from pydantic import NonNegativeInt
 from visionrig.augment.placement import Size
 from visionrig.data.files import files_in, part_named, read_lines, read_text
 from visionrig.data.imageset import PARTS, ImageSet
-from visionrig.data.readers.annotated.checking import BoxFitter, read_annotations, turn_to_upright
+from visionrig.data.readers.annotated.checking import (
+    BoxFitter,
+    around_rotated,
+    read_annotations,
+    turn_to_upright,
+)
 from visionrig.data.readers.annotated.mask_files import Colours
 from visionrig.data.readers.annotated.masks import MASK_PAIRING, read_masks
 from visionrig.data.readers.annotated.pairing import Pairing, Pairs
@@ -95,8 +100,17 @@ def read_objects(file: Path) -> tuple[Boxes, list[str], list[int | None]]:
     # VOC counts pixels from 1, and includes the last. A box that was only a click keeps its lack of size.
     boxes = np.reshape(corners, (-1, 4))
     boxes[:, :2] -= (boxes[:, 2:] > boxes[:, :2]) & (boxes[:, :2] >= 1)
+    boxes = around_rotated(boxes, list(map(_rotation_of, objects)))
     difficult = [(thing.findtext("difficult") or "").strip().lower() in ("1", "true") for thing in objects]
     return Boxes(boxes, np.arange(len(boxes)), difficult=np.array(difficult, bool)), names, size
+
+
+def _rotation_of(thing: ElementTree.Element) -> float:
+    """In degrees, as CVAT gives it. A user's own attribute of that name may hold words."""
+    try:
+        return float(thing.findtext("attributes/attribute[name='rotation']/value") or 0)
+    except ValueError:
+        return 0
 
 
 def _divide(pairs: Pairs, folder: Path) -> Pairs:

@@ -112,8 +112,9 @@ def read_shapes(file: Path, has_keypoints: bool) -> list[Shape]:
     shapes = []
     for number, line in enumerate(read_text(file).splitlines(), start=1):
         if words := line.split():
+            has_box_first = has_keypoints or len(words) == 6  # A sixth value is a confidence or a track's id.
             try:
-                label, *values = map(float, words[:5] if has_keypoints else words)
+                label, *values = map(float, words[:5] if has_box_first else words)
             except ValueError:
                 label, values = math.nan, []
             if not (label.is_integer() and 0 <= label < 1e5) or len(values) < 4 or len(values) % 2:
