@@ -62,7 +62,7 @@ class _Entry:
         """In degrees, as CVAT gives them."""
         attributes = (thing.get("attributes") for thing in self.objects)
         values = (own.get("rotation") if isinstance(own, dict) else 0 for own in attributes)
-        return [value if type(value) in (int, float) else 0 for value in values]
+        return [value if isinstance(value, int | float) and value is not True else 0 for value in values]
 
     def labels(self, classes: list[str]) -> np.ndarray:
         if None in self.names:
