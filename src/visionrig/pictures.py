@@ -10,6 +10,9 @@ from PIL import Image, ImageFont
 
 from visionrig.system.storage import replacing
 
+# By ending. Pillow would import all of its plug-ins to look one up.
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+
 # Steps of the golden ratio keep any few hues apart. The last entry is black, for ignored pixels.
 _HUES = [
     colorsys.hsv_to_rgb((0.55 + n * 0.618034) % 1, 0.8 - n // 8 % 3 * 0.2, 1 - n // 3 % 2 * 0.2)
@@ -21,7 +24,7 @@ PALETTE = np.rint(np.array([*_HUES, (0, 0, 0)]) * 255).astype(np.uint8)
 def save_picture(picture: Image.Image, path: Path) -> None:
     """In the format that the path's ending names."""
     with replacing(path) as file:
-        picture.save(file, Image.registered_extensions()[path.suffix.lower()], compress_level=3, quality=95)
+        picture.save(file, FORMATS[path.suffix.lower()], compress_level=3, quality=95)
 
 
 @cache

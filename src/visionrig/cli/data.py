@@ -20,11 +20,13 @@ def preview(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_config_dir(parser)
     add_out(parser, "FILE.png", default="preview.png")
     args = parser.parse_intermixed_args(argv)
-    check_out(args.out, ".png", ".jpg", ".jpeg", ".webp")
+
+    from visionrig.pictures import FORMATS, save_picture
+
+    check_out(args.out, *FORMATS)
     request, _ = compose(with_data_read(args.overrides, args.config_dir, parser.prog), args.config_dir)
 
     from visionrig.build.setup import resolve
-    from visionrig.pictures import save_picture
     from visionrig.viz.preview import preview
 
     save_picture(preview(resolve(request).feed), args.out)

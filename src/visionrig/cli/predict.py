@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
-from visionrig.cli.arguments import add_images, add_run, check_answered, check_out
+from visionrig.cli.arguments import add_images, add_out, add_run, check_answered, check_out
 from visionrig.errors import UserError
 from visionrig.system.spreadsheet import csv_text
 from visionrig.system.storage import write_text
@@ -30,9 +30,7 @@ _FORMATS: dict[str, Callable[[Sequence[Sequence[object]]], str]] = {
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
     add_images(parser, "image files, folders or one table, and settings such as task.confidence=0.5")
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="a .csv, .tsv or .json file; by default, CSV is printed"
-    )
+    add_out(parser, "FILE", "a .csv, .tsv or .json file; by default, CSV is printed")
     parser.add_argument(
         "--pictures",
         type=Path,

@@ -59,7 +59,7 @@ def evaluate(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
     run = _open_run(args)
     metrics = scoring.evaluate(run, args.overrides)
-    shown = worth_showing(metrics, len(run.folder.result().output_classes))
+    shown = worth_showing(metrics, len(run.result.output_classes))
     width = max(map(len, shown))
     print("\n".join(f"{name:<{width}}  {figure(value)}" for name, value in shown.items()))
     if args.out:

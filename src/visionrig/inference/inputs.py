@@ -17,6 +17,7 @@ from visionrig.data.stores.images import FileImages, Files, Images, OneImage, as
 from visionrig.data.tables.formats import TABLES
 from visionrig.errors import UserError, some
 from visionrig.ranges import ValueRange
+from visionrig.runs.folder import RunFolder
 from visionrig.system.console import log
 
 
@@ -72,18 +73,14 @@ def _is_one_array(inputs: Any) -> bool:
 
 def _files_outside_runs(top: Path) -> list[str]:
     """The pictures in a run's folder are its charts."""
-    if _is_run(top):
+    if RunFolder(top).is_ours:
         raise UserError(f"{top} is a run's folder, and not one of images. The command takes only one run.")
-    files = [Path(file) for file in image_files(top)]
-    runs = set(filter(_is_run, {file.parent for file in files}))
+    files = list(image_files(top))
+    parents = list(map(os.path.dirname, files))  # A Path for each of a million photos is slow.
+    runs = {parent for parent in set(parents) if RunFolder(Path(parent)).is_ours}
     if runs:
-        log.info(f"Passing over the charts of the runs in {some(sorted(map(str, runs)))}.")
-    return [str(file) for file in files if file.parent not in runs]
-
-
-def _is_run(folder: Path) -> bool:
-    """Labelling tools also write a result.json beside their images."""
-    return all((folder / name).exists() for name in ("result.json", "provenance.json"))
+        log.info(f"Passing over the charts of the runs in {some(sorted(runs))}.")
+    return [file for file, parent in zip(files, parents, strict=True) if parent not in runs]
 
 
 def _files_at(path: Path) -> list[str]:

@@ -167,10 +167,12 @@ def _rank(rows: Sequence[Row], question: Question, why_apart: str) -> Ranking:
 
     best_rows: dict[object, Row] = {}
     for row in sorted(rows, key=place):
-        row.means = {part: row.estimate(f"{part}/{metric}") for part in PARTS}
+        row.means = {"val": row.estimate(f"val/{metric}")}
         untuned = tuple(text for key, text in row.label.items() if key not in question.best_of)
         best = best_rows.setdefault(untuned if question.best_of and row.means["val"] else row, row)
         best.tried.append(row)
+    for row in best_rows.values():  # The test scores of rows that were passed over are never shown.
+        row.means["test"] = row.estimate(f"test/{metric}")
     return Ranking(list(best_rows.values()), metric, higher_is_better, why_apart)
 
 

@@ -78,6 +78,11 @@ class RunFolder:
         return (self.path / "result.json").exists()
 
     @property
+    def is_ours(self) -> bool:
+        """Labelling tools also write a result.json, beside their images."""
+        return self.exists and (self.path / "provenance.json").exists()
+
+    @property
     def has_started(self) -> bool:
         """False for a job of a sweep that failed before its data and model were ready."""
         return self.exists and bool(self.result().classes)

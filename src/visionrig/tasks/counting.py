@@ -24,7 +24,7 @@ from visionrig.tasks.regression import errors_by_number
 from visionrig.tasks.task import Columns, Description, Records, Task, Traits
 from visionrig.viz import charts
 from visionrig.viz.page import Figure
-from visionrig.viz.samples import Samples, pair_galleries
+from visionrig.viz.samples import Samples, pair_galleries, single_batch
 
 _UNIT = 100.0  # The model predicts the count for each 100 pixels, which keeps its outputs near 1.
 
@@ -91,8 +91,8 @@ class Counting(Task):
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         true, guessed = records["true"][:, None], records["guessed"][:, None]
 
-        def guess(number: int, batch: Batch) -> tuple[Image.Image, str]:
-            (output,) = self.compute_outputs(batch)
+        def guess(number: int) -> tuple[Image.Image, str]:
+            (output,) = self.compute_outputs(single_batch(loader, number))
             return output.heat_map(), f"counted {output.count:.1f} of {int(true[number])}"
 
         errors = errors_by_number(true, guessed)

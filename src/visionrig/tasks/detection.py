@@ -112,7 +112,7 @@ class Detection(Task):
             f"{objects.sum():,} objects, and gives {false.sum():,} false boxes."
         )
 
-        def guess(number: int, batch: Batch) -> tuple[Boxes, str]:
+        def guess(number: int) -> tuple[Boxes, str]:
             return answers[number].guesses, f"{missed[number]} missed, {false[number]} false"
 
         return {"classes": table, **pair_galleries("boxes", loader, guess, missed + false, note)}

@@ -26,7 +26,7 @@ from visionrig.ranges import Sides
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import SUMMARIES, Columns, Description, Records, Task, Traits
-from visionrig.viz.samples import Samples, pair_galleries, write_class_table
+from visionrig.viz.samples import Samples, pair_galleries, single_batch, write_class_table
 
 
 class Segmentation(Task):
@@ -143,8 +143,9 @@ class Segmentation(Task):
         right, true, _ = records["pixels"].sum(2).numpy().T
         wrong = (true - right) / true.clip(min=1)
 
-        def guess(number: int, batch: Batch) -> tuple[Mask, str]:
-            return _likeliest(self.compute_outputs(batch)[0]), f"{wrong[number]:.1%} of the pixels are wrong"
+        def guess(number: int) -> tuple[Mask, str]:
+            (output,) = self.compute_outputs(single_batch(loader, number))
+            return _likeliest(output), f"{wrong[number]:.1%} of the pixels are wrong"
 
         return {"classes": table, **pair_galleries("masks", loader, guess, wrong)}
 

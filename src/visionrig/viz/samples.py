@@ -24,8 +24,8 @@ _MOST_UNSORTED, _MOST_ROWS, _MOST_SHOWN = 30, 1000, 15
 IN_PAIRS = "The truth is on the left, and the model's answer on the right."
 
 Scores = Mapping[str, Sequence[Any] | np.ndarray]  # by column
-# From a sample's number and its batch of one image to the model's answer, and a line about that.
-Guess = Callable[[int, Batch], tuple[Annotation | Image.Image, str]]
+# From a sample's number to the model's answer, and a line about that.
+Guess = Callable[[int], tuple[Annotation | Image.Image, str]]
 
 
 class Samples(list[tuple[ImageSet, int]]):
@@ -52,6 +52,10 @@ def typical_samples(loader: Loader, count: int) -> np.ndarray:
     return np.flatnonzero(np.isin(loader.rows, loader.some_rows(count)))
 
 
+def single_batch(loader: Loader, number: int) -> Batch:
+    return next(loader.only(loader.rows[[number]]).batches())
+
+
 def pair_galleries(
     name: str, loader: Loader, guess: Guess, errors: np.ndarray, note: str = ""
 ) -> dict[str, Gallery]:
@@ -61,7 +65,7 @@ def pair_galleries(
         data = loader.data
         row = int(loader.rows[number])
         original = data.images.open(row)
-        answer, line = guess(number, next(loader.only(np.array([row])).batches()))
+        answer, line = guess(number)
         if isinstance(answer, Annotation):
             answer = answer.drawn(original, data.classes, CARD_SIDE)
         truth = data.targets[row].drawn(original, data.classes, CARD_SIDE)

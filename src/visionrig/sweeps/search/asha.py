@@ -18,6 +18,7 @@ from visionrig.runs.records import read_versioned, write_versioned
 from visionrig.sweeps.folder import SweepFolder
 from visionrig.system.signals import Stop, never
 
+REDUCTION = 3  # unless hydra.sweeper.reduction is given
 _LATEST_RUNG = 2 / 3  # of a trial's steps; stopping it later would save too little
 
 
@@ -26,7 +27,8 @@ def make_pruner(sweeper: DictConfig, sweep: SweepFolder, trial: RunFolder) -> St
     if sweeper.get("min_epochs") is None:
         return never
     *_, study = sweep.read().studies.values()
-    return Pruner(sweep.path / "rungs.json", study, trial, sweeper.min_epochs, sweeper.get("reduction", 3))
+    reduction = sweeper.get("reduction", REDUCTION)
+    return Pruner(sweep.path / "rungs.json", study, trial, sweeper.min_epochs, reduction)
 
 
 @dataclass

@@ -29,6 +29,7 @@ from visionrig.sweeps.folder import RunJobs, SweepFolder
 from visionrig.sweeps.grid import Grid
 from visionrig.sweeps.launch import read_sweeper_settings
 from visionrig.sweeps.preflight import Plan
+from visionrig.sweeps.search.asha import REDUCTION
 from visionrig.sweeps.search.study_storage import open_storage
 from visionrig.system.console import log
 from visionrig.system.storage import write_text
@@ -47,7 +48,7 @@ class SearchSettings:
     max_failure_rate: Fraction
     params: dict[str, Any] | None
     min_epochs: PositiveFloat | None = None  # Without it, no trial is stopped early.
-    reduction: Annotated[int, Field(ge=2)] = 3
+    reduction: Annotated[int, Field(ge=2)] = REDUCTION
 
 
 class Search:

@@ -65,10 +65,11 @@ class _Entry:
         return [value if isinstance(value, int | float) and value is not True else 0 for value in values]
 
     def labels(self, classes: list[str]) -> np.ndarray:
-        if None in self.names:
-            unknown = self.objects[self.names.index(None)].get("category_id")
+        names = self.names
+        if None in names:
+            unknown = self.objects[names.index(None)].get("category_id")
             raise UserError(f"{self.source}: the category_id {unknown} is not among the categories")
-        return np.array([classes.index(str(name)) for name in self.names], np.int64)
+        return np.array([classes.index(str(name)) for name in names], np.int64)
 
 
 def coco(

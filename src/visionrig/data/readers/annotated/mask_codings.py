@@ -95,7 +95,8 @@ def table_fits(table: ColourTable, surveys: Sequence[Survey]) -> bool:
     """Whether a table that lies near these masks is about them, and not about the tool that drew them."""
     if not table.colours or not has_colours(surveys):
         return True
-    return 2 * len(_unlisted_colours(table, surveys)) < len(_main_colours(surveys))
+    colours = _main_colours(surveys)
+    return 2 * len(_unlisted_colours(table, colours, surveys)) < len(colours)
 
 
 def _count_solid(surveys: Sequence[Survey]) -> Counter[int]:
@@ -117,16 +118,16 @@ def _main_colours(surveys: Sequence[Survey]) -> list[int]:
     return sorted(distinct)
 
 
-def _unlisted_colours(table: ColourTable, surveys: Sequence[Survey]) -> list[int]:
+def _unlisted_colours(table: ColourTable, main: Sequence[int], surveys: Sequence[Survey]) -> list[int]:
     """Those that form a region, and are not near any in the table."""
     solid = _count_solid(surveys)
     drift = _JPEG_DRIFT if any(survey.is_jpeg for survey in surveys) else _DRIFT
-    colours = [colour for colour in _main_colours(surveys) if colour in solid]
+    colours = [colour for colour in main if colour in solid]
     return [colour for colour in colours if _distances([colour], table.colours).min() > drift]
 
 
 def _add_unlisted(table: ColourTable, surveys: Sequence[Survey]) -> ColourTable:
-    colours = _unlisted_colours(table, surveys)
+    colours = _unlisted_colours(table, _main_colours(surveys), surveys)
     names = [f"#{colour:06x}" for colour in colours]
     if names:
         log.warning(
