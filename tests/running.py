@@ -243,6 +243,12 @@ def run_script(*arguments):
 start = start_interpreter if sys.platform == "win32" else Forked
 
 
+def set_fault(patch, fault):
+    """`plugins.Scripted` meets this fault here and in any fork, counting from now."""
+    patch.setattr("plugins._counts", {})
+    patch.setenv("FAULT", fault)
+
+
 def killed_at(fault, *arguments):
     """Run a command until `plugins.Scripted` kills it."""
     Path("faulted").unlink(missing_ok=True)
@@ -307,6 +313,12 @@ def stored_config(folder):
     tree = yaml.safe_load(file.read_text("utf-8"))
     yield tree
     file.write_text(yaml.safe_dump(tree, sort_keys=False), "utf-8")
+
+
+def edit_json(file, change):
+    content = json.loads(Path(file).read_text())
+    change(content)
+    Path(file).write_text(json.dumps(content))
 
 
 def rows(folder):

@@ -46,9 +46,8 @@ def leave_pictures_blank(patch):
     forking.leave_plots_out(patch)
 
 
-def made_in_python(key):
-    """The options that `visionrig.run` has made of classes and dicts, as far as this key names them."""
-    paths = [key] if isinstance(key, str) else [path for path, _ in key]
+def made_in_python(paths):
+    """Those of these options that `visionrig.run` has made of classes and dicts."""
     store = ConfigStore.instance().repo
     found = (
         store.get(group, {}).get(f"{name}.yaml")
@@ -74,7 +73,7 @@ def remember_composed_options(patch):
         key = (
             str(CONF),
             key,
-            repr(made_in_python(key)),
+            repr(made_in_python(paths)),
             tuple((file, file.read_bytes()) for file in files if file.is_file()),
         )
         if not (file := kept / sha256(repr(key).encode()).hexdigest()).exists():
@@ -137,9 +136,7 @@ def remember_parsing(patch):
         chosen = [each for each in overrides_list if not any(each is it for it in overrides.config_overrides)]
         lines = tuple(each.input_line for each in chosen)
         folders = {each.path for each in repo.get_sources() if each.scheme() == "file"}
-        if folders != {str(CONF)} or made_in_python(
-            [(line.lstrip("+").replace("=", "/"), "") for line in lines]
-        ):
+        if folders != {str(CONF)} or made_in_python(line.lstrip("+").replace("=", "/") for line in lines):
             return list_defaults(repo, config_name, overrides_list, **options)
         key = config_name, lines, *options.values()
         found = remembered(key, lambda: list_defaults(repo, config_name, chosen, **options))

@@ -20,6 +20,7 @@ from running import (
     outcome,
     refusal,
     result,
+    set_fault,
     snapshot,
     start,
     stored_config,
@@ -56,8 +57,7 @@ def faulting(fault):
 
 def interrupted(config, monkeypatch, fault="step:8:SIGTERM"):
     """Stop a run in this process, as a signal would. Each call counts from the start."""
-    monkeypatch.setattr("plugins._counts", {})
-    monkeypatch.setenv("FAULT", faulting(fault)["FAULT"])
+    set_fault(monkeypatch, faulting(fault)["FAULT"])
     with pytest.raises(Interrupted):
         visionrig.run([*config, "name=cut"])
     return Path("outputs/cut")

@@ -38,8 +38,8 @@ def test_a_name_that_fits_two_images_is_refused():
 PHOTOS = ["dataset=folder", "dataset.root=photos", "split=ids", "split.val=[a0,b0,c0]"]
 
 
-@pytest.fixture(autouse=True)
-def _photos(_own_folder):
+@pytest.fixture
+def _photos():
     samples.class_folders(Path("photos"))
 
 
@@ -59,6 +59,7 @@ def _photos(_own_folder):
         ),
     ],
 )
+@pytest.mark.usefixtures("_photos")
 def test_a_list_as_people_save_it_leaves_training_and_nothing_else(name, content):
     Path(name).write_bytes(content)
     whole, data = setup_of(*PHOTOS).feed.data, setup_of(*PHOTOS, f"dataset.exclude={name}").feed.data
@@ -73,12 +74,14 @@ def test_a_list_as_people_save_it_leaves_training_and_nothing_else(name, content
         ("path,exclude\na/a1.png,maybe", "line 2: 'exclude' must be yes or no"),
     ],
 )
+@pytest.mark.usefixtures("_photos")
 def test_a_list_that_cannot_be_meant_is_refused(text, message):
     Path("list.csv").write_text(text)
     assert message in refusal("train", *PHOTOS, "dataset.exclude=list.csv")
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_photos")
 def test_a_run_records_what_it_left_out_and_notices_another_list():
     Path("list.txt").write_text("a/a1.png")
     settings = [*TINY[1:], *PHOTOS, "dataset.exclude=list.txt", "name=run"]

@@ -98,7 +98,7 @@ def test_caps_cut_the_training_images_alone():
 SETTINGS = ["dataset=list", "dataset.root=.", "dataset.group_column=patient"]
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def _patients():
     """20 patients with 3 images each. A fifth of them are ill."""
     for n in range(60):
@@ -116,18 +116,21 @@ def patients(*overrides):
     "split",
     ["split.test_size=0.25", "split=holdout split.size=5", "split=tail", "split=few_labels split.labels=4"],
 )
+@pytest.mark.usefixtures("_patients")
 def test_a_patient_is_wholly_on_one_side(split):
     train, val, test = patients(*split.split())
     assert val
     assert len(train | val | test) == len(train) + len(val) + len(test)
 
 
+@pytest.mark.usefixtures("_patients")
 def test_folds_share_out_whole_patients_and_the_ill_ones_evenly():
     folds = [patients("split=kfold", "split.folds=4", f"split.fold={n}") for n in range(4)]
     assert sorted(each for _, val, _ in folds for each in val) == list(range(20))
     assert all(not train & val and sum(each % 5 == 0 for each in val) == 1 for train, val, _ in folds)
 
 
+@pytest.mark.usefixtures("_patients")
 def test_a_split_that_divides_a_patient_is_refused_and_the_sets_own_parts_get_a_warning(printed):
     with pytest.raises(UserError, match=r"puts 1 groups of dataset.group_column into several parts: P3"):
         patients("split=ids", "split.val=[3]")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import forking
 import pytest
-from running import TINY, cli, free_port, outcome, refusal, result, rows
+from running import TINY, cli, free_port, outcome, refusal, result, rows, set_fault
 
 import visionrig
 
@@ -98,8 +98,7 @@ def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_
         assert f"MLflow: run {sent.info.run_id} of the experiment visionrig, in {uri}" in out
         assert sent.data.tags["visionrig.folder"] == str(missed.dir)
 
-        monkeypatch.setattr("plugins._counts", {})
-        monkeypatch.setenv("FAULT", "step:11:wait")
+        set_fault(monkeypatch, "step:11:wait")
         process = multiprocessing.get_context("fork").Process(
             target=cli, args=["train", *settings, "name=cut"]
         )
@@ -177,8 +176,7 @@ def test_wandb_gets_one_run_of_a_job_that_was_interrupted(tmp_path, monkeypatch,
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
     command = ["train", "-m", *SCRIPTED, "logger=[tensorboard,wandb]", "logger.wandb.mode=offline", "name=s"]
-    monkeypatch.setattr("plugins._counts", {})
-    monkeypatch.setenv("FAULT", "step:9:SIGINT")
+    set_fault(monkeypatch, "step:9:SIGINT")
     with pytest.raises(SystemExit, match="130"):
         cli(*command)
     (before,) = Path("outputs/s").glob("*/wandb/offline-run-*/*.wandb")

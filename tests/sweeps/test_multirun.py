@@ -6,7 +6,19 @@ from pathlib import Path
 
 import forking
 import pytest
-from running import TINY, cli, finish, killed_at, outcome, refusal, result, snapshot, start, wait_for
+from running import (
+    TINY,
+    cli,
+    finish,
+    killed_at,
+    outcome,
+    refusal,
+    result,
+    set_fault,
+    snapshot,
+    start,
+    wait_for,
+)
 
 import visionrig
 
@@ -62,8 +74,7 @@ def test_a_signal_too_late_for_one_job_still_stops_the_sweep(monkeypatch):
 
 
 def test_a_job_resumed_by_hand_stays_in_its_row(monkeypatch, jobs_here):
-    monkeypatch.setattr("plugins._counts", {})
-    monkeypatch.setenv("FAULT", "step:1:raise")
+    set_fault(monkeypatch, "step:1:raise")
     refusal("train", "-m", *SCRIPTED, "seed=0,1", "name=s")
     cli("resume", jobs()["seed-0"], "--trust-code")
     cli("report", "outputs/s")

@@ -109,8 +109,7 @@ def test_unusual_real_files_are_read_and_all_orientations_agree(real_data):
 
 def saved(mode="RGB", size=(40, 30), **options):
     noise = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
-    Image.fromarray(noise).convert(mode).save(file := io.BytesIO(), "JPEG", **options)
-    return file.getvalue()
+    return encoded(Image.fromarray(noise).convert(mode), "JPEG", **options)
 
 
 def with_orientation(value):

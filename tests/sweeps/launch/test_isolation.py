@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import forking
 import optuna
 import pytest
-from running import TINY, cli, outcome, refusal, result
+from running import TINY, cli, outcome, refusal, result, set_fault
 from submitit.core.utils import JobPaths
 from submitit.local.local import Controller
 
@@ -70,8 +70,7 @@ def test_where_nothing_can_be_forked_a_dead_jobs_process_is_replaced_too(monkeyp
 def test_a_pre_empted_submitit_job_is_requeued_and_resumed(submitit_local, monkeypatch):
     scripted = [*TINY, "task._target_=plugins.Scripted", "model.dropout=0.2"]
     unbroken = visionrig.run(scripted)
-    monkeypatch.setattr("plugins._counts", {})
-    monkeypatch.setenv("FAULT", "step:4:SIGUSR2")
+    set_fault(monkeypatch, "step:4:SIGUSR2")
     cli("train", "-m", *scripted, submitit_local, "hydra.launcher.timeout_min=30", "name=s")
     (job,) = Path("outputs/s").glob("job_*")
     assert "resuming after step 4" in (job / "train.log").read_text()

@@ -5,7 +5,7 @@ from pathlib import Path
 import optuna
 import pytest
 import yaml
-from running import TINY, cli, outcome, refusal, result, snapshot
+from running import TINY, cli, outcome, refusal, result, set_fault, snapshot
 from storing import stored
 
 import visionrig
@@ -182,8 +182,7 @@ def test_an_interrupted_trial_resumes_with_its_values(monkeypatch):
         "hydra.sweeper.n_trials=1",
         "name=s",
     ]
-    monkeypatch.setattr("plugins._counts", {})
-    monkeypatch.setenv("FAULT", "step:3:SIGINT")
+    set_fault(monkeypatch, "step:3:SIGINT")
     with pytest.raises(SystemExit, match="130"):
         cli(*search)
     assert states() == ["RUNNING"]

@@ -8,15 +8,10 @@ import samples
 from PIL import Image, ImageOps
 from pycocotools import mask as runs
 from pycocotools.coco import COCO
+from running import edit_json
 
 from visionrig.data import readers
 from visionrig.errors import UserError
-
-
-def edit(file, change):
-    content = json.loads(Path(file).read_text())
-    change(content)
-    Path(file).write_text(json.dumps(content))
 
 
 @pytest.fixture
@@ -58,7 +53,7 @@ def test_coco_reads_as_pycocotools_does_with_polygons_run_lengths_and_empty_imag
         packed = runs.encode(np.asfortranarray(samples.blocks(*sizes[1], 2)))
         second["segmentation"] = {"size": sizes[1], "counts": packed["counts"].decode()}
 
-    edit(coco, with_run_lengths)
+    edit_json(coco, with_run_lengths)
     assert_reads_as_pycocotools("set", coco)
     data = readers.coco("set")
     assert data.counts == {"train": 20, "val": 5, "test": 5}
@@ -89,16 +84,16 @@ def test_real_coco_reads_as_pycocotools_does(real_data):
     ],
 )
 def test_a_bad_coco_object_is_reported_with_its_files(coco, reader, change, message):
-    edit(coco, lambda content: content["annotations"][3].update(change))
+    edit_json(coco, lambda content: content["annotations"][3].update(change))
     with pytest.raises(UserError, match=f"instances_train.json.*{message}"):
         getattr(readers, reader)("set")
 
 
 def test_bad_coco_files_are_reported(coco):
-    edit(coco, lambda content: content["images"][2].update(width=7))
+    edit_json(coco, lambda content: content["images"][2].update(width=7))
     with pytest.raises(UserError, match=r"2.png: it is listed as \d+ × 7"):
         readers.coco("set")
-    edit(coco, lambda content: content.pop("categories"))
+    edit_json(coco, lambda content: content.pop("categories"))
     with pytest.raises(UserError, match="not in COCO's format: it lacks 'categories'"):
         readers.coco("set")
     coco.write_text(coco.read_text()[:-9])

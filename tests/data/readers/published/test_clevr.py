@@ -1,19 +1,12 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-from running import setup_of
+from running import edit_json, setup_of
 
 from visionrig.data import readers
 from visionrig.errors import UserError
-
-
-def edit(file, change):
-    content = json.loads(Path(file).read_text())
-    change(content)
-    Path(file).write_text(json.dumps(content))
 
 
 def test_clevrs_questions_keep_their_images_and_scenes_through_a_split(data_dir):
@@ -37,6 +30,6 @@ def test_clevrs_questions_keep_their_images_and_scenes_through_a_split(data_dir)
 
 def test_a_malformed_question_is_reported(data_dir):
     shutil.copytree(data_dir / "CLEVR_v1.0", "set")
-    edit("set/questions/CLEVR_val_questions.json", lambda content: content["questions"][3].pop("answer"))
+    edit_json("set/questions/CLEVR_val_questions.json", lambda content: content["questions"][3].pop("answer"))
     with pytest.raises(UserError, match=r"CLEVR_val_questions.json: question 3 needs"):
         readers.clevr("set")
