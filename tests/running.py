@@ -68,6 +68,9 @@ SHORTER_RECIPES = {
     "linear_probe": [*OFFLINE, "image_size=32"],
     "imagenet_resnet": ["image_size=64", "model.name=shufflenet_v2_x0_5", "optimizer.lr=0.001"],
     "cifar10_pyramidnet": ["model.depth=8"],
+    "vit_labels": ["image_size=28"],
+    "vit_masks": ["image_size=28"],
+    "vit_boxes": ["image_size=28"],
     "finetune": [*OFFLINE, "image_size=32"],
     "imagenet_spiking": ["image_size=72", "model.width=8"],
 }
@@ -125,6 +128,20 @@ TASKS = {
 }
 
 
+# What `data=` gives each task.
+ON_VIT = {
+    "classification": "experiment=vit_labels dataset=cub200 split.size=3 image_size=28",
+    "multilabel": (
+        "experiment=vit_labels task=multilabel dataset=list dataset.root=${data_dir}/tagged image_size=28"
+    ),
+    "regression": (
+        "experiment=vit_labels task=regression dataset=list dataset.root=${data_dir}/measured "
+        "dataset.label_column=[red,blue] image_size=28"
+    ),
+    "segmentation": "experiment=vit_masks dataset=camvid aug=whole image_size=[42,56] model.widths=[8,8,8]",
+    "detection": "experiment=vit_boxes dataset=coco image_size=[42,56] model.widths=[8,8] task.confidence=0",
+}
+
 BRIEF = (
     "loader.batch_size=8 loader.workers=0 trainer.max_steps=7 trainer.threads=1 "
     "trainer.device=cpu trainer.precision=fp32"
@@ -137,6 +154,10 @@ def task_settings(task):
 
 def train_task(task, *more):
     return visionrig.run([*task_settings(task), *more])
+
+
+def train_on_vit(task, *more):
+    return visionrig.run([*ON_VIT[task].split(), *BRIEF.split(), *more])
 
 
 def fit(*overrides):

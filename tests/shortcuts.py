@@ -13,6 +13,7 @@ from itertools import takewhile
 from pathlib import Path
 
 import forking
+import torch
 from cloudpickle import cloudpickle
 from hydra._internal import config_loader_impl, defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -24,6 +25,7 @@ from PIL import Image
 
 from visionrig.config import tree
 from visionrig.config.options import CONF
+from visionrig.model_names import DINOV2_SMALL
 from visionrig.runs.provenance import git_state
 from visionrig.viz import page
 
@@ -170,7 +172,25 @@ def skip_searching_modules(patch):
     patch.setattr(cloudpickle, "_whichmodule", lambda each, name: getattr(each, "__module__", None))
 
 
+def shrink_dinov2(patch):
+    """DINOv2 becomes a tiny transformer with fixed random weights, unless a test sets REAL_WEIGHTS."""
+    import timm
+
+    create_model = timm.create_model
+
+    def create_tiny(name, pretrained=False, **arguments):
+        if name != DINOV2_SMALL or os.environ.get("REAL_WEIGHTS"):
+            return create_model(name, pretrained, **arguments)
+        tiny = {"embed_dim": 16, "depth": 4, "num_heads": 2, "init_values": 1.0}
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return create_model(name, **arguments | tiny)
+
+    patch.setattr(timm, "create_model", create_tiny)
+
+
 def take_all(patch):
+    shrink_dinov2(patch)
     remember_composed_options(patch)
     remember_parsing(patch)
     skip_syncing(patch)

@@ -222,14 +222,14 @@ def test_an_annotation_file_is_enough(name, file):
 @pytest.mark.parametrize(
     ("name", "given", "expected"),
     [
-        ("class folders in a wrapper", "", "dataset=folder experiment=finetune aug=whole"),
+        ("class folders in a wrapper", "", "dataset=folder experiment=vit_labels"),
         ("class folders in a wrapper", "model=resnet20", "dataset=folder model=resnet20"),
         ("class folders in a wrapper", "task=autoencoder", "dataset=folder task=autoencoder"),
-        ("numbers", "", "dataset=list task=regression experiment=finetune aug=whole"),
-        ("tags", "task=classification", "dataset=list experiment=finetune aug=whole task=classification"),
+        ("numbers", "", "dataset=list task=regression experiment=vit_labels"),
+        ("tags", "task=classification", "dataset=list experiment=vit_labels task=classification"),
         ("tags", "experiment=finetune", "dataset=list task=multilabel experiment=finetune"),
-        ("Roboflow's COCO", "task=segmentation", "dataset=coco_masks task=segmentation"),
-        ("Hugging Face's folder", "dataset=huggingface", "experiment=finetune aug=whole dataset=huggingface"),
+        ("Roboflow's COCO", "task=segmentation", "dataset=coco_masks experiment=vit_masks task=segmentation"),
+        ("Hugging Face's folder", "dataset=huggingface", "experiment=vit_labels dataset=huggingface"),
     ],
 )
 def test_the_task_and_the_model_suit_the_data_and_explicit_overrides_win(name, given, expected):

@@ -35,7 +35,7 @@ SHORTER = [
 ]
 # For the commands that have these words: what the small data, or a machine without a network, calls for.
 FITTED = {
-    "model=timm|experiment=finetune|data=photos": [*OFFLINE, "model.freeze=false", "image_size=64"],
+    "model=timm|experiment=finetune": [*OFFLINE, "model.freeze=false", "image_size=64"],
     "experiment=linear_probe": [*OFFLINE, "image_size=64"],
     "dataset=coco": [*OFFLINE, "image_size=64"],
     "search=race dataset": ["optimizer.lr=0.01", "seed=0,1,2", "model.widths=[8]"],
@@ -77,8 +77,6 @@ def run_command(line, one_job):
         words += SHORTER + [
             each for pattern in FITTED if re.search(pattern, line) for each in FITTED[pattern]
         ]
-    elif words[1] in ("preview", "audit") and "data=photos" in words:
-        words += [*OFFLINE, "image_size=64"]
     cli(*words[1:])
     return words[1:]
 

@@ -1,13 +1,15 @@
 # The loop's settings, on the best device there is.
 _target_: visionrig.training.Trainer
-epochs: auto  # 10, unless max_steps sets the length
+epochs: auto  # the fewest that give min_epochs and min_steps, unless max_steps sets the length
 max_steps: null  # with epochs too, whichever ends first
+min_epochs: 10
+min_steps: null
 accumulate: 1  # batches in a step
 clip_norm: null
 ema: null  # a decay such as 0.999; the average is then what is scored and kept
 progressive_sizes: null  # train at each in turn: fractions of image_size, or short sides in pixels
 patience: null  # stop after this many validations without a better score
-validate_every: 1  # epochs
+validate_every: 1  # epochs; auto validates about four times
 log_every: 50  # steps
 checkpoint_every: null  # steps, beside the checkpoints at each epoch and every few minutes
 checkpoint_minutes: 5

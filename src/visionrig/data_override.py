@@ -9,9 +9,10 @@ from visionrig.config.composition import parse_value
 from visionrig.config.overrides import format_value, override_key
 from visionrig.config.request import compose
 from visionrig.config.tree import literal
-from visionrig.data.discovery.candidates import Candidate, Constraints, choose_recipe
+from visionrig.data.discovery.candidates import Candidate, Constraints
 from visionrig.data.discovery.search import ANY_IMAGES, describe_ambiguity, existing_path, find_candidates
 from visionrig.errors import UserError, shell_word
+from visionrig.first_recipe import choose_recipe
 from visionrig.system.console import log
 from visionrig.tasks.needs import TASK_FOR
 
@@ -34,7 +35,7 @@ def for_training(overrides: Sequence[str], config_dirs: Sequence[str | Path], co
     expanded = _expand(overrides, kind, recipe, command)
     has_model = {"experiment", "model", "task", "init_from"} & set(map(override_key, expanded))
     if command.startswith("visionrig train") and not has_model:
-        log.info("model: a small network from scratch. For a pretrained one, add experiment=finetune.")
+        log.info("model: a small network from scratch. For a pretrained one, add experiment=vit_labels.")
     return expanded
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from signal import SIGINT, SIGTERM
 
+from visionrig.build.feature_cache import build_feature_cache, start_vit_head
 from visionrig.build.observers import build_callbacks, build_loggers
 from visionrig.build.setup import Setup, resolve
 from visionrig.checks.settings import require_extras
@@ -98,7 +99,9 @@ def train_rank(
         feed = setup.feed_for(ranks, device)
         move_to_device(task, device, trainer.channels_last)
         began = time.monotonic()
+        features = build_feature_cache(config, task, feed)
         if checkpoint is None and trainer.trains and ranks.is_main:
+            start_vit_head(config, task, feed.throughout(world=1), features)
             task.initialize(feed.throughout(world=1), from_scratch=config.init_from is None)
         initializing = time.monotonic() - began
 
@@ -120,16 +123,19 @@ def train_rank(
         if folder:
             loggers = stack.enter_context(running_loggers(build_loggers(config), folder))
             writer = stack.enter_context(closing(RunWriter(folder, loggers, state.progress.closed)))
+        stream = task.stream(feed) if trainer.trains else NoBatches()
+        validation = task.evaluation(feed, "val")
         loop = TrainingLoop(
             state,
             hooks,
             schedule=config.schedule.build(),
-            stream=task.stream(feed) if trainer.trains else NoBatches(),
-            validation=task.evaluation(feed, "val"),
+            stream=features.for_training(stream) if features else stream,
+            validation=list(map(features.for_training, validation)) if features else validation,
             writer=writer,
             stop=stop,
             seed=config.seed,
             loading_advice=loading_advice(feed),
+            saves_each_epoch=not (features or task.traits.learns_from_features),
         )
         resuming = f"; resuming after step {state.progress.step:,}" if checkpoint else ""
         log.info(
@@ -142,4 +148,4 @@ def train_rank(
 
         from visionrig.reports.run_page import write_run_page  # The first step need not wait for SciPy.
 
-        final_evaluation(loop, feed, write_run_page)
+        final_evaluation(loop, feed, features, write_run_page)

@@ -44,6 +44,8 @@ NEEDS = {
     "experiment=finetune": ["dataset.root=photos", "model.pretrained=false"],
     "experiment=finetune_fast": ["dataset.root=photos"],
     "experiment=linear_probe": ["dataset.root=photos"],
+    "experiment=vit_labels": ["dataset.root=photos"],
+    "experiment=vit_masks": ["dataset=camvid"],
 }
 
 

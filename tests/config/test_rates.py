@@ -41,7 +41,10 @@ def test_a_rate_in_a_users_recipe_is_kept(tmp_path):
 
 
 def test_the_optimisers_own_rates_are_those_of_their_options():
-    options = (yaml.safe_load((CONF / f"optimizer/{name}.yaml").read_text()) for name in ("sgd", "adam"))
+    options = (
+        yaml.safe_load((CONF / f"optimizer/{name}.yaml").read_text())
+        for name in ("sgd", "adam", "muon_adamw")
+    )
     assert {option["_target_"]: option["lr"] for option in options} == OWN_RATES
 
 

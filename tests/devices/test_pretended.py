@@ -116,10 +116,10 @@ def test_a_planted_fault_is_found(kind, found, planted, monkeypatch):
 def test_features_from_a_gpus_batches_do_not_serve_a_cpu(tmp_path, monkeypatch):
     monkeypatch.setenv("VISIONRIG_CACHE", str(tmp_path))
     fit(*task_settings("linear_probe"), *SHORT)
-    tables = len(list(tmp_path.rglob("features.npy")))
+    tables = len(list(tmp_path.rglob("features.bin")))
     with pretended("cuda"):
         fit(*task_settings("linear_probe"), *SHORT, "trainer.device=cuda")
-    assert len(list(tmp_path.rglob("features.npy"))) == 2 * tables > 0
+    assert len(list(tmp_path.rglob("features.bin"))) == 2 * tables > 0
 
 
 def test_what_is_wrong_or_missing_on_mps_is_found():

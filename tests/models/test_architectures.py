@@ -13,6 +13,8 @@ from visionrig.models.ms_resnet import Neurons
 from visionrig.models.pretrained import TimmModel
 
 FOR_OTHER_TASKS = {
+    "vit_detector",
+    "vit_segmenter",
     "autoencoder",
     "counter",
     "torchvision_detector",

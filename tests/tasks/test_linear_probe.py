@@ -1,3 +1,5 @@
+import errno
+import io
 import signal
 from pathlib import Path
 
@@ -113,10 +115,14 @@ def test_what_a_probe_cannot_do_is_refused_before_training(overrides, message):
 def test_a_full_disk_under_the_features_gets_a_message(pretrained, monkeypatch):
     real_open = Path.open
 
+    class Full(io.BytesIO):
+        def write(self, content):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
     def opening(path, *arguments, **options):
-        return real_open(Path("/dev/full") if path.name == "features.npy" else path, *arguments, **options)
+        return Full() if path.name == "features.bin" else real_open(path, *arguments, **options)
 
     monkeypatch.setattr(Path, "open", opening)
     message = refusal("train", "experiment=linear_probe", *pretrained)
     assert "No space left on device. Set VISIONRIG_CACHE" in message
-    assert not list(Path("cache").rglob("features.npy"))
+    assert not list(Path("cache").rglob("features.bin"))

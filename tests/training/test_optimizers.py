@@ -104,3 +104,26 @@ def test_layer_decay_gives_each_parameter_the_rate_that_timm_gives_it(name, opti
 def test_layer_decay_also_reaches_a_model_that_names_no_layers():
     groups = optimizers.adam(ResNet(3, 10), 1.0, layer_decay=0.5).param_groups
     assert sorted(group["lr"] for group in groups)[-3:] == [0.25, 0.5, 1.0]
+
+
+def test_muon_adamw_gives_the_head_torchs_muon_and_the_rest_its_adamw():
+    ours, theirs = network(), network()
+    settings = {"lr": 0.01, "weight_decay": 0.1}
+    matrix, filters = theirs[3].weight, theirs[0].weight
+    vectors = [parameter for parameter in theirs.parameters() if parameter.ndim == 1]
+    references = [
+        torch.optim.Muon([matrix], momentum=0.9, adjust_lr_fn="match_rms_adamw", nesterov=False, **settings),
+        torch.optim.AdamW(
+            [{"params": [filters]}, {"params": vectors, "weight_decay": 0}], betas=(0.9, 0.95), **settings
+        ),
+    ]
+    optimizer = optimizers.muon_adamw(ours, **settings)
+    for _ in range(3):
+        for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            own.grad = torch.randn_like(own)
+            other.grad = own.grad.clone()
+        for each in (optimizer, *references):
+            each.step()
+    torch.testing.assert_close(
+        ours.state_dict(), theirs.state_dict(), atol=5e-4, rtol=0
+    )  # torch iterates in bf16.

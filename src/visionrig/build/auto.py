@@ -3,6 +3,7 @@
 For the model's input, the user's value comes first, then that of the starting weights, and then the data's.
 """
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ from visionrig.models.pretrained import ExpectedInput
 from visionrig.runs.folder import RunFolder
 from visionrig.system.console import log
 from visionrig.system.processes import usable_cores
-from visionrig.training.config import DEFAULT_EPOCHS, Trainer
+from visionrig.training.config import Trainer
 from visionrig.training.devices import choose_device, choose_precision
 
 _INPUT_KEYS = ("image_size", "channels", "interpolation", "crop_fraction")
@@ -52,12 +53,22 @@ def decide_trainer(request: Request, ranks: Ranks) -> Config:
     device = choose_device(request.device or trainer.device, _local_ranks(trainer, ranks))
     limit = os.environ.get("OMP_NUM_THREADS", "")
     trainer = trainer.deciding(
-        epochs=None if trainer.max_steps else DEFAULT_EPOCHS,
         threads=min(cores, int(limit)) if limit.isdigit() and int(limit) else cores,
         precision=choose_precision(device),
     )
     devices = ranks.world if ranks.world > 1 else trainer.devices
     return request.config.updated(trainer=replace(trainer, device=device, devices=devices))
+
+
+def decide_epochs(config: Config, data: ImageSet) -> Config:
+    trainer = config.trainer
+    if trainer.epochs != "auto" or trainer.max_steps:
+        return config.updated(trainer=trainer.deciding(epochs=None))
+    steps = math.ceil(data.counts["train"] / config.loader.batch_size / trainer.accumulate)
+    epochs = max(trainer.min_epochs, math.ceil((trainer.min_steps or 0) / steps))
+    if epochs > trainer.min_epochs:
+        log.info(f"trainer: {epochs:,} epochs, which this small set needs for {trainer.min_steps:,} steps")
+    return config.updated(trainer=trainer.deciding(epochs=epochs))
 
 
 def decide_workers(config: Config, feed: Feed, cores: int) -> Config:
@@ -87,12 +98,9 @@ def expected_input(config: Config) -> ExpectedInput | None:
 
 def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInput | None) -> Config:
     """Of several sets, the first gives the size, and if any is in colour, all are read in colour."""
-    height, width = sets[0].natural_size
-    natural = height if height == width else [height, width]
-    own_size = config.aug_size
     crops = config.refers_to("crop_fraction", "aug")
     fallbacks: dict[str, tuple[Any, str]] = {
-        "image_size": (own_size, "aug.size") if own_size else (natural, "the data"),
+        "image_size": _choose_size(config, sets[0]),
         "channels": (max(data.images.channels for data in sets), "the data"),
         "interpolation": ("bilinear", "the default"),
         "crop_fraction": (USUAL_CROP_FRACTION if crops else None, "the default"),
@@ -112,6 +120,15 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
             sources[source].append(f"{key}={value}")
     log.info("input: " + "; ".join(f"{', '.join(keys)} from {source}" for source, keys in sources.items()))
     return config.updated(**decided)
+
+
+def _choose_size(config: Config, data: ImageSet) -> tuple[Any, str]:
+    """A model that chooses its own size does so under any `aug`, so that a sweep compares like with like."""
+    choose = getattr(config.model.locate(), "choose_size", None) if config.image_size == "auto" else None
+    if config.aug_size and not choose:
+        return config.aug_size, "aug.size"
+    (height, width), reason = choose(data) if choose else (data.natural_size, "the data")
+    return height if height == width else [height, width], reason
 
 
 def _would_crop_too_much(config: Config, data: ImageSet) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from visionrig.build.auto import cores_for_each_rank, decide_trainer, decide_workers
+from visionrig.build.auto import cores_for_each_rank, decide_epochs, decide_trainer, decide_workers
 from visionrig.build.feeds import build_feed
 from visionrig.build.task import gather_facts
 from visionrig.checks.data import check_data_fits, refuse_doubtful_classes, warn_of_idle_overrides
@@ -44,6 +44,7 @@ def resolve(request: Request, ranks: Ranks | None = None) -> Setup:
     validate(request.config)
     check_process_counts(request.config, spawns_ranks=ranks.world == 1)
     config, feed, shapes = build_feed(decide_trainer(request, ranks))
+    config = decide_epochs(config, feed.data)
     config = decide_workers(config, feed, cores_for_each_rank(request, ranks))
     feed = feed.throughout(settings=config.loader)
     refuse_doubtful_classes(request, feed.data)

@@ -44,7 +44,11 @@ def audit(parser: ArgumentParser, argv: Sequence[str]) -> None:
     page = out.with_suffix(".html")
     overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
     keys = list(map(override_key, args.overrides))
-    defaults = [] if {"model", "experiment", "init_from"} & set(keys) else ["model=timm"]
+    from visionrig.first_recipe import allows_vit
+
+    given = {key: override.partition("=")[2] for key, override in zip(keys, args.overrides, strict=True)}
+    model = "vit_classifier" if allows_vit("vit_classifier", given) else "timm"
+    defaults = [] if {"model", "experiment", "init_from"} & set(keys) else [f"model={model}"]
     request, _ = compose([*defaults, *overrides], args.config_dir)
     if idle := [key for key in keys if key.partition(".")[0] in _UNUSED_BY_AUDIT]:
         log.warning(f"An audit takes the set as it is and trains nothing, so it has no use for {some(idle)}.")

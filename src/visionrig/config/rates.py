@@ -5,13 +5,14 @@ import re
 from visionrig.config.identity import Settings
 from visionrig.config.tree import Tree
 
-_SGD, _ADAM = (f"visionrig.training.optimizers.{name}" for name in ("sgd", "adam"))
-OWN_RATES = {_SGD: 0.2, _ADAM: 0.001}  # as in conf/optimizer
+_SGD, _ADAM, _MUON = (f"visionrig.training.optimizers.{name}" for name in ("sgd", "adam", "muon_adamw"))
+OWN_RATES = {_SGD: 0.2, _ADAM: 0.001, _MUON: 0.005}  # as in conf/optimizer
 _LIBRARIES = ("visionrig.models.TimmModel", "visionrig.models.TorchvisionModel")
 _WITHOUT_NORMS = ("visionrig.models.LeNet", "visionrig.models.MLP")
 _BATCH_NORMED = re.compile("resn|densenet|mobilenet|efficientnet|regnet|shufflenet|mnasnet|inception|_bn")
 _TRANSFORMERS = re.compile("(?<!mobile)(?<!le)vit|deit|beit|eva|swin|cait|xcit|former|hiera|aimv2")
 _TRANSFORMER_RATE = 3e-5  # Much more than this makes a pretrained transformer forget what it knows.
+_TOP_LAYER_RATE = 1e-4  # under layer decay
 
 
 def suitable_rates(tree: Tree) -> Settings:
@@ -29,7 +30,8 @@ def suitable_rates(tree: Tree) -> Settings:
     if is_sgd and has_own_rate:
         rates["lr"] = 0.1 if target in _LIBRARIES and not _TRANSFORMERS.search(name) else 0.01
         rates["backbone_lr_scale"] = 0.1
-    if _TRANSFORMERS.search(name) and not optimizer.get("layer_decay"):
-        scale = _TRANSFORMER_RATE / rates.get("lr", optimizer["lr"])
+    if _TRANSFORMERS.search(name):
+        rate = _TOP_LAYER_RATE if optimizer.get("layer_decay") else _TRANSFORMER_RATE
+        scale = rate / rates.get("lr", optimizer["lr"])
         rates["backbone_lr_scale"] = min(float(f"{scale:.1g}"), optimizer["backbone_lr_scale"])
     return {key: value for key, value in rates.items() if value != optimizer[key]}

@@ -9,6 +9,7 @@ from typing import Any
 
 from visionrig.config.tree import Tree, find_targets, flatten, node_at, remove_key
 from visionrig.errors import UserError
+from visionrig.model_names import is_plain_vit
 
 VERSION_KEY = "_version_"
 _IN_PACKAGE = re.compile(
@@ -38,6 +39,8 @@ def _names_only_scored_parts(dataset: Tree) -> bool:
 
 _TABLES = _readers("lists", "huggingface", "webdataset")
 _COCO = _readers("coco", "coco_masks")
+_ON_ENCODERS = "visionrig.models.UNet", "visionrig.models.FCOS"
+_SEGMENTATION = ("visionrig.tasks.Segmentation",)
 
 # Append an entry for every new key, and never reorder them: each one raises the version by 1.
 # Stored configs then get the key, and a run that leaves it at this default keeps its identity.
@@ -75,6 +78,12 @@ ADDED: list[Added] = [
     Added("dataset.sort_classes", True, _TABLES[2:]),
     Added("dataset.missing_labels", "empty", _readers("yolo")),
     Added("dataset.keypoints", "auto", _readers("yolo")),
+    Added("trainer.min_epochs", 10),
+    Added("trainer.min_steps", None),
+    Added("model.freeze", False, _ON_ENCODERS),
+    Added("model.pyramid", False, _ON_ENCODERS, renews=lambda model: is_plain_vit(model.get("name", ""))),
+    Added("task.coarse_loss", False, _SEGMENTATION),
+    Added("task.balance", 0.0, _SEGMENTATION),
 ]
 
 # Keys that releases have stored, and that mean nothing any more. They keep their places in `ADDED`.

@@ -15,13 +15,23 @@ Tile = int | Sequence[int] | None
 
 
 def planes(
-    model: nn.Module, images: Tensor, depth: int, tile: Tile, real: np.ndarray | None = None
+    model: nn.Module,
+    images: Tensor,
+    depth: int,
+    tile: Tile,
+    real: np.ndarray | None = None,
+    coarse: bool = False,
 ) -> Tensor:
-    """[N, depth, H, W], at the images' size. A tile with none of the `real` [N, H, W] pixels stays 0."""
+    """[N, depth, H, W], at the images' size or, if `coarse`, at the model's own.
+
+    A tile with none of the `real` [N, H, W] pixels stays 0.
+    """
     if tile is None:
         wanted = f"{depth} map{'s' if depth > 1 else ''} for each image"
         output = check_output(model(images), (images.shape[0], depth, -1, -1), wanted)
-        return output if output.shape[2:] == images.shape[2:] else bilinear(output, images.shape[2:])
+        return (
+            output if coarse or output.shape[2:] == images.shape[2:] else bilinear(output, images.shape[2:])
+        )
     tiles = cut(images, tile).contiguous(memory_format=torch.channels_last)
     if real is None:
         return stitch(planes(model, tiles, depth, None), images.shape[2:])
@@ -47,14 +57,14 @@ def stitch(tiles: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def bilinear(maps: Tensor, size: int | Sequence[int]) -> Tensor:
-    """`interpolate(maps, size, mode="bilinear")` for float32 [N, C, H, W], repeatable and cheap on a GPU.
+    """`interpolate(maps, size, mode="bilinear")` for [N, C, H, W], repeatable and cheap on a GPU.
 
     The gradient of torch's own GPU kernel does not repeat, so deterministic mode swaps in Python code that
     allocates about 11 times the memory (pytorch#166114). Resizing is linear, so two matrix products do it.
     """
     if maps.is_cpu or not torch.are_deterministic_algorithms_enabled():
         return functional.interpolate(maps, size, mode="bilinear")
-    return by_products(maps, *((size, size) if isinstance(size, int) else size))
+    return by_products(maps.float(), *((size, size) if isinstance(size, int) else size))
 
 
 @torch.compiler.disable

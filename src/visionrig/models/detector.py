@@ -123,13 +123,13 @@ class _Traceable(nn.Module):
                 part.register_forward_hook(_pad_proposals)
 
     def forward(self, images: Tensor) -> Tensor:
-        with _attributes_set(ops.boxes, batched_nms=partial(_nms_by_class, max(images.shape[2:]))):
+        with _attributes_set(ops.boxes, batched_nms=partial(nms_by_class, max(images.shape[2:]))):
             found: Any = self.detector(images)[0]
         rows = torch.cat([found["boxes"], found["scores"][:, None], found["labels"][:, None].float() - 1], 1)
         return rows[found["labels"] > 0]
 
 
-def _nms_by_class(side: int, boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float) -> Tensor:
+def nms_by_class(side: int, boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float) -> Tensor:
     """torchvision's own branches on the number of boxes, which cannot be traced."""
     return ops.nms(boxes + classes[:, None].float() * (side + 1), scores, overlap)
 

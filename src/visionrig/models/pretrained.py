@@ -1,4 +1,4 @@
-"""Networks from timm and torchvision: classifiers with a head for our classes, and sources of maps."""
+"""Networks from timm and torchvision: classifiers with a head for our classes."""
 
 import errno
 from collections.abc import Iterator, Sequence
@@ -11,13 +11,12 @@ import torchvision
 from pydantic import AfterValidator
 from torch import Tensor, nn
 
-from visionrig.augment.tensors import channels_first
 from visionrig.errors import UserError, suggest
+from visionrig.model_names import is_plain_vit
 from visionrig.models.head import head_name, head_of, heads_of, keep_outputs
 from visionrig.ranges import Fraction
 
-_RESNET18 = "resnet18.a1_in1k"
-_RESAMPLE_POSITIONS = ("deit", "eva", "vit_")  # timm's transformers that can be told to take any size
+RESNET18 = "resnet18.a1_in1k"
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class ExpectedInput:
     norm: dict[str, Any] = field(default_factory=dict)
 
 
-class _LibraryModel(nn.Module):
+class LibraryModel(nn.Module):
     """`freeze` is true for the whole backbone, or else the share of its first layers that is frozen."""
 
     def __init__(self, net: nn.Module, pretrained: bool, freeze: bool | float) -> None:
@@ -55,10 +54,13 @@ class _LibraryModel(nn.Module):
         self.training = mode
         return self
 
+    def head_layers(self) -> set[nn.Module]:
+        return set(heads_of(self.net).modules())
+
     def _frozen_layers(self) -> list[nn.Module]:
         if not self.freeze:
             return []
-        head = set(heads_of(self.net).modules())
+        head = self.head_layers()
         backbone = [layer for layer in self.net.modules() if layer not in head]
         layers = [layer for layer in backbone if list(layer.parameters(recurse=False))]
         return layers[: round(self.freeze * len(layers))]
@@ -67,13 +69,13 @@ class _LibraryModel(nn.Module):
         return self.net(images)
 
 
-class TimmModel(_LibraryModel):
+class TimmModel(LibraryModel):
     def __init__(
         self,
         in_channels: int,
         image_size: tuple[int, int],
         num_classes: int,
-        name: str = _RESNET18,
+        name: str = RESNET18,
         pretrained: bool = True,
         freeze: bool | Fraction = False,
         options: dict[str, Any] | None = None,
@@ -83,22 +85,22 @@ class TimmModel(_LibraryModel):
     ) -> None:
         """With `kept_outputs`, the head is the pretrained one, cut down to those."""
         arguments = {"num_classes": num_classes, "in_chans": in_channels, **(options or {})}
-        if size_varies and name.startswith(_RESAMPLE_POSITIONS):
+        if size_varies and is_plain_vit(name):
             arguments = {"dynamic_img_size": True, "dynamic_img_pad": True} | arguments
         if kept_outputs:
             del arguments["num_classes"]
-        net = _build_timm_net(name, pretrained, load_weights, image_size, arguments)
+        net = build_timm_net(name, pretrained, load_weights, image_size, arguments)
         if kept_outputs:
             keep_outputs(net, kept_outputs)
         super().__init__(net, pretrained, freeze)
 
     @staticmethod
-    def wordnet_ids(name: str = _RESNET18, pretrained: bool = True, **_: Any) -> list[str] | None:
+    def wordnet_ids(name: str = RESNET18, pretrained: bool = True, **_: Any) -> list[str] | None:
         """Of the pretrained head's classes, if they are ImageNet's."""
         return _imagenet_ids(_timm_config(name, pretrained).num_classes) if pretrained else None
 
     @staticmethod
-    def preprocessing(name: str = _RESNET18, pretrained: bool = True, **_: Any) -> ExpectedInput | None:
+    def preprocessing(name: str = RESNET18, pretrained: bool = True, **_: Any) -> ExpectedInput | None:
         known = _timm_config(name, pretrained)
         if not pretrained:
             return None
@@ -110,40 +112,13 @@ class TimmModel(_LibraryModel):
         return ExpectedInput(source, size, channels, known.interpolation, known.crop_pct, norm)
 
 
-class Encoder(nn.Module):
-    """A timm model that gives a map for each stage, the finest first, with these `widths` and `strides`."""
-
-    def __init__(
-        self, name: str, pretrained: bool, load_weights: bool, in_channels: int, image_size: tuple[int, int]
-    ) -> None:
-        super().__init__()
-        arguments = {"features_only": True, "in_chans": in_channels}
-        try:
-            self.net = _build_timm_net(name, pretrained, load_weights, image_size, arguments)
-        except RuntimeError as error:
-            raise UserError(f"timm's {name} gives no feature maps: {error}") from None
-        self.widths = self.net.feature_info.channels()
-        self.strides = self.net.feature_info.reduction()
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.net(images)
-        is_channels_last = getattr(self.net, "output_fmt", "") == "NHWC"
-        return list(map(channels_first, maps)) if is_channels_last else maps
-
-    @staticmethod
-    def preprocessing(name: str = _RESNET18, pretrained: bool = True, **_: Any) -> ExpectedInput | None:
-        """The weights' channels and statistics. The size and crop that they classified at do not apply."""
-        known = TimmModel.preprocessing(name, pretrained)
-        return known and ExpectedInput(known.source, channels=known.channels, norm=known.norm)
-
-
 def _torchvision_name(name: str) -> str:
     """Checked with the config, so that a recipe's timm name is seen not to fit."""
     torchvision_weights(name, pretrained=False)
     return name
 
 
-class TorchvisionModel(_LibraryModel):
+class TorchvisionModel(LibraryModel):
     def __init__(
         self,
         num_classes: int,
@@ -203,7 +178,7 @@ def _imagenet_ids(count: int) -> list[str] | None:
     return ImageNetInfo(subset).label_names() if subset else None
 
 
-def _build_timm_net(
+def build_timm_net(
     name: str, pretrained: bool, load_weights: bool, image_size: tuple[int, int], arguments: dict[str, Any]
 ) -> Any:
     """A model that is made for one input size is made for `image_size`."""

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visionrig.models.dense import bilinear
+from visionrig.models.encoder import Encoder, build_encoder
 from visionrig.models.layers import conv, halving_pool, norm_relu
-from visionrig.models.pretrained import Encoder, ExpectedInput, build_torchvision_net, torchvision_weights
-from visionrig.ranges import Widths
+from visionrig.models.pretrained import ExpectedInput, build_torchvision_net, torchvision_weights
+from visionrig.ranges import Fraction, Widths
 
 _SEGMENTATION = torchvision.models.segmentation
 
@@ -31,10 +32,12 @@ class UNet(nn.Module):
         name: str = "resnet18.a1_in1k",
         pretrained: bool = True,
         widths: Widths = (128, 64, 48, 32),
+        freeze: bool | Fraction = False,
+        pyramid: bool = True,
         load_weights: bool = True,
     ) -> None:
         super().__init__()
-        self.encoder = Encoder(name, pretrained, load_weights, in_channels, image_size)
+        self.encoder = build_encoder(name, pretrained, load_weights, in_channels, image_size, freeze, pyramid)
         self.decoder = nn.ModuleList()
         inputs = self.encoder.widths[-1]
         for skip, width in zip(self.encoder.widths[-2::-1], widths, strict=False):

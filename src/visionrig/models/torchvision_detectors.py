@@ -16,8 +16,10 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from visionrig.errors import UserError
-from visionrig.models.pretrained import Encoder, ExpectedInput, build_torchvision_net, torchvision_weights
+from visionrig.models.encoder import Encoder, VitPyramid, build_encoder
+from visionrig.models.pretrained import ExpectedInput, build_torchvision_net, torchvision_weights
 from visionrig.private_apis import freezing_as_if_pretrained
+from visionrig.ranges import Fraction
 
 _DEFAULT = "fasterrcnn_mobilenet_v3_large_fpn"
 _LEVELS = 3
@@ -136,9 +138,11 @@ class FCOS(_Detector):
         pretrained: bool = True,
         width: Annotated[int, Field(gt=0, multiple_of=32)] = 128,
         depth: PositiveInt = 2,
+        freeze: bool | Fraction = False,
+        pyramid: bool = True,
         load_weights: bool = True,
     ) -> None:
-        encoder = Encoder(name, pretrained, load_weights, in_channels, image_size)
+        encoder = build_encoder(name, pretrained, load_weights, in_channels, image_size, freeze, pyramid)
         strides = encoder.strides[-_LEVELS:]
         anchors = AnchorGenerator([(stride,) for stride in strides], [(1.0,)] * len(strides))
         head = detection.fcos.FCOSHead(width, 1, num_classes + 1, depth)
@@ -146,7 +150,7 @@ class FCOS(_Detector):
 
 
 class _Pyramid(nn.Module):
-    def __init__(self, encoder: Encoder, width: int) -> None:
+    def __init__(self, encoder: Encoder | VitPyramid, width: int) -> None:
         super().__init__()
         self.encoder = encoder
         self.out_channels = width

@@ -4,7 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import Barrier
 from typing import Any, TypeVar
+
+import torch
 
 from visionrig.system.console import progress_bar
 from visionrig.system.processes import usable_cores
@@ -29,5 +32,19 @@ def map_in_threads(work: Callable[..., T], *arguments: Iterable[Any], threads: i
 
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """A forked process inherits its parent's pools, but none of their threads."""
-    return ThreadPoolExecutor(threads)
+    """A forked process inherits its parent's pools, but none of their threads.
+
+    A thread that ran torch on several cores would start OpenMP threads of its own. With more of those than
+    cores, OpenMP sleeps after every operation, and a small model's step then takes twice as long.
+    """
+    pool, all_have_started = ThreadPoolExecutor(threads), Barrier(threads)
+
+    def keep_to_one_core(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call sets its count, and would undo the next line.
+        torch.set_num_threads(1)
+        all_have_started.wait()
+
+    usual = torch.get_num_threads()
+    list(pool.map(keep_to_one_core, range(threads)))
+    torch.set_num_threads(usual)  # for the threads that start later
+    return pool

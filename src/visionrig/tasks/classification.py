@@ -33,6 +33,7 @@ _MOST_PAIRS = 10
 class Classification(Task):
     needs = Needs(mixed_labels=True)
     traits = Traits(compares_with="classes", has_plain_head=True)
+    only_feeds_model = True
     eval_settings: ClassVar[tuple[str, ...]] = ("tta",)
 
     def __init__(

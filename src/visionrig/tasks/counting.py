@@ -49,6 +49,7 @@ class DensityMap:
 class Counting(Task):
     needs = Needs(targets="points", known_classes=False)
     traits = Traits(compares_with="numbers")
+    only_feeds_model = True
     higher_is_better = False
 
     def __init__(

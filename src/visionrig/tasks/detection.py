@@ -33,6 +33,7 @@ class Detection(Task):
 
     needs = Needs(targets="boxes")
     traits = Traits(compares_with="boxes")
+    only_feeds_model = True
     eval_settings = ("scoring_confidence", "scoring_nms")
     predict_settings = export_settings = ("confidence", "nms")
 

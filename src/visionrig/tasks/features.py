@@ -1,8 +1,8 @@
 """The features of a frozen backbone, which are computed once and then kept in the cache."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -24,7 +24,8 @@ from visionrig.randomness import Draws
 from visionrig.runs.checkpoints import weights_sha256
 from visionrig.system.console import log, progress_bar
 
-# The batches decide the features' last bits, so they do not follow any job's own batch size.
+MOST_BYTES = 20 * 10**9  # of all features in the cache
+_FILE = "features.bin"
 _BATCH_SIZES = {"cpu": 8, "cuda": 128, "mps": 32}
 
 
@@ -46,6 +47,10 @@ class FeatureLoader(Loader):
         return images, targets
 
 
+def with_table(loader: Loader, table: "FeatureTable", kind: Callable[..., Loader] = FeatureLoader) -> Loader:
+    return kind(**{setting.name: getattr(loader, setting.name) for setting in fields(Loader)}, table=table)
+
+
 @dataclass(frozen=True)
 class FeatureTable:
     """What a model's head gets for these rows of a set, through the eval steps."""
@@ -57,39 +62,53 @@ class FeatureTable:
     def __getitem__(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(self.array[np.searchsorted(self.rows, rows)])
 
+    def compute(self, images: Tensor) -> Tensor:
+        return pooled_head_input(self.model, images)
+
+    @property
+    def deciding_weights(self) -> dict[str, Tensor]:
+        heads = tuple(f"{name}." for name in head_names(self.model))
+        return {name: value for name, value in self.model.state_dict().items() if not name.startswith(heads)}
+
+    @property
+    def batch_size(self) -> int:
+        """The batches decide the features' last bits, so they do not follow any job's own batch size."""
+        return _BATCH_SIZES[self.feed.device.type]
+
     @cached_property
     def array(self) -> np.ndarray:
-        heads = tuple(f"{name}." for name in head_names(self.model))
-        weights = self.model.state_dict()
-        backbone = {name: value for name, value in weights.items() if not name.startswith(heads)}
+        """Of as many of the first rows as the cache has room for."""
         # A few features stand for all else that decides them: the steps, the model's code and the kernels.
         heights, widths = self.feed.data.images.sizes[self.rows].T
         ratios = heights / widths
         sample = np.concatenate(list(self._computed(self.rows[[0, ratios.argmin(), ratios.argmax()]])))
-        contents = self.feed.data.digest, weights_sha256(backbone), digest_of(self.rows, sample)
-        identity = "features", self.feed.device.type, *contents
+        rows = self.rows if sample.ndim == 2 else self.rows[: MOST_BYTES // sample[0].nbytes]
+        contents = self.feed.data.digest, weights_sha256(self.deciding_weights), digest_of(rows, sample)
 
         def build(folder: Path) -> None:
-            log.info(f"Computing the features of {len(self.rows):,} images, for this run and later ones")
-            shape = len(self.rows), sample.shape[1]
-            header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
+            log.info(f"Computing the features of {len(rows):,} images, for this run and later ones")
+            cache.make_room(_FILE, MOST_BYTES - len(rows) * sample[0].nbytes)
             # On a full disk, writing to a mapped file would kill the process without a word.
-            with (folder / "features.npy").open("wb") as file:
-                np.lib.format.write_array_header_1_0(file, header)
-                with progress_bar("Computing features", len(self.rows)) as advance:
-                    for features in self._computed(self.rows):
-                        file.write(features.astype(np.float32).tobytes())
+            with (folder / _FILE).open("ab") as file:
+                done = file.tell() // sample[0].nbytes // self.batch_size * self.batch_size
+                file.truncate(done * sample[0].nbytes)
+                with progress_bar("Computing features", len(rows), done) as advance:
+                    for features in self._computed(rows[done:]) if done < len(rows) else ():
+                        file.write(features.tobytes())
                         advance(len(features))
 
-        return cache.load(cache.cached(identity, "", build) / "features.npy")
+        file = (
+            cache.cached(("feature rows", self.feed.device.type, *contents), "", build, resumes=True) / _FILE
+        )
+        return cache.load_raw(file, sample.dtype, (len(rows), *sample.shape[1:]))
 
     def _computed(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        settings = replace(self.feed.settings, eval_batch_size=_BATCH_SIZES[self.feed.device.type])
+        settings = replace(self.feed.settings, eval_batch_size=self.batch_size)
         loader = replace(self.feed, settings=settings, rank=0, world=1).evaluation(rows)
         with closing(loader.batches()) as batches:
             for batch in batches:
                 with evaluating():
-                    features = pooled_head_input(self.model, batch.images)
+                    features = self.compute(batch.images)
                 yield features.numpy(force=True)
 
 

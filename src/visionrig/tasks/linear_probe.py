@@ -1,7 +1,7 @@
 """A new head that learns from a frozen backbone's features: by itself, or as the start of fine-tuning."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from visionrig.errors import UserError
 from visionrig.models.head import check_logits, ends_in_linear_layer, head_of
 from visionrig.ranges import BelowOne
 from visionrig.tasks.classification import Averaging, Classification, Monitor
-from visionrig.tasks.features import FeatureLoader, FeatureTable, fit_to_features
+from visionrig.tasks.features import FeatureTable, fit_to_features, with_table
 from visionrig.tasks.needs import Needs
 
 _INSTEAD = "task=classification model.freeze=true runs the backbone in every epoch instead."
@@ -68,8 +68,7 @@ class LinearProbe(Classification):
             return loader
         parts = ["test"] if part == "test" else ["train", "val"]
         rows = np.unique(np.concatenate([feed.data.rows(name) for name in parts]))
-        settings = {setting.name: getattr(loader, setting.name) for setting in fields(loader)}
-        return FeatureLoader(**settings, table=FeatureTable(self.model, feed, rows))
+        return with_table(loader, FeatureTable(self.model, feed, rows))
 
 
 class ProbeThenFinetune(Classification):

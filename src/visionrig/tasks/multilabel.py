@@ -32,6 +32,7 @@ _SURELY_NOT = -100.0  # a logit
 class MultilabelClassification(Task):
     needs = Needs(targets="label sets", mixed_labels=True)
     traits = Traits(compares_with="label sets", has_plain_head=True)
+    only_feeds_model = True
 
     def __init__(
         self,

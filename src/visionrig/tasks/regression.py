@@ -42,6 +42,7 @@ class Regression(Task):
 
     needs = Needs(targets="numbers", mixed_labels=True)
     traits = Traits(compares_with="numbers", has_plain_head=True)
+    only_feeds_model = True
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ from visionrig.losses.classification import IGNORE_INDEX, one_hot, soft_dice
 from visionrig.models import dense
 from visionrig.models.layers import Computed
 from visionrig.pictures import PALETTE
-from visionrig.ranges import Sides
+from visionrig.ranges import Fraction, Sides
 from visionrig.runs.scores import figure
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
@@ -32,6 +32,7 @@ from visionrig.viz.page import Note
 from visionrig.viz.samples import Samples, constant_answer, pair_galleries, single_batch, write_class_table
 
 _FEW_CLASSES = 6
+_RAREST = 0.002  # A class with a smaller share of the pixels weighs little more than one with this.
 
 
 class Segmentation(Task):
@@ -39,6 +40,7 @@ class Segmentation(Task):
 
     needs = Needs(targets="masks")
     traits = Traits(compares_with="classes")
+    only_feeds_model = True
     eval_settings = predict_settings = ("tta",)
 
     def __init__(
@@ -51,6 +53,8 @@ class Segmentation(Task):
         tile: Sides | None = None,
         tta: Literal["none", "flip"] = "none",
         monitor: Literal["miou", "pixel_accuracy", "loss"] = "miou",
+        coarse_loss: bool = False,
+        balance: Fraction = 0.0,
     ) -> None:
         super().__init__(model)
         if len(classes) < 2:
@@ -64,6 +68,8 @@ class Segmentation(Task):
         self.tile = tile
         self.tta = tta
         self.monitor = monitor
+        self.coarse_loss = coarse_loss
+        self.balance = balance
 
     def _logits(self, images: Tensor) -> Tensor:
         return dense.planes(self.model, images, len(self.classes), self.tile)
@@ -78,25 +84,33 @@ class Segmentation(Task):
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         masks = torch.from_numpy(stacked_masks(batch.targets, batch.images.shape[2:]))
-        logits = self._logits(batch.images)
+        logits = dense.planes(self.model, batch.images, len(self.classes), self.tile, coarse=self.coarse_loss)
         if self.mask_size:
             logits = dense.bilinear(logits, self.mask_size)
-            masks = functional.interpolate(masks[:, None], self.mask_size, mode="nearest-exact")[:, 0]
+        if logits.shape[2:] != masks.shape[1:]:
+            masks = functional.interpolate(masks[:, None], logits.shape[2:], mode="nearest-exact")[:, 0]
         if self.chosen_loss:
             targets = to_device(masks, logits.device).long()
             return {"loss": self.chosen_loss(logits, targets.masked_fill(targets == IGNORED, IGNORE_INDEX))}
         # With a row for each pixel, its classes lie side by side in memory.
         rows, labels = logits.permute(0, 2, 3, 1).flatten(0, 2), masks.flatten()
         known = labels != IGNORED
+        weights = to_device(self._weigh_classes(labels[known]), rows.device) if self.balance else None
         if rows.is_cpu:  # Dropping the ignored pixels saves a CPU work. A GPU does better to mask them.
             rows, labels = rows[known], labels[known]
         log_chances = rows.log_softmax(1)
         labels = to_device(labels, rows.device).long()
-        entropies = functional.nll_loss(log_chances, labels, ignore_index=IGNORED, reduction="none")
+        entropies = functional.nll_loss(log_chances, labels, weights, ignore_index=IGNORED, reduction="none")
         entropy = entropies.sum() / max(1, int(known.count_nonzero()))
         dice = soft_dice(log_chances.exp(), one_hot(labels, len(self.classes)))
         loss = self.cross_entropy * entropy + self.dice * dice
         return {"loss": loss, "cross_entropy": entropy, "dice": dice}
+
+    def _weigh_classes(self, labels: Tensor) -> Tensor:
+        """The rarer a class is in the batch, the more it weighs. The pixels' mean weight is 1."""
+        shares = labels.bincount(minlength=len(self.classes)) / max(1, len(labels))
+        weights = (shares + _RAREST) ** -self.balance
+        return weights / (weights * shares).sum().clamp(min=1e-6)
 
     def _full_logits(self, batch: Batch, *, flipped: bool = False) -> list[Tensor]:
         """Each image's [classes, H, W], at its own size."""

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from visionrig.ranges import Auto
 
 DEFAULT_EPOCHS = 10
+_VALIDATIONS = 4  # in a run, under `validate_every=auto`
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,13 @@ class Trainer:
 
     epochs: NonNegativeInt | Auto | None = "auto"
     max_steps: PositiveInt | None = None
+    min_epochs: PositiveInt = DEFAULT_EPOCHS
+    min_steps: PositiveInt | None = None
     accumulate: PositiveInt = 1
     clip_norm: PositiveFloat | None = None
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
     patience: PositiveInt | None = None
-    validate_every: PositiveInt = 1
+    validate_every: PositiveInt | Auto = 1
     log_every: PositiveInt = 50
     checkpoint_every: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat = 5.0
@@ -42,6 +45,11 @@ class Trainer:
         """With these values for those settings that are still `auto`."""
         decided = {name: value for name, value in values.items() if getattr(self, name) == "auto"}
         return replace(self, **decided)
+
+    def epochs_between_validations(self, steps_per_epoch: int) -> int:
+        if self.validate_every != "auto":
+            return self.validate_every
+        return max(1, round(self.total_steps(steps_per_epoch) / steps_per_epoch / _VALIDATIONS))
 
     def total_steps(self, steps_per_epoch: int) -> int:
         """Whichever of `epochs` and `max_steps` comes first."""

@@ -20,6 +20,7 @@ from visionrig.runs.records import ScoredPart, now
 from visionrig.runs.scores import figure
 from visionrig.runs.writer import RunWriter
 from visionrig.system.spreadsheet import write_csv
+from visionrig.tasks.frozen_vit import FeatureCache
 from visionrig.tasks.task import SAMPLE, Columns, Records, Task
 from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.loop import TrainingLoop
@@ -32,13 +33,17 @@ from visionrig.viz.samples import Samples, highest_first
 PageWriter = Callable[[RunFolder, Mapping[str, float], Mapping[str, ScoredPart], Sequence[Section]], None]
 
 
-def final_evaluation(loop: TrainingLoop, feed: Feed, write_page: PageWriter) -> None:
+def final_evaluation(
+    loop: TrainingLoop, feed: Feed, features: FeatureCache | None, write_page: PageWriter
+) -> None:
     """This is the only time that the test images are looked at."""
     started = time.monotonic()
     task, progress = loop.state.task, loop.state.progress
     last_weights = checkpoints.weights_sha256(task.state_dict())
     task.load_state_dict(loop.state.best_weights)
     parts = {part: loaders for part in ("val", "test") if (loaders := task.evaluation(feed, part))}
+    if features and getattr(task, "tta", "none") == "none":
+        parts = {part: list(map(features.for_scoring, loaders)) for part, loaders in parts.items()}
     records = {
         part: observe(task, loaders, loop.ranks, final=True, stop=loop.stop, shown=f"Scoring {part}")
         for part, loaders in parts.items()

@@ -14,6 +14,7 @@ from torch import nn
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import Diverged, Interrupted
+from visionrig.models.evaluating import HALF_TYPES
 from visionrig.models.parameters import update_average
 from visionrig.randomness import Draws, seed_everything, seeded_apart
 from visionrig.runs.scores import figure
@@ -29,8 +30,6 @@ from visionrig.training.schedules import Schedule
 from visionrig.training.state import TrainState
 from visionrig.training.waiting import DataWaits
 
-_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-
 
 @dataclass
 class TrainingLoop:
@@ -43,6 +42,7 @@ class TrainingLoop:
     stop: Stop
     seed: int
     loading_advice: str  # for a run that turns out to wait for its data
+    saves_each_epoch: bool  # An epoch on cached features takes less time than writing a checkpoint does.
 
     def __post_init__(self) -> None:
         self.trainer = self.state.trainer
@@ -50,11 +50,10 @@ class TrainingLoop:
         self.progress = self.state.progress
         self.steps_per_epoch = math.ceil(len(self.stream) / self.trainer.accumulate)
         self.total_steps = self.trainer.total_steps(self.steps_per_epoch)
+        self._validate_every = self.trainer.epochs_between_validations(self.steps_per_epoch)
         self._seeds = Draws.of(self.seed, "model", self.ranks.rank)
         self._waits = DataWaits(self.loading_advice)
         self._unread: list[StepValues] = []  # those that are still on the device
-        # An epoch on cached features takes less time than writing a checkpoint does.
-        self._saves_each_epoch = not self.state.task.traits.learns_from_features
 
     def fit(self) -> None:
         progress = self.progress
@@ -98,7 +97,7 @@ class TrainingLoop:
             group["lr"] = base_rate * factor
 
         logged = StepValues(total=sum(batch.total for batch in batches))
-        half = _HALF_TYPES.get(trainer.precision)
+        half = HALF_TYPES.get(trainer.precision)
         for batch in batches:
             with state.ddp.no_sync() if state.ddp and batch is not batches[-1] else nullcontext():
                 with torch.autocast(state.device.type, half, enabled=half is not None):
@@ -169,7 +168,7 @@ class TrainingLoop:
         progress, trainer, step = self.progress, self.trainer, self.progress.step
         if progress.closed < step:  # This step's row has not been written yet.
             is_last = step == self.total_steps or self.hooks.stopped
-            ends_period = is_last or step % (self.steps_per_epoch * trainer.validate_every) == 0
+            ends_period = is_last or step % (self.steps_per_epoch * self._validate_every) == 0
             within = step % self.steps_per_epoch
             ends_epoch = ends_period or within == 0
             # A row shortly before the epoch's own would leave that one a few noisy steps.
@@ -180,7 +179,7 @@ class TrainingLoop:
             if ends_epoch or ends_window:
                 self._close_row(ends_epoch, validates=ends_period)
             progress.closed = step
-            is_due = ends_epoch and (self._saves_each_epoch or is_last or self._ends_early)
+            is_due = ends_epoch and (self.saves_each_epoch or is_last or self._ends_early)
             if is_due or (trainer.checkpoint_every and step % trainer.checkpoint_every == 0):
                 self._save(best=progress.best_step == step)
         overdue = time.monotonic() - self._saved_at > 60 * trainer.checkpoint_minutes
@@ -264,7 +263,7 @@ class TrainingLoop:
         self._clock()
         callbacks = self.hooks.state_dict()
         # The best weights of an epoch that has not saved are written with the next checkpoint.
-        best = best or (not self._saves_each_epoch and bool(self.state.best_weights))
+        best = best or (not self.saves_each_epoch and bool(self.state.best_weights))
         if self.writer:
             self.writer.checkpoint(self.state.state_dict() | callbacks, self.total_steps, best=best)
         self._saved_at = time.monotonic()

@@ -80,6 +80,26 @@ def muon(
     return Muon([group for group in groups if group["params"]], {"bf16": precision == "bf16"})
 
 
+def muon_adamw(
+    model: nn.Module,
+    lr: PositiveFloat,
+    betas: Betas = (0.9, 0.95),
+    weight_decay: NonNegativeFloat = 0.0,
+    backbone_lr_scale: NonNegativeFloat = 1.0,
+    layer_decay: LayerDecay = None,
+    precision: str = "fp32",
+) -> "MuonAdamW":
+    """Muon on the head's matrices and filters, and AdamW on the rest, at one rate."""
+    matrices = {parameter for parameter in _head(model) if parameter.ndim > 1}
+    groups = [
+        group | {"params": params, "orthogonal": is_matrix, "bf16": precision == "bf16"}
+        for group in _groups(model, lr, weight_decay, False, backbone_lr_scale, layer_decay)
+        for is_matrix in (True, False)
+        if (params := [own for own in group["params"] if (own in matrices) == is_matrix])
+    ]
+    return MuonAdamW(groups, lr, (float(betas[0]), float(betas[1])))
+
+
 def _head(model: nn.Module) -> list[nn.Parameter]:
     """The parameters that are not the backbone's: the network's head, and whatever its task adds."""
     network = _network(model)
@@ -138,6 +158,13 @@ def orthogonalize(matrix: Tensor, iterations: int) -> Tensor:
     return x
 
 
+def _orthogonal_update(update: Tensor, iterations: int, bf16: bool) -> Tensor:
+    # The order of the columns makes no difference, and channels last is how filters usually lie.
+    rows = update.movedim(1, -1)
+    matrix = rows.flatten(1).bfloat16() if bf16 else rows.flatten(1)
+    return orthogonalize(matrix, iterations).reshape(rows.shape).movedim(-1, 1)
+
+
 class Muon(torch.optim.Optimizer):
     """Momentum whose updates are made nearly orthogonal (Keller Jordan et al.).
 
@@ -162,8 +189,32 @@ class Muon(torch.optim.Optimizer):
         if group["renormalize"]:
             parameter.mul_(len(parameter) ** 0.5 / parameter.norm().clamp(min=1e-7))
         if group["iterations"]:
-            # The order of the columns makes no difference, and channels last is how filters usually lie.
-            rows = update.movedim(1, -1)
-            matrix = rows.flatten(1).bfloat16() if group["bf16"] else rows.flatten(1)
-            update = orthogonalize(matrix, group["iterations"]).reshape(rows.shape).movedim(-1, 1)
+            update = _orthogonal_update(update, group["iterations"], group["bf16"])
         parameter.sub_(update, alpha=group["lr"])
+
+
+class MuonAdamW(torch.optim.Optimizer):
+    """Muon's updates are scaled to the size that AdamW's usually have (Liu et al., 2025)."""
+
+    def __init__(self, groups: list[dict[str, Any]], lr: float, betas: tuple[float, float]) -> None:
+        super().__init__(groups, {"lr": lr, "betas": betas})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    update = self._direction(parameter, parameter.grad, group)
+                    parameter.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+
+    def _direction(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> Tensor:
+        state, (first, second) = self.state[parameter], group["betas"]
+        if not state:
+            state.update(step=torch.zeros(()), mean=torch.zeros_like(parameter))
+            state.update({} if group["orthogonal"] else {"square": torch.zeros_like(parameter)})
+        count = int(state["step"].add_(1))
+        mean = state["mean"].lerp_(gradient, 1 - first)
+        if group["orthogonal"]:
+            return _orthogonal_update(mean, 5, group["bf16"]) * (0.2 * max(len(mean), mean[0].numel()) ** 0.5)
+        square = state["square"].lerp_(gradient.square(), 1 - second) / (1 - second**count)
+        return mean / (1 - first**count) / (square.sqrt_() + 1e-8)

@@ -4,8 +4,9 @@ import pytest
 import samples
 from PIL import Image
 
-from visionrig.data.discovery.candidates import Constraints, choose_recipe
+from visionrig.data.discovery.candidates import Constraints
 from visionrig.data.discovery.search import ANY_IMAGES, find_candidates
+from visionrig.first_recipe import choose_recipe
 
 
 def found(**given):
@@ -34,4 +35,4 @@ def test_large_masked_images_are_learnt_in_crops(side, crop):
         Path(folder).mkdir(parents=True)
         Image.new("L", (side, side)).save(f"{folder}/a.png")
     (candidate,) = find_candidates(Path("set").absolute(), Constraints())
-    assert choose_recipe(candidate, "segmentation", {}) == {"task": "segmentation", **crop}
+    assert choose_recipe(candidate, "segmentation", {"model": "unet"}) == {"task": "segmentation", **crop}

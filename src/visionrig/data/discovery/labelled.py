@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from visionrig.data.discovery.candidates import (
+    ENOUGH_FROM_SCRATCH,
     Candidate,
     Constraints,
     are_small,
@@ -53,14 +54,16 @@ def recognize_class_folders(path: Path) -> list[Candidate]:
     has_empty = any(file.is_file() and not file.stat().st_size for file in map(Path, any_files(top)))
     settings = {"skip_unreadable": True} if has_empty else {}
     small = are_small(file for inner in classes[:8] for file in islice(any_files(inner), 2))
-    return [Candidate("folder", top, LABELS.name, settings, small), *candidates]
+    count = sum(1 for _ in islice(any_files(train), ENOUGH_FROM_SCRATCH + 1)) if small else 0
+    return [Candidate("folder", top, LABELS.name, settings, small, count), *candidates]
 
 
 def recognize_arrays(path: Path, given: Constraints) -> list[Candidate]:
     files = [path] if path.suffix == ".npz" else files_in(path, ".npz", ".npy") if path.is_dir() else []
     with suppress(UserError):
-        if {("train", "images"), ("train", "labels")} <= set(arrays.find_arrays(files)):
-            return [Candidate("arrays", path, LABELS.name, small=True)]
+        found = arrays.find_arrays(files)
+        if {("train", "images"), ("train", "labels")} <= set(found):
+            return [Candidate("arrays", path, LABELS.name, small=True, count=len(found["train", "labels"]()))]
     return []
 
 
@@ -158,6 +161,7 @@ def _follows_folders(listed: PartTable, candidate: Candidate, finder: Finder) ->
 def _vary_labels(candidate: Candidate, tables: list[PartTable], given: Constraints) -> list[Candidate]:
     """The candidate once for each column that may be the target, and for each kind that it may be."""
     table = trained = tables[0].table
+    candidate = replace(candidate, count=sum(len(own.table) for own in tables if own.part == "train"))
     settings = dict(candidate.settings)
     if given.settings.get("part_column") is not False and (part := part_column(table)):
         settings["part_column"] = part

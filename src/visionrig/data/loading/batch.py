@@ -43,8 +43,9 @@ class Batch:
 
     def unpadded(self) -> Iterator["Batch"]:
         """Its images in groups of one shape, so that no image's result depends on the others' sizes."""
-        if not self.placements:
+        if all(placement.shape == self.images.shape[2:] for placement in self.placements):
             yield self
+            return
         for height, width in dict.fromkeys(placement.shape for placement in self.placements):
             own = [n for n, placement in enumerate(self.placements) if placement.shape == (height, width)]
             images = self.images[own, :, :height, :width].contiguous(memory_format=torch.channels_last)

@@ -108,6 +108,26 @@ def load(path: Path) -> Any:
         raise UserError(f"The cache is damaged ({error}). Delete {path.parent} to have it rebuilt.") from None
 
 
+def load_raw(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    """A file of nothing but values, which is marked as used now."""
+    with suppress(OSError):
+        os.utime(path)
+    try:
+        return np.asarray(np.memmap(path, dtype, "r", shape=shape))
+    except (OSError, ValueError) as error:
+        raise UserError(f"The cache is damaged ({error}). Delete {path.parent} to have it rebuilt.") from None
+
+
+def make_room(name: str, room: int) -> None:
+    """Of the whole results that have a file of this name, keep those used last, as far as they fit."""
+    with suppress(FileNotFoundError):  # Another job may be making room too.
+        files = (file for file in cache_root().glob(f"*/*/{name}") if "-" not in file.parent.name)
+        for file in sorted(files, key=lambda file: -file.stat().st_mtime):
+            room -= file.stat().st_size
+            if room < 0:
+                _discard(file.parent)
+
+
 def append_records(
     path: Path, bounds: ArrayLike, title: str, make: Callable[[int], bytes], count: int
 ) -> None:

@@ -50,6 +50,10 @@ class Boxes(Annotation):
             pen.rectangle(pen.textbbox(corner, text, font()), ink)
             pen.text(corner, text, "black", font())
 
+    def object_sides(self) -> list[tuple[int, float]]:
+        sides = np.sqrt((self.boxes[:, 2:] - self.boxes[:, :2]).prod(1))
+        return list(zip(self.labels.tolist(), sides.tolist(), strict=True))
+
     def classes_shown(self) -> np.ndarray:
         return np.unique(self.labels)
 

@@ -36,6 +36,17 @@ class Mask(Annotation):
         opacity = np.where(clear, 0, _OPACITY).astype(np.uint8)
         picture.paste(colours.convert("RGB"), mask=Image.fromarray(opacity))
 
+    def object_sides(self) -> list[tuple[int, float]]:
+        """Of each class, the side of a square that has as much outline for its area."""
+        across, down = self.mask[:, 1:] != self.mask[:, :-1], self.mask[1:] != self.mask[:-1]
+        edges = self.mask[:, 1:][across], self.mask[:, :-1][across], self.mask[1:][down], self.mask[:-1][down]
+        outlines = np.bincount(np.concatenate(edges), minlength=256)
+        areas = np.bincount(self.mask.ravel(), minlength=256)
+        return [
+            (label, 4 * areas[label] / outlines[label])
+            for label in np.flatnonzero(outlines[:IGNORED]).tolist()
+        ]
+
     def classes_shown(self) -> np.ndarray:
         return np.setdiff1d(self.mask, [IGNORED])
 

@@ -36,6 +36,10 @@ class Annotation(ABC):
     def draw(self, picture: Image.Image, scale: float, classes: Sequence[str]) -> None:
         """Draw on an RGB copy of the image that is `scale` times its size."""
 
+    def object_sides(self) -> list[tuple[int, float]]:
+        """Each object's class, and about how many pixels wide it is, if that can be told."""
+        return []
+
     @abstractmethod
     def classes_shown(self) -> np.ndarray:
         """The numbers of the classes in the image, each once."""

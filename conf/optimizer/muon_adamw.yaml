@@ -1,0 +1,7 @@
+# Muon on the head's matrices and filters, and AdamW on the rest. A new decoder needs a third of the steps.
+_target_: visionrig.training.optimizers.muon_adamw
+lr: 0.005
+betas: [0.9, 0.95]
+weight_decay: 0.3
+backbone_lr_scale: 1.0
+layer_decay: null

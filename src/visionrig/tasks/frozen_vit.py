@@ -1,0 +1,176 @@
+"""A frozen vision transformer sees each image once. Its features are cached, and give the first head."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from visionrig.augment.framing import Letterbox
+from visionrig.augment.operations import fixes_size, is_fixed
+from visionrig.augment.tensors import to_device
+from visionrig.data.loading.batch import Batch
+from visionrig.data.loading.feed import Feed
+from visionrig.data.loading.loader import Loader
+from visionrig.data.loading.spatial import SpatialLoader
+from visionrig.data.subset import ranks_in_class
+from visionrig.data.targets.label_sets import LABEL_SETS
+from visionrig.data.targets.labels import LABELS
+from visionrig.data.targets.numbers import NUMBERS
+from visionrig.models.evaluating import HALF_TYPES, evaluating
+from visionrig.models.ridge import calibrate, fit_ridge
+from visionrig.models.vit import PATCH, VitBackbone, VitModel
+from visionrig.models.vit_classifier import VitClassifier
+from visionrig.models.vit_decoder import with_patches
+from visionrig.randomness import Draws
+from visionrig.system.console import log
+from visionrig.tasks.features import FeatureLoader, FeatureTable, with_table
+
+_PATCHES_AT_ONCE = {"cpu": 2400, "cuda": 40_000, "mps": 10_000}
+_TURNED = 16  # images
+_UPRIGHT_RATIO = 3  # It is about 2 for microscopy and aerial photos, and 4 to 11 for everyday ones.
+_MOST_FITTED = 3000  # images, as the fit takes their number cubed. Training goes on from there with all.
+
+
+@dataclass(frozen=True)
+class EncodedTable(FeatureTable):
+    """What `VitModel.encode` makes of the rows. Maps of patches are kept as the bits of bf16."""
+
+    model: VitModel
+    precision: str = "fp32"
+
+    def compute(self, images: Tensor) -> Tensor:
+        half = HALF_TYPES.get(self.precision)
+        with torch.autocast(images.device.type, half, enabled=half is not None):
+            features = self.model.encode(images)
+        return features if features.ndim == 2 else features.bfloat16().view(torch.int16)
+
+    @property
+    def deciding_weights(self) -> dict[str, Tensor]:
+        return self.model.backbone.state_dict()
+
+    @property
+    def batch_size(self) -> int:
+        _, height, width = self.feed.eval_shape
+        return max(1, min(256, _PATCHES_AT_ONCE[self.feed.device.type] * PATCH**2 // (height * width)))
+
+
+@dataclass(frozen=True)
+class PatchLoader(SpatialLoader):
+    """Its images carry their patches. Those that the cache has no room for are computed at each use."""
+
+    table: EncodedTable = field(kw_only=True)
+
+    def batches(self, start: int = 0, stop: int | None = None) -> Generator[Batch, None, None]:
+        """The features are computed now, so that no training step waits for them."""
+        _ = self.table.array
+        return super().batches(start, stop)
+
+    def _batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
+        for batch in super()._batches(start, stop):
+            places = np.searchsorted(self.table.rows, batch.rows)
+            is_cached = places < len(self.table.array)
+            patches = to_device(torch.from_numpy(self.table.array[places * is_cached]), self.device)
+            for number in np.flatnonzero(~is_cached).tolist():
+                with evaluating():
+                    patches[number] = self.table.compute(batch.images[number : number + 1])[0]
+            half = None if self.scoring else HALF_TYPES.get(self.table.precision)
+            patches = patches.view(torch.bfloat16).to(half or torch.float32)
+            yield replace(batch, images=with_patches(batch.images, patches))
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    """Gives a task's loaders their features. Training and validation have one table, which folds share."""
+
+    table: EncodedTable
+
+    @classmethod
+    def of(cls, model: VitModel, feed: Feed, precision: str) -> "FeatureCache":
+        rows = np.unique(np.append(feed.data.rows("train"), feed.data.rows("val")))
+        return cls(EncodedTable(model, feed, rows, precision))
+
+    def for_training(self, loader: Any) -> Loader:
+        return with_table(
+            loader, self.table, PatchLoader if self.table.feed.data.kind.spatial else FeatureLoader
+        )
+
+    def for_scoring(self, loader: Loader) -> Loader:
+        """The final scores are those of `eval`, so their features have full precision."""
+        if self.table.feed.data.kind.spatial:
+            return loader
+        if self.table.precision == "fp32" and np.isin(loader.rows, self.table.rows).all():
+            return self.for_training(loader)
+        return with_table(loader, replace(self.table, rows=np.unique(loader.rows), precision="fp32"))
+
+
+def why_features_vary(feed: Feed) -> str | None:
+    """The step that gives a training image other pixels than it has in evaluation, if there is one."""
+    train, evaluation = feed.train_pipeline, feed.eval_pipeline
+    for key, step in {**train.steps, **train.after_norm}.items():
+        if not is_fixed(step):
+            return f"{key} draws at random"
+    if list(map(repr, train.steps.values())) != list(map(repr, evaluation.steps.values())):
+        return "aug.train and aug.eval differ"
+    if feed.data.size is None and not any(
+        fixes_size(step) or isinstance(step, Letterbox) for step in train.steps.values()
+    ):
+        return "the images differ in size"
+    return None
+
+
+def have_an_upright(backbone: VitBackbone, feed: Feed) -> bool:
+    """Whether the training images look much stranger to the backbone upside down than mirrored."""
+    rows = feed.data.rows("train")
+    loader = feed.evaluation(rows[:: math.ceil(len(rows) / _TURNED)])
+    thumbnails = [functional.adaptive_avg_pool2d(batch.images.cpu(), 8 * PATCH) for batch in loader.batches()]
+    images = to_device(torch.cat(thumbnails), feed.device)
+    with evaluating():
+        own, upside_down, mirrored = (
+            backbone(images.flip(axes))[0][:, -backbone.width :].cpu() for axes in ([], [2], [3])
+        )
+    ratios = (own - upside_down).square().sum(1) / (own - mirrored).square().sum(1).clamp(min=1e-6)
+    return bool(ratios.median() > _UPRIGHT_RATIO)
+
+
+def fit_first_head(model: VitClassifier, table: FeatureTable) -> None:
+    """Ridge regression, whose outputs are then scaled to fit their task's loss."""
+    data = table.feed.data
+    rows = np.unique(data.rows("train"))
+    if len(rows) > _MOST_FITTED:  # Each class gets an equal share, as far as it has the images.
+        ranks = ranks_in_class(data.labels[rows], Draws.of("head"))[0]
+        rows = np.sort(rows[np.argsort(ranks, kind="stable")[:_MOST_FITTED]])
+    features = table[rows]
+    true = data.kind.collate(data, rows)
+    if data.kind == NUMBERS:  # as the task standardises them
+        numbers = data.targets[data.rows("train")]
+        true = ((true - torch.tensor(numbers.mean(0))) / torch.tensor(numbers.std(0))).float()
+    model.standardize_by(features)
+    features = (features - model.mean.cpu()) * model.scale.cpu()
+    goals = functional.one_hot(true, len(data.classes)).float() if data.kind == LABELS else true
+    centre = goals.nanmean(0).nan_to_num()
+    groups = torch.from_numpy(rows if data.families is None else data.families[rows])
+    weight, held_out, strength = fit_ridge(features, (goals - centre).nan_to_num(), groups)
+    factor, bias = torch.ones(()), centre
+    if data.kind in (LABELS, LABEL_SETS):
+        factor, bias = calibrate(held_out, partial(_entropy, true=true))
+    log.info(
+        f"head: ridge regression on {len(rows):,} images, at the strength {strength}, by cross-validation"
+    )
+    with torch.no_grad():
+        model.head.weight.copy_(weight * factor)
+        model.head.bias.copy_(bias)
+
+
+def _entropy(logits: Tensor, true: Tensor) -> Tensor:
+    if true.ndim == 1:
+        return functional.cross_entropy(logits, true)
+    known = ~true.isnan()
+    return (
+        functional.binary_cross_entropy_with_logits(logits, true.nan_to_num(), known.float()) * true.shape[1]
+    )
