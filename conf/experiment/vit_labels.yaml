@@ -8,4 +8,4 @@ defaults:
   - override /schedule: cosine
 
 loader: {batch_size: 32, eval_batch_size: 16}
-optimizer: {lr: 0.001}
+optimizer: {lr: 0.0003}

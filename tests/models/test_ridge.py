@@ -14,7 +14,7 @@ def test_the_weights_and_the_held_out_outputs_are_scikit_learns(noise):
     targets = features[:, :3] + noise * features.std() * rng.normal(size=(60, 3))
     features, targets = features - features.mean(0), targets - targets.mean(0)
     groups = np.arange(60) // 3
-    weight, held_out, strength = fit_ridge(*map(torch.tensor, (features, targets, groups)))
+    weight, held_out, strength, _ = fit_ridge(*map(torch.tensor, (features, targets, groups)))
     assert (strength > 0.1) == (noise > 1)
     unit = np.square(features).sum(1).mean()
     with_bias = np.column_stack([features, np.full(60, np.sqrt(unit))])

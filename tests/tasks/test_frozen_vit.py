@@ -30,7 +30,7 @@ from visionrig.inference.scoring import evaluate
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.layers import Normalizing
 from visionrig.models.vit import VitBackbone
-from visionrig.tasks import features, frozen_vit
+from visionrig.tasks import features, frozen_vit, vit_start
 
 pytestmark = pytest.mark.slow
 
@@ -215,3 +215,25 @@ def test_mirrored_maps_keep_left_and_right_classes_apart(real_data, monkeypatch)
             Image.fromarray(values).save(f"set/{folder}/{number}.png")
     settings = "data=set image_size=112 split.size=10 split.copies=keep trainer.min_steps=200"
     assert visionrig.run(settings.split()).metrics["val/miou"] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("fitted", "more", "share"),
+    [
+        (100, "seed=0", 0.8),
+        (40, "seed=0", 0.8),
+        (100, "loader.balanced=true", 0.5),
+        (100, "task.label_smoothing=0.4", 0.68),
+    ],
+)
+def test_on_images_that_tell_nothing_the_first_head_answers_with_the_trained_shares(
+    fitted, more, share, monkeypatch
+):
+    monkeypatch.setattr(vit_start, "_MOST_FITTED", fitted)
+    np.savez("set.npz", x_train=np.zeros((100, 28, 28, 3), np.uint8), y_train=np.arange(100) // 80)
+    settings = (
+        "experiment=vit_labels dataset=arrays dataset.root=set.npz image_size=28 split=none split.copies=keep"
+    )
+    run = visionrig.run([*settings.split(), *BRIEF.split(), more, "trainer.max_steps=1"])
+    found = visionrig.load(run.dir).task.model.head.bias.softmax(0)[0]
+    assert found.item() == pytest.approx(share, abs=0.02)

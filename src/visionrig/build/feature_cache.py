@@ -6,8 +6,9 @@ from visionrig.models.vit import VitModel
 from visionrig.models.vit_classifier import VitClassifier
 from visionrig.models.vit_decoder import DenseVit
 from visionrig.system.console import log
-from visionrig.tasks.frozen_vit import FeatureCache, fit_first_head, have_an_upright, why_features_vary
+from visionrig.tasks.frozen_vit import FeatureCache, why_features_vary
 from visionrig.tasks.task import Task
+from visionrig.tasks.vit_start import fit_first_head, have_an_upright
 
 
 def build_feature_cache(config: Config, task: Task, feed: Feed) -> FeatureCache | None:
@@ -45,4 +46,4 @@ def start_vit_head(config: Config, task: Task, feed: Feed, features: FeatureCach
         return
     if not task.traits.learns_from_features:
         features = features or FeatureCache.of(model, feed, config.trainer.precision)
-        fit_first_head(model.eval(), features.table)
+        fit_first_head(task, model.eval(), features.table)

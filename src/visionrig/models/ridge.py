@@ -4,6 +4,7 @@ With more features than images, it is both quicker and more accurate than descen
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,31 +13,36 @@ _FOLDS = 5
 _STRENGTHS = 0.01, 0.04, 0.16, 0.64, 2.56  # as shares of a feature vector's squared length
 
 
-def fit_ridge(features: Tensor, targets: Tensor, groups: Tensor) -> tuple[Tensor, Tensor, float]:
-    """For centred features and targets: the weights, the held-out outputs, and the strength.
+class RidgeFit(NamedTuple):
+    weight: Tensor
+    held_out: Tensor  # each sample's outputs, from the folds that it is not in
+    strength: float
+    error: float  # the sum of their squared errors
 
-    Cross-validation chooses that. Samples with one number in `groups` stay in one fold.
+
+def fit_ridge(features: Tensor, targets: Tensor, groups: Tensor) -> RidgeFit:
+    """For centred features and targets. Cross-validation chooses the strength.
+
+    Samples with one number in `groups` stay in one fold.
     """
     gram = features @ features.T
     distinct, members = groups.unique(return_inverse=True)
     folds = (members if len(distinct) >= _FOLDS else torch.arange(len(groups))) % _FOLDS
     unit = float(gram.diagonal().mean().clamp(min=1e-6))
 
-    def solve(strength: float) -> tuple[Tensor, Tensor, float]:
+    def solve(strength: float) -> RidgeFit:
         """A fold's held-out errors follow from the inverse for all samples, so that is needed only once."""
         # The constant stands for a bias, which must not learn from the held-out fold either.
-        inverse = torch.cholesky_inverse(
-            torch.linalg.cholesky(gram + unit * (1 + strength * torch.eye(len(gram))))
-        )
+        kernel = gram + unit * (1 + strength * torch.eye(len(gram)))
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
         dual = inverse @ targets
         errors = torch.zeros_like(targets)
         for fold in folds.unique():
             rows = torch.nonzero(folds == fold)[:, 0]
             errors[rows] = torch.linalg.solve(inverse[rows][:, rows], dual[rows])
-        return dual, targets - errors, strength
+        return RidgeFit(dual.T @ features, targets - errors, strength, float(errors.square().sum()))
 
-    dual, held_out, strength = min(map(solve, _STRENGTHS), key=lambda fit: (fit[1] - targets).square().sum())
-    return dual.T @ features, held_out, strength
+    return min(map(solve, _STRENGTHS), key=lambda fit: fit.error)
 
 
 def calibrate(outputs: Tensor, loss_of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from visionrig.data.imageset import ImageSet
 from visionrig.model_names import DINOV2_SMALL
+from visionrig.models.edges import EDGE_FEATURES, edge_histograms
 from visionrig.models.vit import BLOCKS, VitBackbone, VitModel, own_patches, size_of_patches
 from visionrig.ranges import Fraction
 
@@ -17,6 +18,7 @@ class VitClassifier(VitModel):
     """Each block gives its class token, and the mean and the spread of its patches.
 
     The early blocks also give how their patches change from top to bottom and from left to right.
+    Histograms of edges add what a transformer misses in digits and signs.
     """
 
     def __init__(
@@ -30,7 +32,7 @@ class VitClassifier(VitModel):
         load_weights: bool = True,
     ) -> None:
         super().__init__(VitBackbone(name, pretrained, load_weights, in_channels, image_size, freeze))
-        features = 4 * BLOCKS * self.backbone.width
+        features = 4 * BLOCKS * self.backbone.width + EDGE_FEATURES
         self.mean = nn.Buffer(torch.zeros(features))
         self.scale = nn.Buffer(torch.ones(features))
         self.head = nn.Linear(features, num_classes)
@@ -50,11 +52,12 @@ class VitClassifier(VitModel):
         spread = (patches.square().mean((1, 2)) - mean.square()).clamp(min=1e-6).sqrt()
         early = patches.shape[3] // 2
         slopes = (_slope(lines[..., :early]) for lines in (by_row, by_column))
-        return torch.cat([tokens, mean, spread, *slopes], dim=1)
+        return torch.cat([tokens, mean, spread, *slopes, edge_histograms(images)], dim=1)
 
-    def standardize_by(self, features: Tensor) -> None:
+    def standardize_by(self, features: Tensor, edge_weight: float) -> None:
         weights = torch.ones_like(self.scale)
-        weights[-len(weights) // 4 :] = _LAYOUT_WEIGHT
+        weights[3 * BLOCKS * self.backbone.width :] = _LAYOUT_WEIGHT
+        weights[-EDGE_FEATURES:] = edge_weight
         spread = features.std(0, correction=0)
         self.mean.copy_(features.mean(0))
         self.scale.copy_(

@@ -1,15 +1,12 @@
-"""A frozen vision transformer sees each image once. Its features are cached, and give the first head."""
+"""A frozen vision transformer sees each image once. Its features are cached for the later epochs."""
 
-import math
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from visionrig.augment.framing import Letterbox
 from visionrig.augment.operations import fixes_size, is_fixed
@@ -18,23 +15,12 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.spatial import SpatialLoader
-from visionrig.data.subset import ranks_in_class
-from visionrig.data.targets.label_sets import LABEL_SETS
-from visionrig.data.targets.labels import LABELS
-from visionrig.data.targets.numbers import NUMBERS
 from visionrig.models.evaluating import HALF_TYPES, evaluating
-from visionrig.models.ridge import calibrate, fit_ridge
-from visionrig.models.vit import PATCH, VitBackbone, VitModel
-from visionrig.models.vit_classifier import VitClassifier
+from visionrig.models.vit import PATCH, VitModel
 from visionrig.models.vit_decoder import with_patches
-from visionrig.randomness import Draws
-from visionrig.system.console import log
 from visionrig.tasks.features import FeatureLoader, FeatureTable, with_table
 
 _PATCHES_AT_ONCE = {"cpu": 2400, "cuda": 40_000, "mps": 10_000}
-_TURNED = 16  # images
-_UPRIGHT_RATIO = 3  # It is about 2 for microscopy and aerial photos, and 4 to 11 for everyday ones.
-_MOST_FITTED = 3000  # images, as the fit takes their number cubed. Training goes on from there with all.
 
 
 @dataclass(frozen=True)
@@ -122,55 +108,3 @@ def why_features_vary(feed: Feed) -> str | None:
     ):
         return "the images differ in size"
     return None
-
-
-def have_an_upright(backbone: VitBackbone, feed: Feed) -> bool:
-    """Whether the training images look much stranger to the backbone upside down than mirrored."""
-    rows = feed.data.rows("train")
-    loader = feed.evaluation(rows[:: math.ceil(len(rows) / _TURNED)])
-    thumbnails = [functional.adaptive_avg_pool2d(batch.images.cpu(), 8 * PATCH) for batch in loader.batches()]
-    images = to_device(torch.cat(thumbnails), feed.device)
-    with evaluating():
-        own, upside_down, mirrored = (
-            backbone(images.flip(axes))[0][:, -backbone.width :].cpu() for axes in ([], [2], [3])
-        )
-    ratios = (own - upside_down).square().sum(1) / (own - mirrored).square().sum(1).clamp(min=1e-6)
-    return bool(ratios.median() > _UPRIGHT_RATIO)
-
-
-def fit_first_head(model: VitClassifier, table: FeatureTable) -> None:
-    """Ridge regression, whose outputs are then scaled to fit their task's loss."""
-    data = table.feed.data
-    rows = np.unique(data.rows("train"))
-    if len(rows) > _MOST_FITTED:  # Each class gets an equal share, as far as it has the images.
-        ranks = ranks_in_class(data.labels[rows], Draws.of("head"))[0]
-        rows = np.sort(rows[np.argsort(ranks, kind="stable")[:_MOST_FITTED]])
-    features = table[rows]
-    true = data.kind.collate(data, rows)
-    if data.kind == NUMBERS:  # as the task standardises them
-        numbers = data.targets[data.rows("train")]
-        true = ((true - torch.tensor(numbers.mean(0))) / torch.tensor(numbers.std(0))).float()
-    model.standardize_by(features)
-    features = (features - model.mean.cpu()) * model.scale.cpu()
-    goals = functional.one_hot(true, len(data.classes)).float() if data.kind == LABELS else true
-    centre = goals.nanmean(0).nan_to_num()
-    groups = torch.from_numpy(rows if data.families is None else data.families[rows])
-    weight, held_out, strength = fit_ridge(features, (goals - centre).nan_to_num(), groups)
-    factor, bias = torch.ones(()), centre
-    if data.kind in (LABELS, LABEL_SETS):
-        factor, bias = calibrate(held_out, partial(_entropy, true=true))
-    log.info(
-        f"head: ridge regression on {len(rows):,} images, at the strength {strength}, by cross-validation"
-    )
-    with torch.no_grad():
-        model.head.weight.copy_(weight * factor)
-        model.head.bias.copy_(bias)
-
-
-def _entropy(logits: Tensor, true: Tensor) -> Tensor:
-    if true.ndim == 1:
-        return functional.cross_entropy(logits, true)
-    known = ~true.isnan()
-    return (
-        functional.binary_cross_entropy_with_logits(logits, true.nan_to_num(), known.float()) * true.shape[1]
-    )
