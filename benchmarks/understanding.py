@@ -32,7 +32,7 @@ def noisy(percent: int) -> list[str]:
     root = Path(data_dir(), "imagenette")
     table = [f"dataset.train={root / 'noisy_imagenette.csv'}", f"dataset.label_column=noisy_labels_{percent}"]
     table.append("dataset.part_column=is_valid")
-    return ["experiment=linear_probe", "dataset=list", f"dataset.root={root}", *table, "image_size=160"]
+    return ["experiment=vit_labels", "dataset=list", f"dataset.root={root}", *table]
 
 
 def cleanlabs_scores(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
@@ -72,7 +72,7 @@ def rank_labels(scratch: Path) -> None:
             found.features[found.training].numpy(), data.labels[rows]
         ).items():
             note(f"cleanlab, {name}", f"{hits(scores)} of {wrong.sum()}")
-    heading("A linear probe at 25 % noise, with and without the flagged images")
+    heading("The default model at 25 % noise, with and without the flagged images")
     write_table(found, table := scratch / "audit.csv")
     compare(scratch / "excluding", *noisy(25), "split=holdout", f"dataset.exclude=null,{table}", SEEDS)
 
@@ -87,7 +87,7 @@ def find_planted(scratch: Path) -> None:
     for colour in ("black", "white"):
         Image.new("RGB", (160, 160), colour).save(photos[0].with_name(f"z-blank-{colour}.png"))
     with console_log(muted=True):
-        found = audit(compose(["experiment=finetune", f"dataset.root={root}", "image_size=160"])[0])
+        found = audit(compose(["experiment=vit_labels", f"dataset.root={root}"])[0])
     names = (Path(found.data.name(row)).name for row in found.rows)
     kinds = np.array([name.split("-")[1] if name.startswith("z-") else "original" for name in names])
     for kind in np.unique(kinds):
@@ -167,7 +167,7 @@ def time_pages(scratch: Path) -> None:
             "split.size=0.4",
         ],
         "CamVid": ["dataset=camvid", f"dataset.root={Path(data_dir(), 'camvid')}"],
-        "BCCD": [f"data={Path(data_dir(), 'bccd')}"],
+        "BCCD": ["dataset=voc", f"dataset.root={Path(data_dir(), 'bccd')}"],
     }
     spent: list[float] = []
 

@@ -26,6 +26,7 @@ from visionrig.tasks.features import FeatureTable
 from visionrig.training.devices import move_to_device, torch_settings
 
 _LEAST_IMAGES, _MOST_IMAGES = 10, 500_000
+_NARROW = 1024  # features
 _NEIGHBOURS = 20
 _PAIRS_AT_ONCE = 1 << 25
 _FENCE = 1.5  # Tukey's, in interquartile ranges
@@ -94,7 +95,7 @@ def audit(request: Request) -> Audit:
             backbone = build_backbone(config, data.classes, feed.shape)
             model = move_to_device(backbone, device, channels_last=True)
             feed = replace(feed, settings=settings, device=device)
-            features = FeatureTable(model.eval(), feed, np.unique(rows))[rows]
+            features = _narrow_features(FeatureTable(model.eval(), feed, np.unique(rows)), rows)
             outliers = find_outliers(features, device)
             originals = first_equal(find_copies(data).originals[rows])
             doubts = None
@@ -116,6 +117,17 @@ def _check_size(data: ImageSet) -> None:
             f"An audit compares all pairs, and takes up to {_MOST_IMAGES:,} images. The set has {count:,}. "
             "Audit a part of it with dataset.classes or dataset.max_images."
         )
+
+
+def _narrow_features(table: FeatureTable, rows: np.ndarray) -> Tensor:
+    """A random projection keeps the distances between very wide features, in a fraction of their memory."""
+    width = table.array.shape[1]
+    if width <= 2 * _NARROW:
+        return table[rows]
+    projection = torch.randn(width, _NARROW, generator=torch.Generator().manual_seed(0))
+    return torch.cat(
+        [table[rows[start : start + _NARROW]] @ projection for start in range(0, len(rows), _NARROW)]
+    )
 
 
 def find_outliers(features: Tensor, device: torch.device) -> np.ndarray:
