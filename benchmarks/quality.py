@@ -110,7 +110,12 @@ def compare(case: Case, release: Path) -> None:
     }
     for seed in range(3 if "top1" in case.metrics else 1):
         for name in (OURS, *case.rivals):
-            results[name].append(rivals[name](seed))
+            results[name].append(found := rivals[name](seed))
+            print(
+                f"    seed {seed}, {name}:",
+                *(f"{key} {value:.1f};" for key, value in found.items()),
+                flush=True,
+            )
     for name, runs in results.items():
         figures = {key: [run[key] for run in runs] for key in runs[0]}
         note(name, "; ".join(f"{key} {_spread(values)}" for key, values in figures.items()), **figures)

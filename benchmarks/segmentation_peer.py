@@ -28,7 +28,9 @@ def unet(data: ImageSet, seconds: float, seed: int) -> tuple[float, Tensor]:
     masks = torch.cat(
         [functional.interpolate(mask[None, None], size, mode="nearest-exact") for mask in masks]
     )
-    net = smp.Unet(f"tu-{MODEL}", classes=len(data.classes)).to(DEVICE, memory_format=torch.channels_last)
+    net = smp.Unet(f"tu-{MODEL}", encoder_weights=True, classes=len(data.classes)).to(
+        DEVICE, memory_format=torch.channels_last
+    )
     dice = smp.losses.DiceLoss("multiclass", ignore_index=IGNORED)
     optimizer = torch.optim.AdamW(net.parameters(), RATE, fused=True)
     checkpoints: list[tuple[float, dict]] = []
@@ -59,7 +61,7 @@ def unet(data: ImageSet, seconds: float, seed: int) -> tuple[float, Tensor]:
 def _load(data: ImageSet, part: str, size: list[int]) -> tuple[Tensor, list[Tensor]]:
     rows = data.rows(part).tolist()
     images = torch.stack([to_tensor(data.images.open(row).convert("RGB").resize(size[::-1])) for row in rows])
-    masks = [torch.tensor(np.array(data.targets[row].labels)) for row in rows]
+    masks = [torch.tensor(np.array(data.targets[row].mask)) for row in rows]
     return normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]), masks
 
 

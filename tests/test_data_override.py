@@ -225,6 +225,11 @@ def test_an_annotation_file_is_enough(name, file):
         ("class folders in a wrapper", "", "dataset=folder experiment=vit_labels"),
         ("class folders in a wrapper", "model=resnet20", "dataset=folder model=resnet20"),
         ("class folders in a wrapper", "task=autoencoder", "dataset=folder task=autoencoder"),
+        (
+            "class folders in a wrapper",
+            "task=distillation task.teacher=a",
+            "dataset=folder task=distillation task.teacher=a",
+        ),
         ("numbers", "", "dataset=list task=regression experiment=vit_labels"),
         ("tags", "task=classification", "dataset=list experiment=vit_labels task=classification"),
         ("tags", "experiment=finetune", "dataset=list task=multilabel experiment=finetune"),

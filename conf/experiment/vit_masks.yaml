@@ -10,5 +10,5 @@ defaults:
 
 loader: {batch_size: 4}
 schedule: {warmup: 0.05}
-task: {coarse_loss: true, balance: 0.25}
-trainer: {min_steps: 1000, validate_every: auto}
+task: {coarse_loss: true, balance: 0.5}
+trainer: {min_epochs: 7, min_steps: 640, validate_every: auto}

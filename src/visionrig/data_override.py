@@ -8,6 +8,7 @@ from visionrig.build.task import task_class
 from visionrig.config.composition import parse_value
 from visionrig.config.overrides import format_value, override_key
 from visionrig.config.request import compose
+from visionrig.config.schema import Config
 from visionrig.config.tree import literal
 from visionrig.data.discovery.candidates import Candidate, Constraints
 from visionrig.data.discovery.search import ANY_IMAGES, describe_ambiguity, existing_path, find_candidates
@@ -27,7 +28,9 @@ def for_training(overrides: Sequence[str], config_dirs: Sequence[str | Path], co
         request = compose(chosen, config_dirs)[0]
         if "task" in given or request.choices["task"] != "classification":
             task = request.choices["task"]
-            kind = task_class(request.config).needs.targets or ANY_IMAGES
+            # Only its class matters here. A setting such as its teacher has no value yet.
+            bare = Config({"task": {"_target_": request.config.tree["task"]["_target_"]}})
+            kind = task_class(bare).needs.targets or ANY_IMAGES
 
     def recipe(candidate: Candidate) -> dict[str, str]:
         return choose_recipe(candidate, task or TASK_FOR[candidate.kind], given)

@@ -13,8 +13,9 @@ from visionrig.data.targets.boxes import Boxes
 
 _PLACES = 10  # that may answer for one object
 _SCORE_POWER = 0.5
-_OVERLAP_POWER = 3  # TOOD's 6 leaves a short run too few places to learn from.
+_OVERLAP_POWER = 4  # TOOD's 6 leaves a short run too few places to learn from.
 _BOX_WEIGHT = 5
+_LEAST_SIDE = 4  # pixels. An edge's error counts as a share of its box's side, or of this.
 
 
 class Assignment(NamedTuple):
@@ -80,7 +81,8 @@ def box_losses(
         logits, quality[..., None] * is_own, reduction="sum"
     )
     true = boxes.gather(1, objects[..., None].expand_as(guesses))
-    errors = 1 - _generalized_overlaps(guesses, true)
+    sides = (true[..., 2:] - true[..., :2]).clamp(min=_LEAST_SIDE).repeat(1, 1, 2)
+    errors = 1 - _generalized_overlaps(guesses, true) + ((guesses - true).abs() / sides).mean(2)
     total = quality.sum().clamp(min=1)
     return {"classes": classes / total, "boxes": _BOX_WEIGHT * (errors * quality).sum() / total}
 

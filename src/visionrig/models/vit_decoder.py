@@ -24,6 +24,7 @@ _STEM = 16, 32, 48  # the widths of the pixels' own maps, at strides of 2, 4 and
 _FEWEST_PATCHES, _MOST_PATCHES = 256, 768
 
 Widths = Annotated[Sequence[PositiveInt], Field(min_length=2, max_length=4)]
+_MOST_GROWTH = 2.5  # of a small image's area
 _MEASURED = 64  # images whose objects decide the size
 
 
@@ -152,7 +153,7 @@ class DenseVit(VitModel):
             for label, side in data.targets[row].object_sides():
                 shares[label].append(side / np.sqrt(data.images.sizes[row].prod()))
         smallest = min(map(np.median, shares.values()), default=1.0)
-        most = min(max(2 * own_patches(data), _FEWEST_PATCHES), _MOST_PATCHES)
+        most = min(max(_MOST_GROWTH * own_patches(data), _FEWEST_PATCHES), _MOST_PATCHES)
         patches = min(max((2 / smallest) ** 2, _FEWEST_PATCHES), most)
         reason = f"the images' shape, and objects that span {smallest:.0%} of them"
         return size_of_patches(data, patches), reason

@@ -35,7 +35,7 @@ class VitDetector(DenseVit):
         pretrained: bool = True,
         freeze: bool | Fraction = True,
         widths: Widths = (128, 64),
-        dropout: BelowOne = 0.2,
+        dropout: BelowOne = 0.3,
         mirror: bool = True,
         facts: Mapping[str, Any] | None = None,
         load_weights: bool = True,
