@@ -29,10 +29,11 @@ def test_each_object_gets_places_in_it_however_tiny_and_an_empty_image_none():
         torch.testing.assert_close(quality[0, own].max(), ops.box_iou(box[None], guessed[0, own]).max())
 
 
-def test_the_boxes_loss_is_torchvisions_giou_weighted_by_quality():
+def test_the_boxes_loss_is_torchvisions_giou_and_the_edges_relative_errors_weighted_by_quality():
     logits, guessed = guesses(1)
     boxes, labels = pad_targets([OBJECTS, NOTHING], logits)
     objects, quality = assignment = assign(logits, guessed, POINTS, 6, boxes, labels)
-    errors = ops.generalized_box_iou_loss(guessed[0], boxes[0, objects[0]])
+    true, sides = boxes[0, objects[0]], torch.tensor([[38.0] * 4, [40, 42] * 2, [4] * 4])[objects[0]]
+    errors = ops.generalized_box_iou_loss(guessed[0], true) + ((guessed[0] - true).abs() / sides).mean(1)
     found = box_losses(logits, guessed, boxes, labels, assignment)["boxes"]
     torch.testing.assert_close(found, 5 * (errors * quality[0]).sum() / quality.sum())
