@@ -1,4 +1,4 @@
-# Muon on the head's matrices and filters, and AdamW on the rest. A new decoder needs a third of the steps.
+# Muon on the head's matrices and filters, and AdamW on the rest. It suits a new decoder.
 _target_: visionrig.training.optimizers.muon_adamw
 lr: 0.005
 betas: [0.9, 0.95]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from visionrig.build.task import task_class
 from visionrig.config.composition import parse_value
-from visionrig.config.overrides import format_value, override_key
+from visionrig.config.overrides import format_value, override_key, override_values
 from visionrig.config.request import compose
 from visionrig.config.schema import Config
 from visionrig.config.tree import literal
@@ -22,7 +22,7 @@ Recipe = Callable[[Candidate], dict[str, str]]
 
 def for_training(overrides: Sequence[str], config_dirs: Sequence[str | Path], command: str) -> list[str]:
     """With a reader, a task and a recipe in place of `data`, unless other overrides choose them."""
-    given = {override_key(override): override.partition("=")[2] for override in overrides}
+    given = override_values(overrides)
     task = kind = None
     if chosen := [f"{key}={given[key].split(',')[0]}" for key in ("experiment", "task") if key in given]:
         request = compose(chosen, config_dirs)[0]

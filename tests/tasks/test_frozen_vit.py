@@ -81,7 +81,7 @@ def test_an_exported_model_answers_as_the_run_does(task):
     run = StoredRun.open(folder, False)
     with torch.no_grad():
         expected = predictor.task.exported()[0](Normalizing(run.preprocessing("").normalize)(pixels))
-    assert len(expected)
+    assert len(found) == len(expected) > 0
     if task == "detection":  # Rounding decides the order of boxes that are about equally sure.
         found = found[torch.cdist(expected, torch.tensor(found)).argmin(1)]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from visionrig.cli.arguments import add_config_dir, add_out, add_overrides, check_out, with_data_read
-from visionrig.config.overrides import override_key
+from visionrig.config.overrides import override_values
 from visionrig.config.request import compose
 from visionrig.errors import UserError, shell_word, some
 from visionrig.system.console import log, say
@@ -43,14 +43,13 @@ def audit(parser: ArgumentParser, argv: Sequence[str]) -> None:
     check_out(out, ".csv")
     page = out.with_suffix(".html")
     overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
-    keys = list(map(override_key, args.overrides))
     from visionrig.first_recipe import allows_vit
 
-    given = {key: override.partition("=")[2] for key, override in zip(keys, args.overrides, strict=True)}
+    given = override_values(args.overrides)
     model = "vit_classifier" if allows_vit("vit_classifier", given) else "timm"
-    defaults = [] if {"model", "experiment", "init_from"} & set(keys) else [f"model={model}"]
+    defaults = [] if {"model", "experiment", "init_from"} & given.keys() else [f"model={model}"]
     request, _ = compose([*defaults, *overrides], args.config_dir)
-    if idle := [key for key in keys if key.partition(".")[0] in _UNUSED_BY_AUDIT]:
+    if idle := [key for key in given if key.partition(".")[0] in _UNUSED_BY_AUDIT]:
         log.warning(f"An audit takes the set as it is and trains nothing, so it has no use for {some(idle)}.")
 
     from visionrig.audit import findings, writing

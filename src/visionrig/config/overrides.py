@@ -13,6 +13,11 @@ _WORD = re.compile(r"(?!(null|true|false|inf|nan)$)[A-Za-z_/][\w./-]*", re.ASCII
 _WINDOWS_PATH = re.compile(r"([A-Za-z]:|\.{1,2}|\\\\[^\\]+)(\\[^\\]+)+\\?")
 
 
+def override_values(overrides: Iterable[str]) -> dict[str, str]:
+    """By key, as they are written."""
+    return {override_key(override): override.partition("=")[2] for override in overrides}
+
+
 def override_key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 

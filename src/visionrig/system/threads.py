@@ -35,7 +35,7 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """A forked process inherits its parent's pools, but none of their threads.
 
     A thread that ran torch on several cores would start OpenMP threads of its own. With more of those than
-    cores, OpenMP sleeps after every operation, and a small model's step then takes twice as long.
+    cores, OpenMP sleeps after every operation, and a small model's step then takes half as long again.
     """
     pool, all_have_started = ThreadPoolExecutor(threads), Barrier(threads)
 

@@ -50,11 +50,11 @@ class MultilabelClassification(Task):
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         loss = self.chosen_loss or functional.binary_cross_entropy_with_logits
-        return {"loss": loss(*_without_unknown(self.logits(batch.images), batch.targets))}
+        return {"loss": loss(*without_unknown(self.logits(batch.images), batch.targets))}
 
     def observe(self, batch: Batch, final: bool) -> Records:
         outputs = self.logits(batch.images)
-        logits, truth = _without_unknown(outputs, batch.targets)
+        logits, truth = without_unknown(outputs, batch.targets)
         losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(1)
         records = {"loss": losses, "logits": logits, "truth": truth > 0, "outputs": outputs}
         return records | self.for_metrics(logits, batch.targets.nan_to_num(UNKNOWN).long())
@@ -133,6 +133,6 @@ class MultilabelClassification(Task):
         return {"thresholds": self.thresholds.sigmoid().tolist()}
 
 
-def _without_unknown(logits: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+def without_unknown(logits: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     """An unknown label becomes one that is rightly denied, which adds to no gradient, precision or recall."""
     return logits.masked_fill(truth.isnan(), _SURELY_NOT), truth.nan_to_num(0)

@@ -24,6 +24,7 @@ from visionrig.models.vit_classifier import VitClassifier
 from visionrig.randomness import Draws
 from visionrig.system.console import log
 from visionrig.tasks.features import FeatureTable
+from visionrig.tasks.multilabel import without_unknown
 from visionrig.tasks.task import Task
 
 _TURNED = 16  # images
@@ -102,5 +103,4 @@ def _prior_shift(feed: Feed, fitted: np.ndarray) -> Tensor:
 
 
 def _tag_entropy(logits: Tensor, true: Tensor) -> Tensor:
-    known = (~true.isnan()).float()
-    return functional.binary_cross_entropy_with_logits(logits, true.nan_to_num(), known) * true.shape[1]
+    return functional.binary_cross_entropy_with_logits(*without_unknown(logits, true)) * true.shape[1]

@@ -105,7 +105,7 @@ def load(path: Path) -> Any:
             return json.loads(path.read_bytes(), object_hook=load_array)
         return np.asarray(np.load(path, "r"))
     except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"The cache is damaged ({error}). Delete {path.parent} to have it rebuilt.") from None
+        raise _damaged(path, error) from None
 
 
 def load_raw(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
@@ -115,7 +115,11 @@ def load_raw(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
     try:
         return np.asarray(np.memmap(path, dtype, "r", shape=shape))
     except (OSError, ValueError) as error:
-        raise UserError(f"The cache is damaged ({error}). Delete {path.parent} to have it rebuilt.") from None
+        raise _damaged(path, error) from None
+
+
+def _damaged(path: Path, error: Exception) -> UserError:
+    return UserError(f"The cache is damaged ({error}). Delete {path.parent} to have it rebuilt.")
 
 
 def make_room(name: str, room: int) -> None:
