@@ -190,9 +190,10 @@ def test_the_first_head_tells_where_a_thing_is_and_a_later_run_keeps_it(tmp_path
 @pytest.mark.parametrize(
     ("more", "epochs"), [([], 17), (["trainer.min_steps=5"], 10), (["trainer.epochs=2"], 2)]
 )
-def test_a_small_set_gets_the_epochs_that_give_enough_steps(more, epochs):
+def test_a_small_set_gets_the_epochs_that_give_enough_steps(more, epochs, printed):
     setup = setup_of(*TINY, "trainer.epochs=auto", "trainer.min_steps=100", *more)
     assert setup.config.trainer.epochs == epochs
+    assert ("min_steps has no effect" in printed()) == (epochs == 2)
 
 
 @pytest.mark.realdata

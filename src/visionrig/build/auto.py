@@ -6,7 +6,7 @@ For the model's input, the user's value comes first, then that of the starting w
 import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -60,9 +60,11 @@ def decide_trainer(request: Request, ranks: Ranks) -> Config:
     return request.config.updated(trainer=replace(trainer, device=device, devices=devices))
 
 
-def decide_epochs(config: Config, data: ImageSet) -> Config:
+def decide_epochs(config: Config, data: ImageSet, overridden: Collection[str]) -> Config:
     trainer = config.trainer
     if trainer.epochs != "auto" or trainer.max_steps:
+        for key in sorted({"trainer.min_epochs", "trainer.min_steps"}.intersection(overridden)):
+            log.warning(f"{key} has no effect: trainer.epochs or trainer.max_steps gives the run's length")
         return config.updated(trainer=trainer.deciding(epochs=None))
     steps = math.ceil(data.counts["train"] / config.loader.batch_size / trainer.accumulate)
     epochs = max(trainer.min_epochs, math.ceil((trainer.min_steps or 0) / steps))
@@ -100,7 +102,7 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
     """Of several sets, the first gives the size, and if any is in colour, all are read in colour."""
     crops = config.refers_to("crop_fraction", "aug")
     fallbacks: dict[str, tuple[Any, str]] = {
-        "image_size": _choose_size(config, sets[0]),
+        "image_size": _choose_size(config, sets[0], weights),
         "channels": (max(data.images.channels for data in sets), "the data"),
         "interpolation": ("bilinear", "the default"),
         "crop_fraction": (USUAL_CROP_FRACTION if crops else None, "the default"),
@@ -122,9 +124,10 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
     return config.updated(**decided)
 
 
-def _choose_size(config: Config, data: ImageSet) -> tuple[Any, str]:
+def _choose_size(config: Config, data: ImageSet, weights: ExpectedInput | None) -> tuple[Any, str]:
     """A model that chooses its own size does so under any `aug`, so that a sweep compares like with like."""
-    choose = getattr(config.model.locate(), "choose_size", None) if config.image_size == "auto" else None
+    is_open = config.image_size == "auto" and not (weights and weights.image_size)
+    choose = getattr(config.model.locate(), "choose_size", None) if is_open else None
     if config.aug_size and not choose:
         return config.aug_size, "aug.size"
     (height, width), reason = choose(data) if choose else (data.natural_size, "the data")

@@ -97,8 +97,5 @@ def warn_of_idle_overrides(overridden: Collection[str], config: Config, feed: Fe
     for key in ("interpolation", "crop_fraction"):
         if key in overridden and not config.refers_to(key):
             log.warning(f"{key} has no effect: no aug step uses it, and the images need no resizing")
-    for key in ("trainer.min_epochs", "trainer.min_steps"):
-        if key in overridden and {"trainer.epochs", "trainer.max_steps"} & set(overridden):
-            log.warning(f"{key} has no effect: it only decides trainer.epochs=auto")
     if "loader.workers" in overridden and config.loader.workers and not feed.train_pipeline.is_per_image:
         log.warning("loader.workers has no effect on training: the batched path needs no workers")
