@@ -33,6 +33,7 @@ class Case:
     metrics: tuple[str, ...]
     rivals: tuple[str, ...]
     split: tuple[str, ...] = ()  # for a set that has no test part, or a class that is not to be scored
+    task: tuple[str, ...] = ()  # if `data=` would choose another
     fastai_size: int = 192
     fastai_epochs: int = 5  # fine_tune(4)
 
@@ -46,11 +47,15 @@ CASES = {
     "rsscn7": Case("rsscn7", ("top1",), ("0.2", "fastai")),
     "busi": Case("busi", ("top1",), ("0.2", "with copies", "fastai")),
     "imagenette": Case("imagenette", *_PHOTOS, ("split=holdout",), fastai_size=160, fastai_epochs=2),
-    "amazon": Case("office_caltech/amazon", *_PHOTOS, ("split.test_size=0.2",), 224, fastai_epochs=2),
+    "amazon": Case(
+        "office_caltech/amazon", *_PHOTOS, ("split.test_size=0.2",), fastai_size=224, fastai_epochs=2
+    ),
     "camvid": Case("camvid", ("miou",), ("0.2", "smp"), ("dataset.ignore_index=11",)),
     "kvasir": Case("kvasir", ("object_iou",), ("0.2", "smp")),
     "bccd": Case("bccd", ("map", "ap50"), ("0.2",)),
     "aquarium": Case("aquarium", ("map", "ap50"), ("0.2",)),
+    "carparts": Case("carparts", ("mask_map", "map"), ("0.2",), task=("task=instances",)),
+    "bees": Case("bees", ("pck", "keypoint_map", "map"), ("0.2",)),
 }
 
 
@@ -68,7 +73,8 @@ def command(checkout: Path, case: Case, seed: int, *overrides: str) -> dict[str,
         )
         whole = timed(start)
         result = json.loads((run / "result.json").read_text())
-        scores = {name: 100 * read_score(run, result, name) for name in case.metrics}
+        known = [name for name in case.metrics if name == "object_iou" or f"test/{name}" in result["metrics"]]
+        scores = {name: 100 * read_score(run, result, name) for name in known}  # 0.2 learns only boxes.
     return scores | {"training s": result["seconds"]["train"], "command s": whole}
 
 
@@ -99,7 +105,7 @@ def smp(case: Case, seed: int, seconds: float) -> dict[str, float]:
 def compare(case: Case, release: Path) -> None:
     results: dict[str, list[dict[str, float]]] = defaultdict(list)
     rivals: dict[str, Callable[[int], dict[str, float]]] = {
-        OURS: partial(command, CHECKOUT, case),
+        OURS: lambda seed: command(CHECKOUT, case, seed, *case.task),
         "0.2": partial(command, release, case),
         "with copies": lambda seed: command(CHECKOUT, case, seed, "split.copies=keep"),
         "finetune_fast": lambda seed: command(

@@ -316,12 +316,17 @@ class Mute(Task):
 class OneBox(torch.nn.Module):
     """A `Detector` that owes nothing to torchvision. It learns one box for all images."""
 
+    learns = ("boxes",)
+
     def __init__(self, num_classes):
         super().__init__()
         self.box = torch.nn.Parameter(torch.tensor([8.0, 8, 24, 24]))
 
-    def compute_losses(self, images, targets):
-        boxes = torch.from_numpy(np.concatenate([target.boxes for target in targets]))
+    def allow_boxes(self, count):
+        raise UserError("It gives one box.")
+
+    def compute_losses(self, batch):
+        boxes = torch.from_numpy(np.concatenate([target.boxes for target in batch.targets]))
         return {"distance": (boxes - self.box).abs().mean()}
 
     def detect(self, images, confidence, overlaps):

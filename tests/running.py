@@ -68,6 +68,7 @@ SHORTER_RECIPES = {
     "linear_probe": [*OFFLINE, "image_size=32"],
     "imagenet_resnet": ["image_size=64", "model.name=shufflenet_v2_x0_5", "optimizer.lr=0.001"],
     "cifar10_pyramidnet": ["model.depth=8"],
+    "detr": ["model.name=weights", "image_size=64"],
     "vit_labels": ["image_size=28"],
     "vit_masks": ["image_size=28"],
     "vit_boxes": ["image_size=28"],
@@ -77,6 +78,10 @@ SHORTER_RECIPES = {
 
 SMALL = "model.widths=[4,8] model.dropout=0.1"
 BACKBONE = "model.name=test_resnet model.pretrained=false"
+ARROWS = (
+    "dataset=coco dataset.root=${data_dir}/arrows image_size=[28,42] model.widths=[8,8] "
+    "task.scoring_confidence=0.0001 optimizer.lr=0.1"
+)
 FEW = f"{SMALL} dataset=cifar10 split=few_labels split.labels=20 task.ratio=3"
 
 # For each task: the settings that make it tiny, what `predict` needs beside images, and a picture of its own.
@@ -119,6 +124,8 @@ TASKS = {
         "task.confidence=0",
         "boxes",
     ),
+    "instances": (ARROWS, "task.confidence=0", "masks"),
+    "keypoints": (ARROWS, "task.confidence=0", "keypoints"),
     "counting": ("dataset=shanghaitech image_size=16 model.widths=[4] model.dilated=[4]", "", "densities"),
     "vqa": (
         "dataset=clevr image_size=32 model.relation_width=8 model.question_width=8",

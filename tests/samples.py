@@ -9,6 +9,7 @@ import struct
 import numpy as np
 import scenes
 import scipy.io
+from objects import write_arrows
 from PIL import Image
 
 
@@ -112,6 +113,7 @@ def write_annotated(root):
     for seed, (part, count) in enumerate({"train": 20, "val": 5, "test": 5}.items()):
         write_masks(root / "camvid" / part, root / f"camvid/{part}annot", count, 12, seed=seed)
         scenes.write_digit_scenes(root / "coco", part, count, digits, labels(10), seed)
+        write_arrows(root / "arrows", part, count, seed)
         if part != "val":
             scenes.write_crowds(root / "ShanghaiTech/part_A", part, count, seed, sides=(30, 60), most=20)
         if part != "test":

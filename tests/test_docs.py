@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import samples
 import yaml
+from pycocotools.coco import COCO
 from reading import table
 from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, Forked, cli, finish, result, run_script, torchrun
 
@@ -93,6 +94,8 @@ def check_effect(words, out):
         assert {result(each)["status"] for each in folders} == {"completed"}
         assert ("Report: " in out) == ("-m" in words or any(each.startswith("search=") for each in words))
         assert ("The weights match" in out) == (command == "rerun")
+    elif given.get("--format") == "coco":
+        assert len(COCO(given["--out"]).imgs) == len(list(Path(words[2]).rglob("*.jpg")))
     elif command == "predict":
         lines = list(
             csv.DictReader((Path(given["--out"]).read_text() if "--out" in given else out).splitlines())
@@ -145,6 +148,8 @@ def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys, jobs_here):
         "scenes/digits": "coco",
         "scenes/crowds": "ShanghaiTech",
         "scenes/shapes": "CLEVR_v1.0",
+        "cars": "arrows",
+        "bees": "arrows",
         "tagged": "tagged",
         "measured": "measured",
     }

@@ -51,6 +51,8 @@ FEATURES = {
     "autoencoder": "loss=l1",
     "segmentation": "dataset=voc loss=dice_ce",
     "detection": "dataset=yolo split.size=4 aug=letterbox",
+    "instances": "aug=[mosaic,flip]",
+    "keypoints": "aug=[mosaic,flip]",
     "counting": "dataset=instance_masks split.size=4 loss=huber",
 }
 WRITERS = {
@@ -68,10 +70,12 @@ RESUMED = (
     "multilabel",
     "fixmatch",
     "mean_teacher",
+    "instances",
+    "keypoints",
     "counting",
 )
-# These differ in what ranks must share: cached features, stages with replay, and boxes.
-ON_RANKS = ("linear_probe", "continual", "detection")
+# These differ in what ranks must share: cached features, stages with replay, and objects.
+ON_RANKS = ("linear_probe", "continual", "detection", "instances", "keypoints")
 IN_PARALLEL = ("linear_probe", "mean_teacher")  # Their jobs fill one cache at the same time.
 PREVIEWED = (
     "multilabel",
@@ -81,6 +85,8 @@ PREVIEWED = (
     "reid",
     "segmentation",
     "detection",
+    "instances",
+    "keypoints",
     "counting",
     "vqa",
 )
@@ -200,7 +206,7 @@ def check_scores(folder, task):
     assert list(lines[0])[:2] == ["part", "path"] and len(lines[0]) > 2
     for part, scored in found["scored"].items():
         own = [line["path"] for line in lines if line["part"] == part]
-        assert len(set(own) if task == "detection" else own) == scored["images"]
+        assert len(set(own) if task in ("detection", "instances", "keypoints") else own) == scored["images"]
     assert monitored.removeprefix("val/") in (folder / "report.html").read_text("utf-8")
 
 

@@ -1,4 +1,4 @@
-# Boxes in COCO's JSON.
+# Boxes in COCO's JSON or, as the task asks, its instances or keypoints.
 defaults:
   - override /task@_global_.task: detection
 _target_: visionrig.data.readers.coco

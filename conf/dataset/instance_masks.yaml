@@ -1,4 +1,4 @@
-# Masks with one id for each object: as boxes or, as the task asks, as points or a foreground.
+# Masks with one id for each object: as boxes or, as the task asks, as instances, points or a foreground.
 defaults:
   - override /task@_global_.task: detection
 _target_: visionrig.data.readers.instance_masks

@@ -1,4 +1,4 @@
-# Pascal VOC's boxes in XML or, under task=segmentation, its masks.
+# Pascal VOC's boxes in XML or, as the task asks, its masks or instances.
 defaults:
   - override /task@_global_.task: detection
 _target_: visionrig.data.readers.voc

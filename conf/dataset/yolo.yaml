@@ -1,4 +1,4 @@
-# YOLO's boxes or polygons in text files, with or without a data.yaml.
+# YOLO's boxes, polygons or keypoints in text files, with or without a data.yaml.
 defaults:
   - override /task@_global_.task: detection
 _target_: visionrig.data.readers.yolo

@@ -13,9 +13,8 @@ from visionrig.config.tree import literal
 from visionrig.data.discovery.candidates import Candidate, Constraints
 from visionrig.data.discovery.search import ANY_IMAGES, describe_ambiguity, existing_path, find_candidates
 from visionrig.errors import UserError, shell_word
-from visionrig.first_recipe import choose_recipe
+from visionrig.first_recipe import choose_recipe, usual_task
 from visionrig.system.console import log
-from visionrig.tasks.needs import TASK_FOR
 
 Recipe = Callable[[Candidate], dict[str, str]]
 
@@ -33,7 +32,9 @@ def for_training(overrides: Sequence[str], config_dirs: Sequence[str | Path], co
             kind = task_class(bare).needs.targets or ANY_IMAGES
 
     def recipe(candidate: Candidate) -> dict[str, str]:
-        return choose_recipe(candidate, task or TASK_FOR[candidate.kind], given)
+        if candidate.has_outlines and not task:
+            log.info("data: the objects have outlines too. To learn those, add task=instances.")
+        return choose_recipe(candidate, task or usual_task(candidate, given), given)
 
     expanded = _expand(overrides, kind, recipe, command)
     has_model = {"experiment", "model", "task", "init_from"} & set(map(override_key, expanded))

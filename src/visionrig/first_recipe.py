@@ -14,6 +14,7 @@ from visionrig.data.files import any_files
 from visionrig.data.stores.archives import through_archives
 from visionrig.model_names import is_plain_vit
 from visionrig.runs.folder import RunFolder
+from visionrig.tasks.needs import TASK_FOR
 
 _ON_LABELS = "vit_labels", "vit_classifier"
 _ON_VIT = {  # by task, the recipe and its model
@@ -28,10 +29,18 @@ _OTHER_STEPS = re.compile(r"aug\.\w+\.(crop|flip|letterbox)(\.(?!_target_).*)?")
 _CROP = 512
 
 
+def usual_task(candidate: Candidate, given: Mapping[str, str]) -> str:
+    """Only the default model learns keypoints. A command that is meant for another gets their boxes."""
+    task = TASK_FOR[candidate.kind]
+    return "detection" if task == "keypoints" and not allows_vit("vit_detector", given) else task
+
+
 def choose_recipe(candidate: Candidate, task: str, given: Mapping[str, str]) -> dict[str, str]:
     recipe = {} if task == "classification" and not candidate.is_doubtful else {"task": task}
     if "experiment" in given or task not in _ON_VIT:
         return recipe
+    if task == "detection" and given.get("model") == "transformers":
+        return recipe | {"experiment": "detr"}
     experiment, model = _ON_VIT[task]
     suits_scratch = candidate.small and candidate.is_large and "model" not in given
     if allows_vit(model, given) and not suits_scratch:

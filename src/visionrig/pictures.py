@@ -1,12 +1,13 @@
 """Pictures as files, and the font and the colours that they are drawn with."""
 
 import colorsys
+from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
 from visionrig.system.storage import replacing
 
@@ -19,6 +20,8 @@ _HUES = [
     for n in range(255)
 ]
 PALETTE = np.rint(np.array([*_HUES, (0, 0, 0)]) * 255).astype(np.uint8)
+
+_LINE, _MOST_LINES = 14, 5  # of a legend
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:
@@ -33,3 +36,27 @@ def font() -> ImageFont.FreeTypeFont:
     spec = find_spec("matplotlib")
     assert spec is not None and spec.origin is not None
     return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", 11)
+
+
+def with_legend(picture: Image.Image, entries: Sequence[tuple[tuple[int, ...], str]]) -> Image.Image:
+    """Colours and their meanings, below the picture. That shrinks to keep the longer side as it is."""
+    side = max(picture.size)
+    placed = []
+    line = x = 0
+    for ink, text in entries:
+        width = _LINE + round(font().getlength(text))
+        if x and x + width > side:
+            line, x = line + 1, 0
+        placed.append((line, x, ink, text))
+        x += width + 8
+    lines = min(line + 1, _MOST_LINES, side // (2 * _LINE)) * bool(entries)
+    picture = picture.copy()
+    picture.thumbnail((side, side - lines * _LINE))
+    sheet = Image.new("RGB", (side, picture.height + lines * _LINE), "white")
+    sheet.paste(picture)
+    pen = ImageDraw.Draw(sheet)
+    for line, x, ink, text in placed:
+        y = picture.height + line * _LINE
+        pen.rectangle((x, y + 3, x + 9, y + 12), ink)
+        pen.text((x + _LINE - 2, y + 1), text, "black", font())
+    return sheet

@@ -68,7 +68,15 @@ def drop_size_assertions(program: Any) -> None:
 
     for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
         program.graph.erase_node(node)
+    program.graph.eliminate_dead_code()
     program.graph_module.recompile()
+
+
+def assume_few(rows: Any) -> None:
+    """Otherwise the tracer bounds a multiple of their number by more than ONNX's integers can hold."""
+    import torch
+
+    torch._check(rows.shape[0] <= 1 << 30)
 
 
 def proposal_limits(network: Any) -> list[dict[str, int]]:

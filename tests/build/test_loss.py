@@ -32,7 +32,7 @@ def first_loss(name, *settings):
         return task(next(task.stream(setup.feed).batches(0, 2)), 0.0)["loss"].item()
 
 
-@pytest.mark.parametrize("task", sorted(set(TASKS) - {"detection"}))
+@pytest.mark.parametrize("task", sorted(set(TASKS) - {"detection", "instances", "keypoints"}))
 def test_every_task_learns_by_the_chosen_loss(task):
     same, other = ("mse", "l1") if task in ON_NUMBERS else ("cross_entropy", "focal")
     same = {"segmentation": "dice_ce", "multilabel": "bce"}.get(task, same)

@@ -104,7 +104,8 @@ def assert_evaluates_as(feed, steps, tolerance=0.0):
 
 
 def test_every_option_is_written_out_here():
-    assert set(BY_HAND) == set(options()["aug"])
+    """Those for objects are compared with their pixels, and with transformers' own code, elsewhere."""
+    assert set(BY_HAND) == set(options()["aug"]) - {"mosaic", "detr"}
 
 
 @pytest.mark.parametrize("option", BY_HAND)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import samples
 import torch
+from objects import write_detr
 from running import SHORTER_RECIPES, cli, composed_once, refusal, result, setup_of
 
 import visionrig
@@ -108,6 +109,8 @@ def test_every_dataset_gives_batches(name):
 @pytest.mark.parametrize("name", options()["experiment"])
 def test_every_experiment_trains(name):
     brief = ["trainer.max_steps=2", "loader.batch_size=4", "trainer.threads=1", "loader.workers=0"]
+    if name == "detr":
+        write_detr(Path("weights"), "detr", ["cat"])
     run = visionrig.run(
         [f"experiment={name}", *NEEDS.get(f"experiment={name}", []), *brief, *SHORTER_RECIPES.get(name, [])]
     )

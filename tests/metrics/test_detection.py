@@ -1,17 +1,23 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from objects import as_coco, cocos_precisions, instances_of
 
 from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.instances import Instances
+from visionrig.data.targets.poses import Poses, Skeleton
 from visionrig.metrics.detection import (
     IGNORED,
     RIGHT,
+    SIZES,
     WRONG,
+    Measure,
     best_confidence,
-    match_boxes,
-    precisions_by_class,
 )
+from visionrig.metrics.object_errors import Errors
+from visionrig.metrics.overlaps import mask_overlaps
+from visionrig.tasks.keypoints import keypoint_measure
 
 CLASSES = 3  # The last has guesses, and no objects.
 
@@ -29,42 +35,76 @@ def scene(seed):
     return truth.only(np.arange(objects)), Boxes(guessed, labels, rng.integers(1, 30, guesses) / 30)
 
 
-def as_coco(images):
-    annotations = [
-        {
-            "image_id": number,
-            "category_id": int(image.labels[index]),
-            "bbox": [left, top, right - left, bottom - top],
-            "area": (right - left) * (bottom - top),
-            "iscrowd": int(image.ignored[index]),
-            "score": None if image.scores is None else image.scores[index],
-        }
-        for number, image in enumerate(images)
-        for index, (left, top, right, bottom) in enumerate(image.boxes.tolist())
-    ]
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": number} for number in range(len(images))],
-        "categories": [{"id": label} for label in range(CLASSES)],
-        "annotations": [{"id": number, **entry} for number, entry in enumerate(annotations, start=1)],
-    }
-    coco.createIndex()
-    return coco
+def as_instances(boxes, seed):
+    """Each mask is an ellipse in its box, with a hole."""
+    ys, xs = np.mgrid[:30, :34] + 0.5
+    left, top, right, bottom = boxes.boxes.T[..., None, None]
+    radii = np.hypot((2 * xs - left - right) / (right - left), (2 * ys - top - bottom) / (bottom - top))
+    masks = instances_of((radii < 1.1) & (radii > 0.2), boxes.labels).masks
+    return Instances.of(boxes, masks, (30, 34))
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_precisions_are_pycocotools(seed):
-    truths, guesses = zip(*map(scene, range(10 * seed, 10 * seed + 6)), strict=True)
-    judge = COCOeval(as_coco(truths), as_coco(guesses), "bbox")
-    judge.params.areaRng, judge.params.maxDets = [[0, 1e10]], [100]
-    judge.evaluate()
-    judge.accumulate()
-    expected = judge.eval["precision"][..., 0, 0].mean(1)
+def as_poses(boxes, seed):
+    """A point lies at a fixed place in its box. Some objects lack some points, and some lack all."""
+    rng, count = np.random.default_rng(seed), len(boxes.boxes)
+    shares = np.array([[0.1, 0.2], [0.9, 0.5], [0.4, 0.8]])
+    points = boxes.boxes[:, None, :2] + shares * (boxes.boxes[:, None, 2:] - boxes.boxes[:, None, :2])
+    flags = rng.integers(3, size=(count, 3)) * (rng.random((count, 1)) < 0.8)
+    flags = flags if boxes.scores is None else np.full((count, 3), 2)
+    return Poses.of(boxes, points, flags, Skeleton("abc"), rng.uniform(40, 120, count))
+
+
+SIGMAS = np.array([0.06, 0.1, 0.15])
+KINDS = {
+    "bbox": (lambda boxes, seed: boxes, Measure()),
+    "segm": (as_instances, Measure(mask_overlaps)),
+    "keypoints": (as_poses, keypoint_measure(SIGMAS)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(6))
+def test_the_precisions_are_pycocotools(seed, kind):
+    shape, measure = KINDS[kind]
+    scenes = [[shape(boxes, n) for boxes in scene(n)] for n in range(10 * seed, 10 * seed + 6)]
+    truths, guesses = zip(*scenes, strict=True)
+    expected = cocos_precisions(as_coco(truths, CLASSES), as_coco(guesses, CLASSES), kind, SIGMAS)[..., 0]
     assert expected[0, :2].min() > 0
-    np.testing.assert_allclose(
-        precisions_by_class(list(map(match_boxes, truths, guesses)), CLASSES),
-        np.where(expected < 0, np.nan, expected),
-    )
+    found = measure.precisions_by_class(list(map(measure.match, truths, guesses)), CLASSES)
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_truth_scores_one(kind):
+    shape, measure = KINDS[kind]
+    truths = [shape(scene(seed)[0], seed) for seed in range(6)]
+    images = [measure.match(own, replace(own, scores=1.0 * measure.counted(own))) for own in truths]
+    np.testing.assert_allclose(measure.precisions_by_class(images, 2), 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_precisions_by_size_are_pycocotools(seed):
+    scenes = [
+        [replace(own, boxes=own.boxes * (3 + n % 3 * 4)) for own in scene(n)]
+        for n in range(9 * seed, 9 * seed + 9)
+    ]
+    truths, guesses = zip(*scenes, strict=True)
+    expected = cocos_precisions(as_coco(truths, CLASSES), as_coco(guesses, CLASSES), "bbox")
+    for number, sides in enumerate(SIZES.values(), start=1):
+        images = [Measure().match(*pair, sides) for pair in scenes]
+        np.testing.assert_allclose(Measure().precisions_by_class(images, CLASSES), expected[..., number])
+
+
+def test_each_mistake_is_missed_false_or_misnamed():
+    def row(*places):
+        return np.float32([[20 * place, 0, 20 * place + 10, 10] for place in places])
+
+    truth = Boxes(row(0, 1, 2, 3), np.array([0, 0, 1, 1]), crowds=np.array([False, False, False, True]))
+    guesses = Boxes(row(0, 0, 1, 5), np.array([0, 0, 1, 1]), np.array([0.9, 0.8, 0.7, 0.6]))
+    errors = Errors.of(truth, Measure().match(truth, guesses), Measure())
+    assert errors.confusions(background=2).T.tolist() == [[0, 0], [0, 1], [2, 0], [2, 1], [1, 2]]
+    assert errors.count == 4
 
 
 def test_a_guess_inside_a_crowd_is_ignored_but_one_inside_a_difficult_object_is_wrong():
@@ -74,8 +114,8 @@ def test_a_guess_inside_a_crowd_is_ignored_but_one_inside_a_difficult_object_is_
         Boxes(whole, np.zeros(1, int), crowds=flag),
         Boxes(whole, np.zeros(1, int), difficult=flag),
     )
-    assert match_boxes(crowd, guesses).verdicts[0].tolist() == [IGNORED, IGNORED]
-    assert match_boxes(difficult, guesses).verdicts[0].tolist() == [IGNORED, WRONG]
+    assert Measure().match(crowd, guesses).verdicts[0].tolist() == [IGNORED, IGNORED]
+    assert Measure().match(difficult, guesses).verdicts[0].tolist() == [IGNORED, WRONG]
 
 
 def test_no_other_confidence_has_a_higher_f1():
@@ -86,11 +126,13 @@ def test_no_other_confidence_has_a_higher_f1():
     ]
 
     def f1(confidence):
-        images = [match_boxes(truth, found.only(found.scores > confidence)) for truth, found in scenes]
-        right, wrong = (sum(image.count(verdict) for image in images) for verdict in (RIGHT, WRONG))
+        images = [Measure().match(truth, found.only(found.scores > confidence)) for truth, found in scenes]
+        right, wrong = (
+            sum(np.sum(image.verdicts[0] == verdict) for image in images) for verdict in (RIGHT, WRONG)
+        )
         return 2 * right / (right + wrong + sum(len(image.objects) for image in images))
 
-    best = best_confidence([match_boxes(*pair) for pair in scenes])
+    best = best_confidence([Measure().match(*pair) for pair in scenes])
     assert f1(best) >= max(map(f1, np.linspace(0, 1, 41)))
 
 
@@ -98,4 +140,4 @@ def test_300_perfect_boxes_in_one_image_score_one():
     corners = np.mgrid[0:400:20, 0:300:20].reshape(2, -1).T
     truth = Boxes(np.hstack([corners, corners + 14]).astype(np.float32), np.zeros(300, int))
     guesses = Boxes(truth.boxes, truth.labels, np.linspace(1, 0.5, 300))
-    np.testing.assert_allclose(precisions_by_class([match_boxes(truth, guesses)], 1), 1)
+    np.testing.assert_allclose(Measure().precisions_by_class([Measure().match(truth, guesses)], 1), 1)

@@ -13,6 +13,7 @@ from visionrig.models.ms_resnet import Neurons
 from visionrig.models.pretrained import TimmModel
 
 FOR_OTHER_TASKS = {
+    "transformers",
     "vit_detector",
     "vit_segmenter",
     "autoencoder",

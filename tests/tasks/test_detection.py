@@ -13,13 +13,14 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from reading import table
-from running import BRIEF, cli, refusal, result, rows, setup_of, train_task
+from running import BRIEF, cli, result, rows, setup_of
 
 import visionrig
 from visionrig.data.targets.boxes import Boxes
 from visionrig.lifecycle.start import prepare_task
-from visionrig.metrics.detection import match_boxes, precisions_by_class
+from visionrig.metrics.detection import Measure
 from visionrig.models import TorchvisionDetector
+from visionrig.models.detector import as_detector
 
 FCOS = [
     "dataset=coco",
@@ -40,7 +41,9 @@ def through_the_letterbox_and_back(*overrides):
             guesses.append(
                 Boxes(boxes=place.boxes_back(each.boxes), labels=each.labels, scores=np.ones(len(each.boxes)))
             )
-    return np.nanmean(precisions_by_class(list(map(match_boxes, truths, guesses)), len(feed.data.classes)))
+    return np.nanmean(
+        Measure().precisions_by_class(list(map(Measure().match, truths, guesses)), len(feed.data.classes))
+    )
 
 
 def test_the_truth_through_the_letterbox_and_back_scores_one():
@@ -95,7 +98,8 @@ def test_predicted_boxes_give_the_logged_map_by_cocos_own_evaluation(data_dir):
     (row,) = visionrig.load(run.dir, ["task.confidence=0.1"], device="cpu").predict("square.png")
     columns = json.loads((run.dir / "model.onnx.json").read_text())["columns"]
     expected = [
-        [box.get(name, model.classes.index(box["label"])) for name in columns] for box in row["boxes"]
+        [(box | {"class": model.classes.index(box["label"]), "image": 0})[name] for name in columns]
+        for box in row["boxes"]
     ]
     assert len(expected) > 1
     np.testing.assert_allclose(exported, expected, atol=0.01)
@@ -137,7 +141,43 @@ def test_torchvisions_detectors_keep_their_weights_and_are_normalised_once(name,
 def test_an_exported_detector_may_find_nothing(reference):
     cli("export", reference("detection"), "task.confidence=0.99", "--format", "pt2", "--out", "model.pt2")
     _, *shape = json.loads(Path("model.pt2.json").read_text())["input"]["shape"]
-    assert torch.export.load("model.pt2").module()(torch.rand(1, *shape)).shape == (0, 6)
+    assert torch.export.load("model.pt2").module()(torch.rand(1, *shape)).shape == (0, 7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    ["fasterrcnn_mobilenet_v3_large_320_fpn", "ssdlite320_mobilenet_v3_large", "retinanet_resnet50_fpn"],
+)
+def test_torchvisions_detectors_give_for_a_whole_batch_what_their_own_code_gives(name):
+    torch.manual_seed(0)
+    model = TorchvisionDetector(2, name, pretrained=False)
+    images = torch.rand(3, 3, 70, 100)
+    for layer in model.modules():  # Scores that differ, and statistics that suit these images
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+    with torch.no_grad():
+        model.net.backbone(model.net.transform(images)[0].tensors)
+        detector = as_detector(model.eval())
+        (expected,) = detector.detect(images, 0.001, [0.4])
+        rows = detector.for_export(0.001, 0.4)(images).numpy()
+    for number, own in enumerate(expected):
+        found = rows[rows[:, 6] == number][:5]
+        assert len(found) == 5
+        np.testing.assert_allclose(found[:, :6], np.c_[own.boxes, own.scores, own.labels][:5], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_two_stage_detector_is_exported_for_any_batch():
+    settings = ["dataset=coco", "model=torchvision_detector", "model.pretrained=false", "image_size=64"]
+    run = visionrig.run(
+        [*settings, *BRIEF.split(), "trainer.max_steps=1", "split=none", "dataset.test=false"]
+    )
+    cli("export", run.dir, "task.confidence=0")
+    session = onnxruntime.InferenceSession(run.dir / "model.onnx")
+    for count in (1, 3):
+        (rows,) = session.run(None, {"images": np.random.default_rng(0).random((count, 3, 64, 64), "f")})
+        assert set(rows[:, 6]) == set(range(count))
 
 
 def test_a_detector_needs_none_of_torchvisions_conventions(data_dir):
@@ -176,13 +216,6 @@ def test_bgr255_reaches_the_backbone_as_it_is():
     task.train()(batch, 0)
     expected = batch.pixels.flip(1) * 255 - torch.tensor([102.9801, 115.9465, 122.7717])[:, None, None]
     torch.testing.assert_close(seen[0], expected, atol=1e-3, rtol=0)
-
-
-def test_only_masks_need_the_extra_and_it_is_named_before_training(monkeypatch):
-    monkeypatch.setattr("visionrig.errors.find_spec", lambda _: None)
-    assert 'pip install "visionrig[coco]"' in refusal("train", "dataset=coco_masks", "name=run")
-    assert not Path("outputs/run").exists()
-    assert "val/map" in train_task("detection", "trainer.max_steps=1").metrics
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ Batched operations take and return [N, H, W, C] tensors, which is channels-last 
 They may change their input. No image's result depends on the others in its batch.
 """
 
-from visionrig.augment.framing import Band, Letterbox, PadToMultiple
+from visionrig.augment.framing import Band, DetrResize, Letterbox, PadToMultiple
 from visionrig.augment.mix import Cutout, RandomPatch
+from visionrig.augment.mosaic import Mosaic
 from visionrig.augment.normalize import Normalize

@@ -52,6 +52,23 @@ class Letterbox(v2.Transform):
         return v2.functional.pad(resized, params["padding"], 0 if is_target else self.fill)
 
 
+class DetrResize(v2.Resize):
+    """To a height and width, or to a short side. The long side is then at most 1,333 / 800 of that."""
+
+    def __init__(self, size: Sides, interpolation: Interpolation = "bilinear") -> None:
+        super().__init__(size, InterpolationMode(interpolation))
+
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        from transformers.image_transforms import get_size_with_aspect_ratio  # It rounds in its own way.
+
+        size = self.size
+        if len(size) == 1:
+            size = get_size_with_aspect_ratio(
+                tuple(v2.functional.get_size(inpt)), size[0], size[0] * 1333 // 800
+            )
+        return v2.functional.resize(inpt, list(size), self.interpolation)
+
+
 def _is_target(inpt: Any) -> bool:
     return isinstance(inpt, tv_tensors.TVTensor) and not isinstance(inpt, tv_tensors.Image | tv_tensors.Video)
 

@@ -81,7 +81,8 @@ def fixes_size(step: object) -> bool:
 
 def is_fixed(step: object) -> bool:
     """Whether the step is known to draw nothing."""
-    return type(step) in (v2.CenterCrop, v2.Pad, v2.Resize, framing.Letterbox, framing.PadToMultiple)
+    ours = framing.DetrResize, framing.Letterbox, framing.PadToMultiple
+    return type(step) in (v2.CenterCrop, v2.Pad, v2.Resize, *ours)
 
 
 def is_quick(step: object) -> bool:

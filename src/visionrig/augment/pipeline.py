@@ -15,6 +15,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from visionrig.augment import geometry, mix, resize
+from visionrig.augment.mosaic import Mosaic
 from visionrig.augment.normalize import Normalize
 from visionrig.augment.operations import batched_form, fixes_size, is_fixed, is_quick, moves_pixels
 from visionrig.augment.placement import TvTensors
@@ -61,6 +62,10 @@ class Pipeline:
         """Whether nearly all of the per-image work is decoding and a first resize, which threads share."""
         rest = list(self.per_image.values())[1:]
         return self.rest_is_quick or (self._shrinks_first and all(map(batched_form, rest)))
+
+    @property
+    def mosaic(self) -> Mosaic | None:
+        return next((step for step in self.per_image.values() if isinstance(step, Mosaic)), None)
 
     def describe(self) -> str:
         def names(steps: Steps) -> list[str]:
@@ -193,6 +198,8 @@ def plan(
     for position, (key, step) in enumerate(steps.items()):
         if _mixes(step):
             raise UserError(f"{key} mixes the images of a batch, so it belongs under aug.after_norm.")
+        if isinstance(step, Mosaic):
+            _check_mosaic(key, [steps[earlier] for earlier in keys[:position]], spatial)
         if not callable(step):
             raise UserError(f"{key} builds a {type(step).__name__}, which cannot be called on an image.")
         if batched_form(step) is None and position >= cut:
@@ -205,10 +212,17 @@ def plan(
         reason = "targets move with each image" if spatial else "of loader=reference"
     head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
     pipeline = Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial)
-    if spatial and not reference:
+    if spatial and (pipeline.mosaic or not reference):
         rest = list(dropwhile(is_fixed, steps.values()))
         return replace(pipeline, fixed=len(steps) - len(rest), rest_is_quick=all(map(is_quick, rest)))
     return pipeline
+
+
+def _check_mosaic(key: str, earlier: list[Any], spatial: bool) -> None:
+    if not spatial:
+        raise UserError(f"{key} is for masks, objects and points. For labels, there is aug=cutmix.")
+    if not all(map(is_fixed, earlier)):
+        raise UserError(f"{key} must be the first step that draws at random, as in 'aug=[mosaic,flip]'.")
 
 
 def _check_for_targets(steps: Steps, after_norm: Steps) -> None:

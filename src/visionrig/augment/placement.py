@@ -20,11 +20,13 @@ class Placement:
     shape: Size
     corners: np.ndarray  # left, top, right, bottom
 
+    def points_back(self, points: np.ndarray) -> np.ndarray:
+        """[…, 2], which may come to lie outside the image."""
+        return (points - self.corners[:2]) / (self.corners[2:] - self.corners[:2]) * self.size[::-1]
+
     def boxes_back(self, boxes: np.ndarray) -> np.ndarray:
-        start = np.tile(self.corners[:2], 2)
-        extent = np.tile(self.corners[2:] - self.corners[:2], 2)
-        sides = np.tile(self.size[::-1], 2)
-        return ((boxes - start) / extent * sides).clip(0, sides).astype(np.float32)
+        corners = self.points_back(boxes.reshape(-1, 2, 2)).clip(0, self.size[::-1])
+        return corners.reshape(-1, 4).astype(np.float32)
 
     def unpadded(self, planes: Tensor) -> Tensor:
         """[C, h, w] cut to the image. What a crop has left out of it is zero."""

@@ -46,7 +46,7 @@ def resolve(request: Request, ranks: Ranks | None = None) -> Setup:
     config, feed, shapes = build_feed(decide_trainer(request, ranks))
     config = decide_epochs(config, feed.data, request.overridden)
     config = decide_workers(config, feed, cores_for_each_rank(request, ranks))
-    feed = feed.throughout(settings=config.loader)
+    feed = feed.throughout(settings=config.loader, count_epochs=config.trainer.count_epochs)
     refuse_doubtful_classes(request, feed.data)
     check_data_fits(config, feed)
     warn_of_idle_overrides(request.overridden, config, feed)

@@ -3,10 +3,10 @@
 import copy
 from typing import Any, get_args
 
-from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.augment import Cutout
+from visionrig.augment import Cutout, Mosaic
+from visionrig.augment.moving import MovingMask
 from visionrig.augment.pipeline import Steps
 from visionrig.config.component import Component
 from visionrig.config.groups import MAIN_VIEW, AugConfig, Section
@@ -20,7 +20,7 @@ _NAMED = {
     },
     "policy": {policy.value: policy for policy in v2.AutoAugmentPolicy},
 }
-_RANDOM = (v2.AugMix, v2.AutoAugment, v2.ColorJitter, v2.RandAugment, v2.TrivialAugmentWide, Cutout)
+_RANDOM = (v2.AugMix, v2.AutoAugment, v2.ColorJitter, v2.RandAugment, v2.TrivialAugmentWide, Cutout, Mosaic)
 
 
 def build_steps(
@@ -48,7 +48,7 @@ def _build(step: Component, spatial: bool, classes: int) -> Any:
         for inner in step.nested():
             # torchvision would pad a mask with the image's fill colour, which would then be read as a class.
             if inner.tree.get("fill") and inner.target.startswith("torchvision."):
-                inner.tree["fill"] = {tv_tensors.Mask: 0, "others": inner.tree["fill"]}
+                inner.tree["fill"] = {MovingMask: 0, "others": inner.tree["fill"]}
     for argument, known in _NAMED.items():
         name = step.arguments.get(argument)
         if step.target.startswith("torchvision.") and isinstance(name, str):

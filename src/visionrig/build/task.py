@@ -1,6 +1,6 @@
 """The model and the task of a resolved config."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,8 @@ def gather_facts(config: Config, feed: Feed) -> dict[str, Any]:
     if not feed.data.counts["train"]:  # A run that does not train has only the scored images to go by.
         feed = replace(feed, data=replace(feed.data, parts={"train": feed.data.scored_rows}))
     facts = kind.study(feed)
+    if config.model.is_stock and (study_model := getattr(config.model.locate(), "study", None)):
+        facts |= study_model(**config.model.arguments)
     return facts | {"class_counts": count_classes(feed, facts)} if needs_class_counts(config) else facts
 
 
@@ -61,7 +63,8 @@ def build_task(
             name: build_metric(name, entry, task, len(outputs)) for name, entry in config.metrics.items()
         }
     if fresh and config.init_from is not None:
-        _start_from(task, Path(config.init_from), outputs if config.model.takes("num_classes") else None)
+        has_classes = config.model.takes("num_classes") or config.model.takes("class_names")
+        _start_from(task, Path(config.init_from), outputs if has_classes else None)
     return task
 
 
@@ -82,6 +85,7 @@ def _build_model(
         in_channels=shape[0],
         image_size=tuple(shape[1:]),
         num_classes=len(classes),
+        class_names=list(classes),
         facts=facts,
         load_weights=fresh and config.init_from is None,
         size_varies=bool(config.trainer.progressive_sizes),
@@ -101,6 +105,10 @@ def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -
     heads = tuple(f"model.{name}." for name in head_names(model))
     resized = [name for name in own if name in stored and stored[name].shape != own[name].shape]
     new = [name for name in resized if name.startswith(heads)]
+    # A run of boxes lacks the head for masks or keypoints, and a run of those has one too many.
+    if _object_head(stored) != _object_head(own):
+        stored = {name: value for name, value in stored.items() if name not in _object_head(stored)}
+        new += _object_head(own)
     if folder and classes is not None and folder.result().output_classes != list(classes):
         last_layers = tuple(f"model.{name}".rstrip(".") + "." for name in output_layer_names(model))
         new += [name for name in own if name.startswith(last_layers)]
@@ -109,3 +117,7 @@ def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -
     fresh = {name: value for name, value in own.items() if name in new or not name.startswith("model.")}
     load_weights(task, carried | fresh, earlier)
     log.info(f"model: starting from {earlier}{', with a new head for the new classes' if new else ''}")
+
+
+def _object_head(weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value.shape for name, value in weights.items() if name.startswith("model.head.objects.")}

@@ -38,6 +38,12 @@ def check_data_fits(config: Config, feed: Feed) -> None:
     ]
     if flips:
         log.warning(f"{MIRRORED.format(flips[0])} aug=shift has no flip.")
+    if config.model.target.endswith(".TransformersDetector") and config.trainer.clip_norm is None:
+        log.warning("model=transformers learns badly without its own recipe. Add experiment=detr.")
+    sides = feed.data.kind.sides(feed.data)
+    if sides.matter:
+        how = f"is left out, because {sides.doubt}" if sides.doubt else "swaps the names of left and right"
+        log.info(f"aug: any mirror {how}")
     has_more = feed.sets or len(feed.data.rows("unlabelled"))  # Those may set the length of an epoch.
     size = config.loader.batch_size
     count = feed.data.counts["train"]

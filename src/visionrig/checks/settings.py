@@ -23,6 +23,7 @@ SUPPLIED = {
         "in_channels",
         "image_size",
         "num_classes",
+        "class_names",
         "load_weights",
         "facts",
         "size_varies",

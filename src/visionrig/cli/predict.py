@@ -2,16 +2,21 @@ import io
 import json
 import re
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from visionrig.cli.arguments import add_images, add_out, add_run, check_answered, check_out
 from visionrig.errors import UserError
 from visionrig.system.spreadsheet import csv_text
 from visionrig.system.storage import write_text
+
+if TYPE_CHECKING:
+    from visionrig.inference.inputs import Sheet
+    from visionrig.inference.predictor import Predictor
 
 
 def _json_text(rows: Sequence[Sequence[object]]) -> str:
@@ -20,17 +25,22 @@ def _json_text(rows: Sequence[Sequence[object]]) -> str:
     return json.dumps(records, ensure_ascii=False, indent=2) + "\n"
 
 
-_FORMATS: dict[str, Callable[[Sequence[Sequence[object]]], str]] = {
-    ".csv": csv_text,
-    ".tsv": partial(csv_text, delimiter="\t"),
-    ".json": _json_text,
+_TABLES: dict[str, Callable[[Sequence[Sequence[object]]], str]] = {
+    "csv": csv_text,
+    "tsv": partial(csv_text, delimiter="\t"),
+    "json": _json_text,
 }
+_ENDINGS = (*_TABLES, "jsonl")
+_LABELS = {"coco": "FILE.json", "yolo": "FOLDER"}  # what `--out` is for each
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
     add_images(parser, "image files, folders or one table, and settings such as task.confidence=0.5")
-    add_out(parser, "FILE", "a .csv, .tsv or .json file; by default, CSV is printed")
+    add_out(
+        parser, "FILE", "a .csv, .tsv, .json or .jsonl file, or the labels' place; by default, CSV is printed"
+    )
+    parser.add_argument("--format", choices=[*_ENDINGS, *_LABELS], help="default: by the ending of --out")
     parser.add_argument(
         "--pictures",
         type=Path,
@@ -44,20 +54,13 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
         help="labels for each image; default: 5, and for a table its own columns",
     )
     args = parser.parse_intermixed_args(argv)
-    if args.out:
-        check_out(args.out, *_FORMATS)
+    args.format = _settle_format(args)
     overrides = [word for word in args.paths if re.match(r"[\w.]+=", word) and not Path(word).exists()]
     paths = [word for word in args.paths if word not in overrides]
 
     from visionrig.inference.inputs import Sheet, is_table
     from visionrig.inference.predictor import Predictor
-    from visionrig.inference.table import AnswerTable, as_in_training
-    from visionrig.runs.folder import RunFolder
 
-    beside_out = args.out and args.out.with_name(f"{args.out.stem}_pictures")
-    table = AnswerTable(args.pictures or beside_out or Path("predictions"))
-    answered = 0
-    faults = []
     with redirect_stdout(sys.stderr):  # no warning may end up in a printed table
         sheet = None
         if any(map(is_table, paths)):
@@ -68,25 +71,83 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
             sheet = Sheet.read(paths[0], root, settings.pop("dataset.path_column", None))
             overrides = [f"{key}={value}" for key, value in settings.items()]
         predictor = Predictor.of(args.run, args.device, args.trust_code, overrides)
-        form = RunFolder.open(args.run).result().table
-        top_k = 5 if args.top_k is None else args.top_k
-        for number, row in enumerate(predictor.rows(sheet.paths if sheet else paths, top_k)):
+    if args.format in _LABELS:
+        answered, faults = _write_labels(args, predictor, sheet.paths if sheet else paths)
+    else:
+        answered, faults = _write_table(args, predictor, paths, sheet)
+    check_answered(answered, faults, paths, "predicted")
+
+
+def _settle_format(args: Namespace) -> str:
+    out, chosen = args.out, args.format
+    if chosen not in _LABELS:
+        if out:
+            check_out(out, *(f".{ending}" for ending in ([chosen] if chosen else _ENDINGS)))
+        return out.suffix.lower()[1:] if out else chosen or "csv"
+    if not out:
+        raise UserError(f"--format {chosen} needs --out {_LABELS[chosen]}.")
+    check_out(out, ".json" if chosen == "coco" else out.suffix.lower())
+    if out.is_file() or (out.exists() and (chosen == "coco" or any(out.iterdir()))):
+        raise UserError(
+            f"{out} is there already, and may hold labels that were corrected. Choose another --out."
+        )
+    if args.pictures or args.top_k:
+        raise UserError(f"--pictures and --top-k have no effect on --format {chosen}.")
+    return chosen
+
+
+def _write_labels(args: Namespace, predictor: "Predictor", paths: Sequence[str]) -> tuple[int, list[str]]:
+    from visionrig.inference.labels import WRITERS
+
+    results = list(predictor.labels(paths))
+    if images := [result for result in results if not isinstance(result, str)]:
+        WRITERS[args.format](args.out, images, predictor.classes)
+        objects = sum(len(image.objects.boxes) for image in images)
+        print(f"{objects:,} objects in {len(images):,} images: {args.out.absolute()}")
+    return len(images), [result for result in results if isinstance(result, str)]
+
+
+def _write_table(
+    args: Namespace, predictor: "Predictor", paths: Sequence[str], sheet: "Sheet | None"
+) -> tuple[int, list[str]]:
+    from visionrig.inference.table import AnswerTable, as_in_training
+    from visionrig.runs.folder import RunFolder
+
+    beside_out = args.out and args.out.with_name(f"{args.out.stem}_pictures")
+    table = AnswerTable(args.pictures or beside_out or Path("predictions"))
+    form = RunFolder.open(args.run).result().table
+    is_nested = args.format == "jsonl"
+    top_k = 5 if args.top_k is None else args.top_k
+    rows = predictor.rows(sheet.paths if sheet else paths, top_k, draws=bool(args.pictures) or not is_nested)
+    answered = 0
+    faults = []
+    records = []
+    with redirect_stdout(sys.stderr):
+        for number, row in enumerate(rows):
             path = row.pop("path")
             error = row.pop("error", None)
             faults += [f"{path}: {error}"] if error else []
             answered += not error
-            if sheet:  # It keeps the line of a bad file, so that the lines still match the table's.
+            if is_nested:
+                records.append(table.as_record(path, {"path": path} | ({"error": error} if error else row)))
+            elif sheet:  # It keeps the line of a bad file, so that the lines still match the table's.
                 row = as_in_training(row, form) if args.top_k is None else row
                 table.add(path, {sheet.heading: sheet.ids[number]} | row)
             elif not error:
                 table.add(path, {"path": path} | row)
-    if answered and args.out:
-        write_text(args.out, _FORMATS[args.out.suffix.lower()](table.rows()))
-        print(f"Predictions for {answered:,} images: {args.out.absolute()}")
-        if table.has_pictures:
-            print(f"Pictures: {table.folder.absolute()}")
-    elif answered:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A redirected table is the file that --out would write.
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        print(csv_text(table.rows()), end="")
-    check_answered(answered, faults, paths, "predicted")
+    if answered:
+        lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+        _put_out("".join(lines) if is_nested else _TABLES[args.format](table.rows()), args.out, answered)
+    if table.has_pictures and args.out:
+        print(f"Pictures: {table.folder.absolute()}")
+    return answered, faults
+
+
+def _put_out(text: str, out: Path | None, images: int) -> None:
+    if out:
+        write_text(out, text)
+        print(f"Predictions for {images:,} images: {out.absolute()}")
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A redirected table is the file that --out would write.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    print(text, end="")

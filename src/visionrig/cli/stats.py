@@ -58,16 +58,16 @@ def _print_copies(data: "ImageSet") -> None:
 
 
 def _print_counts(data: "ImageSet") -> None:
-    from visionrig.data.targets.boxes import BOXES
+    from visionrig.data.targets.boxes import ObjectKind
 
     shown = {part: data.kind.classes_in(data, data.rows(part)) for part in data.counts}
     counts = {part: np.bincount(labels, minlength=len(data.classes)) for part, labels in shown.items()}
     rows = [
-        ("images with" if data.kind == BOXES else "class", *counts),
+        ("images with" if isinstance(data.kind, ObjectKind) else "class", *counts),
         *zip(data.classes, *counts.values(), strict=True),
         ("total", *data.counts.values()),
     ]
-    if data.kind == BOXES:
+    if isinstance(data.kind, ObjectKind):
         objects = [sum(len(data.targets[row].boxes) for row in data.rows(part)) for part in counts]
         rows.append(("objects", *objects))
     width = max(len(row[0]) for row in rows)

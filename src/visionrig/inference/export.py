@@ -57,27 +57,24 @@ def _trace(task: Task, run: StoredRun, kind: str) -> tuple[bytes, str]:
     if len(preprocessing.config.aug.view_names("eval")) > 1:
         raise UserError("A run that is evaluated on several views cannot be exported. Use visionrig.load.")
     model = _WithNormalization(network, preprocessing.normalize).eval()
-    batches = getattr(network, "takes_batches", True)
-    example = (torch.zeros(2 if batches else 1, *preprocessing.eval_shape),)  # A size of 1 would be fixed.
-    notes = json.dumps(_notes(run, preprocessing, output, batches) | task.export_notes(), indent=2)
+    example = (torch.zeros(2, *preprocessing.eval_shape),)  # A size of 1 would be fixed.
+    outputs = [output] if isinstance(output, str) else list(output)
+    notes = json.dumps(_notes(run, preprocessing, outputs) | task.export_notes(), indent=2)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         try:
-            shapes = ({0: torch.export.Dim.DYNAMIC},) if batches else None
-            program = torch.export.export(model, example, dynamic_shapes=shapes)
-            if not batches:  # The tracer assumes two boxes or more in steps that also work with fewer.
-                drop_size_assertions(program)
-            content = _as_onnx(program, notes, output, batches) if kind == "onnx" else _as_pt2(program, notes)
+            program = torch.export.export(model, example, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+            drop_size_assertions(program)  # The tracer assumes two boxes or more, in steps that take fewer.
+            content = _as_onnx(program, notes, outputs) if kind == "onnx" else _as_pt2(program, notes)
         except Exception as error:  # The tracer raises many kinds, each with pages of advice.
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
             raise UserError(f"torch cannot export this model: {cause}") from None
     return content, notes
 
 
-def _as_onnx(program: torch.export.ExportedProgram, notes: str, output: str, batches: bool) -> bytes:
-    shapes = ({0: "batch"},) if batches else None
+def _as_onnx(program: torch.export.ExportedProgram, notes: str, outputs: list[str]) -> bytes:
     exported = torch.onnx.export(
-        program, input_names=["images"], output_names=[output], dynamic_shapes=shapes, verbose=False
+        program, input_names=["images"], output_names=outputs, dynamic_shapes=({0: "batch"},), verbose=False
     )
     assert exported is not None
     exported.model.metadata_props[_NOTES] = notes
@@ -90,7 +87,7 @@ def _as_pt2(program: torch.export.ExportedProgram, notes: str) -> bytes:
     return buffer.getvalue()
 
 
-def _notes(run: StoredRun, preprocessing: Preprocessing, output: str, batches: bool) -> dict[str, Any]:
+def _notes(run: StoredRun, preprocessing: Preprocessing, outputs: list[str]) -> dict[str, Any]:
     shape = preprocessing.eval_shape
     value_range = preprocessing.config.dataset.value_range
     steps = preprocessing.config_for(None).aug.steps("eval")
@@ -98,12 +95,13 @@ def _notes(run: StoredRun, preprocessing: Preprocessing, output: str, batches: b
         "format": _NOTES_FORMAT,
         "classes": run.result.output_classes,
         "input": {
-            "shape": ["batch" if batches else 1, *shape],
+            "shape": ["batch", *shape],
             "dtype": "float32",
             "range": [0, 1],
             "channels": "RGB" if shape[0] == 3 else "grey",
             **({"value_range": value_range} if value_range else {}),
         },
         "resize": [{"step": step.target, **step.arguments} for step in steps],
-        "output": output,
+        "output": outputs[0],
+        **({"further_outputs": outputs[1:]} if outputs[1:] else {}),
     }

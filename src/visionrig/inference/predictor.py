@@ -14,10 +14,12 @@ from visionrig.data.loading.batch import Batch, join_batches
 from visionrig.data.stores.decode import UnreadableImage
 from visionrig.data.stores.images import Images
 from visionrig.data.targets import KINDS
+from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.labels import LABELS
 from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UserError
 from visionrig.inference.inputs import list_images, open_image
+from visionrig.inference.labels import Labelled
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.evaluating import evaluating
 from visionrig.system.console import log
@@ -57,8 +59,8 @@ class Predictor:
                 log.warning(f"{row['path'] or 'An image'} was not predicted: {row['error']}")
         return rows
 
-    def rows(self, inputs: Any, top_k: int) -> Iterator[Answer]:
-        """As `predict`, a batch at a time, and silent about bad files."""
+    def rows(self, inputs: Any, top_k: int, draws: bool = True) -> Iterator[Answer]:
+        """As `predict`, a batch at a time, and silent about bad files. `draws` is about annotations."""
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
         for source, store, answer in self.map_images(inputs, lambda batch: self.task.predict(batch, top_k)):
@@ -67,9 +69,22 @@ class Predictor:
                 yield row | {"error": answer}
                 continue
             for name, value in answer.items():
-                drawable = isinstance(value, Annotation)
-                row[name] = value.drawn(store.open(0), self.classes) if drawable else value
+                if not isinstance(value, Annotation):
+                    row[name] = value
+                elif draws:
+                    row[name] = value.drawn(store.open(0), self.classes)
             yield row
+
+    def labels(self, inputs: Any) -> Iterator[Labelled | str]:
+        """Each file's objects, or else what is wrong with it."""
+        for source, store, answer in self.map_images(inputs, lambda batch: self.task.predict(batch, 1)):
+            if store is None:
+                yield f"{source}: {answer}"
+                continue
+            objects = next((value for value in answer.values() if isinstance(value, Boxes)), None)
+            if objects is None:
+                raise UserError("Only objects can be written as labels: boxes, instances or keypoints.")
+            yield Labelled(str(source), tuple(store.sizes[0].tolist()), objects)
 
     def embed(self, inputs: Any) -> np.ndarray:
         """[N, width] of the features before the head, for the inputs that `predict` takes, in its order."""

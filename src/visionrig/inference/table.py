@@ -12,10 +12,23 @@ from visionrig.pictures import save_picture
 from visionrig.tasks.answers import Answer, answer_column
 
 
+class Stems:
+    """Images of one name, from different folders, must not share the files that are written for them."""
+
+    def __init__(self) -> None:
+        self._used = set[str]()
+
+    def unused(self, stem: str) -> str:
+        names = chain([stem], (f"{stem}-{copy}" for copy in count(2)))
+        name = next(name for name in names if name.casefold() not in self._used)
+        self._used.add(name.casefold())
+        return name
+
+
 class AnswerTable:
     def __init__(self, pictures: Path) -> None:
         self.folder = pictures
-        self._stems = set[str]()
+        self._stems = Stems()
         self.has_pictures = False
         self._lines: list[dict[str, Any]] = []
 
@@ -24,12 +37,23 @@ class AnswerTable:
 
         The row's first column names the image.
         """
-        stem = self._unused_stem(Path(image).stem)
+        stem = self._stems.unused(Path(image).stem)
         first = next(iter(row))
         cells = {key: cell for name, value in row.items() for key, cell in self._cells(name, value, stem)}
         several = next((value for value in row.values() if isinstance(value, list)), [])
         blank = dict.fromkeys(getattr(several, "columns", ()))
         self._lines += [{first: row[first], **line, **cells} for line in several or [blank]]
+
+    def as_record(self, image: str, row: Answer) -> dict[str, Any]:
+        """For JSON, which keeps lists whole."""
+        stem = self._stems.unused(Path(image).stem)
+        record = {
+            name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in row.items()
+        }
+        pictures = (item for item in row.items() if isinstance(item[1], Image.Image))
+        return record | {
+            key: path for name, picture in pictures for key, path in self._cells(name, picture, stem)
+        }
 
     def rows(self) -> list[list[Any]]:
         fullest: dict[str, Any] = max(self._lines, key=len)
@@ -49,13 +73,6 @@ class AnswerTable:
             yield name, "|".join(map(str, value))
         elif not isinstance(value, list):
             yield name, value
-
-    def _unused_stem(self, stem: str) -> str:
-        """Images of one name, from different folders, must not share their pictures."""
-        names = chain([stem], (f"{stem}-{copy}" for copy in count(2)))
-        name = next(name for name in names if name.casefold() not in self._stems)
-        self._stems.add(name.casefold())
-        return name
 
 
 def as_in_training(answer: Answer, table: Mapping[str, Any]) -> Answer:

@@ -50,7 +50,7 @@ def prepare_task(setup: Setup, *, fresh: bool) -> Task:
         task.stream(feed.throughout(world=config.trainer.devices))
     elif config.init_from is not None:
         check_head_is_trained(task, config.init_from, classes, setup.facts)
-    elif head_ids(config) is None:
+    elif head_ids(config) is None and not getattr(task.model, "knows_classes", False):
         log.warning("trainer.epochs=0 scores weights of which some or all have never been trained.")
     check_settings_fit(task, config, feed, build_callbacks(config).values())
     settle_monitor(config, task)

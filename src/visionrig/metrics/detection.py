@@ -3,17 +3,20 @@
 Each image's guesses are matched by themselves, so any subset of the images is quickly scored again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from visionrig.data.targets.boxes import Boxes
+from visionrig.metrics.overlaps import box_overlaps
 
 RIGHT, WRONG, IGNORED = 1, 0, -1
 OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-MOST_GUESSES = 100  # of one class in one image, unless it has more objects than that
+MOST_GUESSES = 100
+SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}  # COCO's, as the sides of squares
 
 
 @dataclass(frozen=True)
@@ -22,47 +25,83 @@ class Matches:
 
     guesses: Boxes  # the surest first
     verdicts: np.ndarray  # [overlaps, guesses] of RIGHT, WRONG and IGNORED
+    partners: np.ndarray  # for each guess, the object that it has taken at an overlap of 0.5, or −1
     objects: np.ndarray  # the class of each true object that counts
 
     def above(self, confidence: float) -> "Matches":
         """Leaving out less sure guesses changes nothing for the surer ones."""
         kept = np.asarray(self.guesses.scores) > confidence
-        return Matches(self.guesses.only(kept), self.verdicts[:, kept], self.objects)
-
-    def count(self, verdict: int) -> int:
-        """At an overlap of 0.5."""
-        return int((self.verdicts[0] == verdict).sum())
+        return Matches(self.guesses.only(kept), self.verdicts[:, kept], self.partners[kept], self.objects)
 
 
-def match_boxes(truth: Boxes, guesses: Boxes) -> Matches:
-    """In turn, each guess takes the free object of its class that it overlaps most."""
-    guesses = guesses.only(np.argsort(-np.asarray(guesses.scores), kind="stable"))
-    overlaps = _overlaps(truth, guesses)
-    ignored = truth.ignored
-    verdicts = np.full((len(OVERLAPS), len(guesses.boxes)), WRONG, np.int8)
-    free = np.tile(~ignored, (len(OVERLAPS), 1))
-    for number in np.flatnonzero((overlaps >= OVERLAPS[0]).any(1)):
-        offers = overlaps[number] * free
-        is_right = offers.max(1) >= OVERLAPS
-        taken = len(ignored) - 1 - offers[:, ::-1].argmax(1)  # Of equal ones, COCO takes the last.
-        free[is_right, taken[is_right]] = False
-        verdicts[overlaps[number, ignored].max(initial=0) >= OVERLAPS, number] = IGNORED
-        verdicts[is_right, number] = RIGHT
-    return Matches(guesses, verdicts, truth.labels[~ignored])
+@dataclass(frozen=True)
+class Measure:
+    """What objects are matched by: their boxes, their masks or their keypoints."""
+
+    overlaps: Callable[[Any, Any], np.ndarray] = box_overlaps
+    most_guesses: int = MOST_GUESSES  # of one class in one image, unless it has more objects than that
+    lacks: Callable[[Any], np.ndarray] | None = None  # which true objects have nothing to be matched by
+
+    def counted(self, truth: Boxes) -> np.ndarray:
+        return ~(truth.ignored | self.lacks(truth) if self.lacks else truth.ignored)
+
+    def match(self, truth: Boxes, guesses: Boxes, sides: tuple[float, float] = (0, np.inf)) -> Matches:
+        """In turn, each guess takes the free object of its class that it overlaps most.
+
+        It takes one that does not count only if there is no other. Boxes beyond the `sides` do not count.
+        """
+        guesses = guesses.only(np.argsort(-np.asarray(guesses.scores), kind="stable"))
+        overlaps = self.overlaps(truth, guesses) * (guesses.labels[:, None] == truth.labels)
+        counted = self.counted(truth) & _are_within(truth, sides)
+        never_taken = truth.ignored
+        verdicts = np.tile(np.where(_are_within(guesses, sides), WRONG, IGNORED), (len(OVERLAPS), 1))
+        partners = np.full(len(guesses.boxes), -1)
+        free = np.ones((len(OVERLAPS), len(counted)), bool)
+        for number in np.flatnonzero((overlaps >= OVERLAPS[0]).any(1)):
+            offers = (overlaps[number] + counted) * (free & (overlaps[number] >= OVERLAPS[:, None]))
+            takes = offers.any(1)
+            taken = len(counted) - 1 - offers[takes, ::-1].argmax(1)  # Of equal ones, COCO takes the last.
+            free[takes, taken] = never_taken[taken]
+            verdicts[takes, number] = np.where(counted[taken], RIGHT, IGNORED)
+            partners[number] = taken[0] if takes[0] else -1
+        return Matches(guesses, verdicts.astype(np.int8), partners, truth.labels[counted])
+
+    def precisions_by_class(self, images: Sequence[Matches], classes: int) -> np.ndarray:
+        """[overlaps, classes] of average precisions. A class without objects has NaN."""
+        _, labels, verdicts = _pool(list(map(self._limit_guesses, images)))
+        objects = count_objects(images, classes)
+        table = np.full((len(OVERLAPS), classes), np.nan)
+        for label in np.flatnonzero(objects):
+            for row, found in enumerate(verdicts[:, labels == label]):
+                recalls, precisions = _curve(found, objects[label])
+                table[row, label] = np.append(precisions, 0)[np.searchsorted(recalls, _RECALLS)].mean()
+        return table
+
+    def _limit_guesses(self, image: Matches) -> Matches:
+        labels = image.guesses.labels
+        verdicts = image.verdicts.copy()
+        for label in np.flatnonzero(np.bincount(labels) > self.most_guesses):
+            if np.count_nonzero(image.objects == label) <= self.most_guesses:
+                verdicts[:, np.flatnonzero(labels == label)[self.most_guesses :]] = IGNORED
+        return replace(image, verdicts=verdicts)
 
 
-def _overlaps(truth: Boxes, guesses: Boxes) -> np.ndarray:
-    """[guesses, objects] of one class. With a crowd, only the share of the guess that lies in it counts."""
+def _are_within(objects: Boxes, sides: tuple[float, float]) -> np.ndarray:
+    areas = (objects.boxes[:, 2:] - objects.boxes[:, :2]).astype(float).prod(1)
+    return (areas >= sides[0] ** 2) & (areas <= sides[1] ** 2)
 
-    def area(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        return (ends - starts).clip(min=0).prod(2)
 
-    ours, theirs = guesses.boxes[:, None].astype(float), truth.boxes[None].astype(float)
-    shared = area(np.maximum(ours, theirs)[..., :2], np.minimum(ours, theirs)[..., 2:])
-    own = area(ours[..., :2], ours[..., 2:])
-    union = own + area(theirs[..., :2], theirs[..., 2:]) - shared
-    whole = union if truth.crowds is None else np.where(truth.crowds, own, union)
-    return shared / whole.clip(min=1e-30) * (guesses.labels[:, None] == truth.labels)
+def _curve(verdicts: np.ndarray, objects: int) -> tuple[np.ndarray, np.ndarray]:
+    """The recall at each right guess, and the best precision that it or any higher recall has."""
+    places = np.flatnonzero(verdicts[verdicts != IGNORED] == RIGHT) + 1
+    hits = np.arange(1, len(places) + 1)
+    return hits / objects, np.maximum.accumulate((hits / places)[::-1])[::-1]
+
+
+def curves_by_class(images: Sequence[Matches], objects: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """At an overlap of 0.5."""
+    _, labels, verdicts = _pool(images)
+    return [_curve(verdicts[0, labels == label], max(1, count)) for label, count in enumerate(objects)]
 
 
 def _pool(images: Sequence[Matches]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -74,32 +113,8 @@ def _pool(images: Sequence[Matches]) -> tuple[np.ndarray, np.ndarray, np.ndarray
     return scores[order], labels[order], verdicts[:, order]
 
 
-def _limit_guesses(image: Matches) -> Matches:
-    labels = image.guesses.labels
-    verdicts = image.verdicts.copy()
-    for label in np.flatnonzero(np.bincount(labels) > MOST_GUESSES):
-        if np.count_nonzero(image.objects == label) <= MOST_GUESSES:
-            verdicts[:, np.flatnonzero(labels == label)[MOST_GUESSES:]] = IGNORED
-    return replace(image, verdicts=verdicts)
-
-
 def count_objects(images: Sequence[Matches], classes: int) -> np.ndarray:
     return np.bincount(np.concatenate([image.objects for image in images]), minlength=classes)
-
-
-def precisions_by_class(images: Sequence[Matches], classes: int) -> np.ndarray:
-    """[overlaps, classes] of average precisions. A class without objects has NaN."""
-    _, labels, verdicts = _pool([_limit_guesses(image) for image in images])
-    objects = count_objects(images, classes)
-    table = np.full((len(OVERLAPS), classes), np.nan)
-    for label in np.flatnonzero(objects):
-        for row, found in enumerate(verdicts[:, labels == label]):
-            places = np.flatnonzero(found[found != IGNORED] == RIGHT) + 1
-            hits = np.arange(1, len(places) + 1)
-            # At each recall, the precision is the best that any higher recall has.
-            precisions = np.maximum.accumulate(np.append(hits / places, 0)[::-1])[::-1]
-            table[row, label] = precisions[np.searchsorted(hits / objects[label], _RECALLS)].mean()
-    return table
 
 
 def best_confidence(images: Sequence[Matches]) -> float | None:

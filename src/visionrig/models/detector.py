@@ -1,21 +1,21 @@
 """What the detection task needs of a model, and how a model with torchvision's conventions gives it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
-import torch
 from torch import Tensor, nn
 from torchvision import ops
 from torchvision.models.detection.rpn import RegionProposalNetwork
 
 from visionrig.augment.tensors import on_device
+from visionrig.data.loading.batch import Batch
 from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
+from visionrig.models.layers import Computed
+from visionrig.models.torchvision_batches import detect_all
 from visionrig.private_apis import proposal_limits
-
-EXPORTED_COLUMNS = "left", "top", "right", "bottom", "confidence", "class"
 
 
 @runtime_checkable
@@ -25,7 +25,12 @@ class Detector(Protocol):
     `trainer.compile` compiles only the model's own call, so `compute_losses` should go through that.
     """
 
-    def compute_losses(self, images: Tensor, targets: Sequence[Boxes]) -> dict[str, Tensor]:
+    learns: Collection[str]  # kinds of target
+
+    def allow_boxes(self, count: int) -> None:
+        """Raise any limit on an image's boxes as far as `count` needs."""
+
+    def compute_losses(self, batch: Batch) -> dict[str, Tensor]:
         """The terms whose sum is minimised, by the names under which they are logged."""
 
     def detect(self, images: Tensor, confidence: float, overlaps: Sequence[float]) -> list[list[Boxes]]:
@@ -35,7 +40,7 @@ class Detector(Protocol):
         """The backbone's feature maps."""
 
     def for_export(self, confidence: float, overlap: float) -> nn.Module:
-        """A module from one image to a row of `EXPORTED_COLUMNS` for each box."""
+        """A module from a batch to a row of `detections.COLUMNS` for each box, and any details after that."""
 
 
 def as_detector(model: nn.Module) -> Detector:
@@ -47,6 +52,8 @@ class TorchvisionAdapter:
 
     It leaves the model's own normalising and resizing on. `torchvision_detectors.py` switches them off.
     """
+
+    learns: Collection[str] = ("boxes",)
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model
@@ -70,10 +77,11 @@ class TorchvisionAdapter:
                 for limits in proposal_limits(part):
                     limits.update({mode: max(limit, 3 * count) for mode, limit in limits.items()})
 
-    def compute_losses(self, images: Tensor, targets: Sequence[Boxes]) -> dict[str, Tensor]:
+    def compute_losses(self, batch: Batch) -> dict[str, Tensor]:
+        images = batch.images
         dicts = [
             {"boxes": on_device(target.boxes, images), "labels": on_device(target.labels + 1, images)}
-            for target in targets
+            for target in batch.targets
         ]
         return {name.removeprefix("loss_"): loss for name, loss in self.model(images, dicts).items()}
 
@@ -102,43 +110,19 @@ class TorchvisionAdapter:
         return list(heard[0].values()) if isinstance(heard[0], dict) else heard
 
     def for_export(self, confidence: float, overlap: float) -> nn.Module:
-        self._filter.score_thresh = confidence
-        self._filter.nms_thresh = overlap
-        return _Traceable(self.model)
+        """The model's own call stays, as it may prepare the images for the detector within."""
+        net = next(part for part in self.model.modules() if hasattr(part, "transform"))
+
+        def call(model: nn.Module, images: Tensor) -> Tensor:
+            with _attributes_set(net, forward=partial(detect_all, net, confidence, overlap)):
+                return model(images)
+
+        return Computed(self.model, call)
 
 
 def _as_boxes(found: dict[str, Tensor]) -> Boxes:
     boxes, labels, scores = (found[name].cpu().numpy() for name in ("boxes", "labels", "scores"))
     return Boxes(boxes, labels - 1, scores).only(labels > 0)
-
-
-class _Traceable(nn.Module):
-    takes_batches = False
-
-    def __init__(self, detector: nn.Module) -> None:
-        super().__init__()
-        self.detector = detector
-        for part in detector.modules():
-            if isinstance(part, RegionProposalNetwork):
-                part.register_forward_hook(_pad_proposals)
-
-    def forward(self, images: Tensor) -> Tensor:
-        with _attributes_set(ops.boxes, batched_nms=partial(nms_by_class, max(images.shape[2:]))):
-            found: Any = self.detector(images)[0]
-        rows = torch.cat([found["boxes"], found["scores"][:, None], found["labels"][:, None].float() - 1], 1)
-        return rows[found["labels"] > 0]
-
-
-def nms_by_class(side: int, boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float) -> Tensor:
-    """torchvision's own branches on the number of boxes, which cannot be traced."""
-    return ops.nms(boxes + classes[:, None].float() * (side + 1), scores, overlap)
-
-
-def _pad_proposals(network: RegionProposalNetwork, inputs: object, outputs: Any) -> Any:
-    """The second stage can be traced only for a fixed number. It drops the empty boxes that are added."""
-    (boxes,), losses = outputs
-    count = network.post_nms_top_n()
-    return [torch.cat([boxes, boxes.new_zeros(count, 4)]).index_select(0, torch.arange(count))], losses
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Pieces that several architectures use."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,12 +31,12 @@ class Normalizing(nn.Module):
 class Computed(nn.Module):
     """`function(model, images)` as a module, which is what can be exported."""
 
-    def __init__(self, model: nn.Module, function: Callable[[nn.Module, Tensor], Tensor]) -> None:
+    def __init__(self, model: nn.Module, function: Callable[[nn.Module, Tensor], Any]) -> None:
         super().__init__()
         self.model = model
         self.function = function
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Any:
         return self.function(self.model, images)
 
 

@@ -134,7 +134,7 @@ class TorchvisionModel(LibraryModel):
         arguments = dict(options or {})
         if name in ("googlenet", "inception_v3"):  # Their builders change the network when given weights.
             arguments.update(transform_input=bool(weights), init_weights=not fetches, aux_logits=fetches)
-        with _building(name, fetches):
+        with building(name, fetches):
             net = torchvision.models.get_model(name, weights=weights if fetches else None, **arguments)
         if getattr(net, "aux_logits", False):
             net.aux_logits = False
@@ -187,7 +187,7 @@ def build_timm_net(
     known = _timm_config(name, pretrained)
     fetches = pretrained and load_weights
     sized: dict[str, Any] = {"img_size": image_size} if known and known.fixed_input_size else {}
-    with _building(name, fetches):
+    with building(name, fetches):
         return timm.create_model(name, pretrained=fetches, **sized | arguments)
 
 
@@ -221,7 +221,7 @@ def torchvision_weights(name: str, pretrained: bool | str, family: ModuleType = 
 
 def build_torchvision_net(name: str, weights: Any, **arguments: Any) -> nn.Module:
     """A torchvision detector or segmenter, with those of the weights that do not depend on the classes."""
-    with _building(name, fetches=bool(weights)):
+    with building(name, fetches=bool(weights)):
         net = torchvision.models.get_model(name, weights=None, weights_backbone=None, **arguments)
         stored = weights.get_state_dict(check_hash=True) if weights else {}
     own = net.state_dict()
@@ -234,7 +234,7 @@ def build_torchvision_net(name: str, weights: Any, **arguments: Any) -> nn.Modul
 
 
 @contextmanager
-def _building(name: str, fetches: bool) -> Iterator[None]:
+def building(name: str, fetches: bool) -> Iterator[None]:
     try:
         yield
     except (TypeError, AssertionError) as error:

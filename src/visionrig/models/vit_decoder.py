@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from visionrig.augment.tensors import channels_first
 from visionrig.data.imageset import ImageSet
+from visionrig.data.targets.sides import Mirroring
 from visionrig.model_names import DINOV2_SMALL
 from visionrig.models.dense import bilinear
 from visionrig.models.layers import conv, norm_relu
@@ -104,8 +105,8 @@ class PatchDecoder(nn.Module):
 class DenseVit(VitModel):
     """A backbone, a decoder, and a last convolution with this many outputs for each place.
 
-    With `mirror`, the decoder trains on mirrored maps. The backbone has seen the image as it is,
-    so its features can be cached, and still tell a left thing from a right one.
+    With `mirror`, the decoder trains on mirrored maps, in which left and right classes change places.
+    The backbone has seen the image as it is, so its features can be cached.
     """
 
     def __init__(
@@ -116,9 +117,11 @@ class DenseVit(VitModel):
         widths: Sequence[int],
         dropout: float,
         mirror: bool,
+        class_names: Sequence[str],
     ) -> None:
         super().__init__(backbone)
-        self.mirror = mirror
+        self.sides = Mirroring.of(class_names)
+        self.mirror = mirror and not self.sides.doubt
         self.is_upright = nn.Buffer(torch.tensor(True))  # The decoder then sees no map upside down.
         self._axes: list[int] = []
         decoder = PatchDecoder(in_channels, BLOCKS * backbone.width, widths, dropout)
@@ -134,14 +137,18 @@ class DenseVit(VitModel):
     def encode(self, images: Tensor) -> Tensor:
         return self.backbone(images)[1]
 
-    def forward(self, images: Tensor) -> Tensor:
+    def decode(self, images: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+        """The outputs, the maps that they come from, and the axes along which those are mirrored."""
         patches = getattr(images, "patches", None)
         patches = self.encode(images) if patches is None else patches
         axes = [axis for axis in self._axes if torch.rand(()) < 0.5]
-        outputs = self.head["output"](self.head["decoder"](images, patches, axes)).float()
-        return reduce(self.mirror_outputs, axes, outputs)
+        maps = self.head["decoder"](images, patches, axes)
+        return reduce(self.mirror_outputs, axes, self.head["output"](maps).float()), maps, axes
 
     def mirror_outputs(self, outputs: Tensor, axis: int) -> Tensor:
+        """From [N, classes, H, W] of the mirrored image to those of the image itself."""
+        if self.sides.matter:
+            outputs = torch.stack([outputs[:, other] for other in self.sides.classes], dim=1)
         return outputs.flip(axis)
 
     @staticmethod
@@ -172,7 +179,7 @@ class VitSegmenter(DenseVit):
         self,
         in_channels: int,
         image_size: tuple[int, int],
-        num_classes: int,
+        class_names: Sequence[str],
         name: str = DINOV2_SMALL,
         pretrained: bool = True,
         freeze: bool | Fraction = True,
@@ -182,4 +189,7 @@ class VitSegmenter(DenseVit):
         load_weights: bool = True,
     ) -> None:
         backbone = VitBackbone(name, pretrained, load_weights, in_channels, image_size, freeze)
-        super().__init__(backbone, in_channels, num_classes, widths, dropout, mirror)
+        super().__init__(backbone, in_channels, len(class_names), widths, dropout, mirror, class_names)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.decode(images)[0]

@@ -3,19 +3,31 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torchvision import ops
 
-from visionrig.augment.tensors import channels_first
+from visionrig.augment.tensors import channels_first, on_device, to_device
+from visionrig.data.loading.batch import Batch
 from visionrig.data.targets.boxes import Boxes
-from visionrig.losses.boxes import assign, box_losses, pad_targets
+from visionrig.data.targets.poses import Skeleton
+from visionrig.losses.boxes import Assignment, assign, box_losses, pad_targets
 from visionrig.metrics.detection import MOST_GUESSES
 from visionrig.model_names import DINOV2_SMALL
-from visionrig.models.detector import nms_by_class
+from visionrig.models.detections import (
+    BLANKS,
+    Detailed,
+    after_blanks,
+    as_boxes,
+    best_candidates,
+    in_rows,
+    thin_out,
+)
 from visionrig.models.layers import Computed
+from visionrig.models.object_head import KeypointHead, MaskHead
+from visionrig.models.regions import draw_views, paste, regions_around
 from visionrig.models.vit import VitBackbone
 from visionrig.models.vit_decoder import DenseVit, Widths
 from visionrig.ranges import BelowOne, Fraction
@@ -25,12 +37,25 @@ _SAME_BOX = 0.7  # an overlap
 _CANDIDATES = 10  # for each box that may be kept
 
 
+class _Guesses(NamedTuple):
+    logits: Tensor  # [N, places, classes]
+    boxes: Tensor  # [N, places, 4]
+    points: Tensor  # [places, 2]
+    stride: float
+    maps: Tensor  # the decoder's
+    mirrored: list[int]  # the axes along which the decoder has seen them mirrored
+
+
 class VitDetector(DenseVit):
+    """If the task's `facts` speak of masks or keypoints, it also has an `ObjectHead` for those."""
+
+    learns = "boxes", "instances", "keypoints"
+
     def __init__(
         self,
         in_channels: int,
         image_size: tuple[int, int],
-        num_classes: int,
+        class_names: Sequence[str],
         name: str = DINOV2_SMALL,
         pretrained: bool = True,
         freeze: bool | Fraction = True,
@@ -41,21 +66,30 @@ class VitDetector(DenseVit):
         load_weights: bool = True,
     ) -> None:
         backbone = VitBackbone(name, pretrained, load_weights, in_channels, image_size, freeze)
-        super().__init__(backbone, in_channels, 4 + num_classes, widths, dropout, mirror)
-        self.most_boxes = (facts or {}).get("most_boxes", MOST_GUESSES)
-        output: Any = self.head["output"]
+        super().__init__(backbone, in_channels, 4 + len(class_names), widths, dropout, mirror, class_names)
+        self.most_boxes = MOST_GUESSES
+        output: Any = self.head.pop("output")
         nn.init.normal_(output.weight, std=0.01)
         nn.init.constant_(output.bias[:4], 1.0)
         nn.init.constant_(output.bias[4:], math.log(_PRIOR))
+        if facts and "masks" in facts:
+            self.head["objects"] = MaskHead(in_channels, widths[-1])
+        if facts and "skeleton" in facts:
+            skeleton = Skeleton(**facts["skeleton"])
+            self.head["objects"] = KeypointHead(in_channels, widths[-1], skeleton)
+            self.mirror &= skeleton.opposites is not None
+        self.head["output"] = output  # The last layer is the one that is replaced for other classes.
+
+    def allow_boxes(self, count: int) -> None:
+        self.most_boxes = count
 
     def mirror_outputs(self, outputs: Tensor, axis: int) -> Tensor:
-        left, top, right, bottom, *scores = outputs.flip(axis).split(1, dim=1)
+        left, top, right, bottom = outputs[:, :4].flip(axis).split(1, dim=1)
         sides = (left, bottom, right, top) if axis == 2 else (right, top, left, bottom)
-        return torch.cat([*sides, *scores], dim=1)
+        return torch.cat([*sides, super().mirror_outputs(outputs[:, 4:], axis)], dim=1)
 
-    def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
-        """[N, places, classes] logits, [N, places, 4] boxes, [places, 2] points, and their stride."""
-        outputs = self(images)
+    def forward(self, images: Tensor) -> _Guesses:
+        outputs, maps, mirrored = self.decode(images)
         (height, width), (rows, columns) = images.shape[2:], outputs.shape[2:]
         xs = (torch.arange(columns, device=images.device) + 0.5) * (width / columns)
         ys = (torch.arange(rows, device=images.device) + 0.5) * (height / rows)
@@ -65,49 +99,81 @@ class VitDetector(DenseVit):
         # A side can lie a little behind its place, which may be just outside a tiny object.
         reach = (outputs[..., :4].clamp(max=8).exp() - 0.75) * stride
         boxes = torch.cat([points - reach[..., :2], points + reach[..., 2:]], dim=2)
-        return outputs[..., 4:], boxes, points, stride
+        return _Guesses(outputs[..., 4:], boxes, points, stride, maps, mirrored)
 
-    def compute_losses(self, images: Tensor, targets: Sequence[Boxes]) -> dict[str, Tensor]:
-        logits, guesses, points, stride = self._guess(images)
-        boxes, labels = pad_targets(targets, images)
-        assignment = assign(logits, guesses, points, 0.75 * stride, boxes, labels)
-        return box_losses(logits, guesses, boxes, labels, assignment)
+    def compute_losses(self, batch: Batch) -> dict[str, Tensor]:
+        guesses = self(batch.images)
+        boxes, labels = pad_targets(batch.targets, batch.images)
+        assignment = assign(
+            guesses.logits, guesses.boxes, guesses.points, 0.75 * guesses.stride, boxes, labels
+        )
+        losses = box_losses(guesses.logits, guesses.boxes, boxes, labels, assignment)
+        return losses | self._object_losses(batch, guesses, assignment) if "objects" in self.head else losses
 
-    def _candidates(self, images: Tensor) -> Tensor:
-        """[N, K, 6] of the surest pairs of a place and a class, as rows of `EXPORTED_COLUMNS`."""
-        logits, boxes, _, _ = self._guess(images)
-        classes = logits.shape[2]
-        logits, best = logits.flatten(1).topk(min(_CANDIDATES * self.most_boxes, logits.shape[1] * classes))
-        boxes = boxes.gather(1, (best // classes)[..., None].expand(-1, -1, 4))
-        boxes = ops.clip_boxes_to_image(boxes, (images.shape[2], images.shape[3]))
-        return torch.cat([boxes, logits.sigmoid()[..., None], (best % classes)[..., None].float()], dim=2)
+    def _object_losses(self, batch: Batch, guesses: _Guesses, assignment: Assignment) -> dict[str, Tensor]:
+        """An object is seen from the place that answers best for its box."""
+        head: Any = self.head["objects"]
+        most_turn = math.pi if 2 in self._axes else 0  # Images without a top may lie at any angle.
+        views = draw_views(batch.targets, head.views_per_image * len(batch), guesses.mirrored, most_turn)
+        if not len(views.images):  # The ranks must all have a gradient for each weight.
+            return {head.loss_name: 0 * torch.stack([own.sum() for own in head.parameters()]).sum()}
+        owners, objects, points = (
+            on_device(own, batch.images) for own in (views.images, views.objects, views.points)
+        )
+        places = (assignment.quality[owners] * (assignment.objects[owners] == objects[:, None])).argmax(1)
+        outputs = head(batch.images, guesses.maps.flip(guesses.mirrored), owners, places, points)
+        return {head.loss_name: head.compute_loss(outputs, batch.targets, views)}
 
-    def _thin_out(self, rows: Tensor, confidence: float, overlap: float, side: int) -> Tensor:
+    def _candidates(self, images: Tensor, guesses: _Guesses) -> Tensor:
+        boxes = ops.clip_boxes_to_image(guesses.boxes, (images.shape[2], images.shape[3]))
+        return best_candidates(guesses.logits.sigmoid(), boxes, _CANDIDATES * self.most_boxes)
+
+    def _thin_out(self, candidates: Tensor, confidence: float, overlap: float, side: int) -> Tensor:
         """A kept box becomes the weighted mean of those that are nearly the same (Gidaris et al., 2015)."""
-        kept = rows[rows[:, 4] > confidence]
-        kept = kept[nms_by_class(side, kept[:, :4], kept[:, 4], kept[:, 5], overlap)[: self.most_boxes]]
-        is_same = (ops.box_iou(kept[:, :4], rows[:, :4]) > _SAME_BOX) & (kept[:, 5, None] == rows[:, 5])
-        votes = is_same * rows[:, 4]
-        # A box of no size overlaps nothing, not even itself, and stays as it is.
-        total = votes.sum(1, keepdim=True)
-        boxes = torch.where(total > 0, votes @ rows[:, :4] / total, kept[:, :4])
+        kept = thin_out(in_rows(candidates), candidates.shape[0], confidence, overlap, side, self.most_boxes)
+        rivals = candidates[kept[:, 6].long()] if torch.compiler.is_exporting() else candidates
+        starts = torch.maximum(kept[:, None, :2], rivals[..., :2])
+        shared = (torch.minimum(kept[:, None, 2:4], rivals[..., 2:4]) - starts).clamp(min=0).prod(2)
+        areas = (rivals[..., 2:4] - rivals[..., :2]).clamp(min=0).prod(2)
+        is_same = shared > _SAME_BOX * (ops.box_area(kept[:, :4])[:, None] + areas - shared)
+        votes = is_same * (kept[:, 5, None] == rivals[..., 5]) * rivals[..., 4]
+        boxes = (votes[..., None] * rivals[..., :4]).sum(1) / votes.sum(1, keepdim=True)
         return torch.cat([boxes, kept[:, 4:]], dim=1)
 
-    def detect(self, images: Tensor, confidence: float, overlaps: Sequence[float]) -> list[list[Boxes]]:
-        def as_boxes(rows: Tensor, overlap: float) -> Boxes:
-            kept = self._thin_out(rows, confidence, overlap, max(images.shape[2:])).numpy()
-            return Boxes(kept[:, :4], kept[:, 5].astype(int), kept[:, 4])
+    def _look(self, images: Tensor, maps: Tensor, rows: Tensor) -> Tensor:
+        head: Any = self.head["objects"]
+        rows = after_blanks(rows)
+        return head.look(images, maps, rows[:, 6].long(), rows[:, 7].long(), rows[:, :4])[BLANKS:]
 
-        candidates = self._candidates(images).cpu()
-        return [[as_boxes(rows, overlap) for rows in candidates] for overlap in overlaps]
+    def detect(self, images: Tensor, confidence: float, overlaps: Sequence[float]) -> list[list[Boxes]]:
+        guesses = self(images)
+        candidates = self._candidates(images, guesses).cpu()
+
+        def objects_in(number: int, overlap: float) -> Boxes:
+            own = slice(number, number + 1)
+            kept = self._thin_out(candidates[own], confidence, overlap, max(images.shape[2:]))
+            if "objects" not in self.head:
+                return as_boxes(kept)
+            details = self._look(images[own], guesses.maps[own], to_device(kept, images.device))
+            return Detailed(**vars(as_boxes(kept)), details=details.cpu().numpy())
+
+        return [[objects_in(number, overlap) for number in range(len(images))] for overlap in overlaps]
 
     def compute_maps(self, images: Tensor) -> list[Tensor]:
         return [channels_first(self.encode(images))]
 
-    def _detect_in_one(self, images: Tensor, confidence: float, overlap: float) -> Tensor:
-        return self._thin_out(self._candidates(images)[0], confidence, overlap, max(images.shape[2:]))
+    def _detect_all(
+        self, images: Tensor, confidence: float, overlap: float
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        guesses = self(images)
+        rows = self._thin_out(self._candidates(images, guesses), confidence, overlap, max(images.shape[2:]))
+        if "objects" not in self.head:
+            return rows[:, :7]
+        details = self._look(images, guesses.maps, rows)
+        if isinstance(self.head["objects"], MaskHead):
+            ys, xs = (torch.arange(side) + 0.5 for side in images.shape[2:])
+            details = paste(details, regions_around(rows[:, :4]), xs, ys) > 0
+        return rows[:, :7], details
 
     def for_export(self, confidence: float, overlap: float) -> nn.Module:
-        module = Computed(self, partial(VitDetector._detect_in_one, confidence=confidence, overlap=overlap))
-        module.takes_batches = False  # type: ignore[assignment]
-        return module
+        return Computed(self, partial(VitDetector._detect_all, confidence=confidence, overlap=overlap))

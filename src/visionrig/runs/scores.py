@@ -20,6 +20,8 @@ def worth_showing(metrics: Mapping[str, float], classes: int) -> dict[str, float
 HIGHER_IS_BETTER = {
     **dict.fromkeys(("top1", "top5", "balanced_accuracy", "miou", "pixel_accuracy", "psnr"), True),
     **dict.fromkeys(("map", "ap50", "ap75", "rank1", "rank5", "rank10"), True),
+    **dict.fromkeys(("mask_map", "mask_ap50", "mask_ap75"), True),
+    **dict.fromkeys(("keypoint_map", "keypoint_ap50", "keypoint_ap75", "pck"), True),
     **dict.fromkeys(("f1", "micro_f1", "r2"), True),
     **dict.fromkeys(("loss", "mae", "rmse", "mse", "kl", "forgetting"), False),
 }

@@ -9,6 +9,8 @@ from visionrig.tasks.continual import Continual
 from visionrig.tasks.counting import Counting
 from visionrig.tasks.detection import Detection
 from visionrig.tasks.distillation import Distillation
+from visionrig.tasks.instances import InstanceSegmentation
+from visionrig.tasks.keypoints import Keypoints
 from visionrig.tasks.linear_probe import LinearProbe, ProbeThenFinetune
 from visionrig.tasks.multilabel import MultilabelClassification
 from visionrig.tasks.needs import Needs

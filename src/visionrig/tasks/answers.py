@@ -16,6 +16,13 @@ class Rows(list[Answer]):
         self.columns = columns
 
 
+class Outline(list[list[float]]):
+    """A polygon's corners. In a table it is one cell, of x and y in turn."""
+
+    def __str__(self) -> str:
+        return " ".join(f"{value:.10g}" for corner in self for value in corner)
+
+
 def rank_classes(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The likeliest classes' probabilities and numbers. Of equals, the first class comes first."""
     order = logits.argsort(dim=1, descending=True, stable=True)[:, :count].clone()

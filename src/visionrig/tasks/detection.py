@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -16,16 +16,18 @@ from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
 from visionrig.metrics import detection
-from visionrig.models.detector import EXPORTED_COLUMNS, Detector, TorchvisionAdapter, as_detector
+from visionrig.metrics.detection import Measure
+from visionrig.models.detections import COLUMNS
+from visionrig.models.detector import Detector, as_detector
 from visionrig.ranges import Auto, Fraction
 from visionrig.system.console import log
 from visionrig.tasks.answers import Answer, Rows
 from visionrig.tasks.needs import Needs
+from visionrig.tasks.object_page import ObjectPage
 from visionrig.tasks.task import SAMPLE, Columns, Description, Records, Task, Traits
-from visionrig.viz.samples import Samples, pair_galleries, write_class_table
+from visionrig.viz.samples import Samples
 
 _LIKELY = 0.5  # the confidence that serves if validation has chosen none
-_COLUMNS = ("label", "confidence", "left", "top", "right", "bottom")
 
 
 class Detection(Task):
@@ -34,8 +36,9 @@ class Detection(Task):
     needs = Needs(targets="boxes")
     traits = Traits(compares_with="boxes")
     only_feeds_model = True
-    eval_settings = ("scoring_confidence", "scoring_nms")
+    eval_settings: ClassVar[tuple[str, ...]] = ("scoring_confidence", "scoring_nms")
     predict_settings = export_settings = ("confidence", "nms")
+    answer_name = "boxes"
 
     def __init__(
         self,
@@ -57,9 +60,14 @@ class Detection(Task):
         self.scoring_nms = scoring_nms
         self._chooses_confidence = confidence == "auto"
         self._has_warned = False
+        self.columns = ["label", "confidence", "left", "top", "right", "bottom"]
+        # By the start of their metrics' names. The first also chooses the confidence, and marks the errors.
+        self.measures = {"": Measure()}
         detector = as_detector(model)  # Any other model is refused now.
-        if facts and "most_boxes" in facts and isinstance(detector, TorchvisionAdapter):
+        if facts and "most_boxes" in facts:
             detector.allow_boxes(facts["most_boxes"])
+        if self.needs.targets not in detector.learns:
+            raise UserError(f"This model cannot learn {self.needs.targets}. Use model=vit_detector.")
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
@@ -73,22 +81,30 @@ class Detection(Task):
         return as_detector(self.model)
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        terms = self.detector.compute_losses(batch.images, batch.targets)
+        terms = self.detector.compute_losses(batch)
         losses = {name: loss.float() for name, loss in terms.items()}
         return {"loss": torch.stack(list(losses.values())).sum(), **losses}
 
     def _detect(self, batch: Batch, confidence: float, *overlaps: float) -> list[list[Boxes]]:
         """For each overlap, each image's boxes in its original pixels."""
         found = self.detector.detect(batch.images, confidence, overlaps)
-        return [list(map(_in_original, images, batch.placements)) for images in found]
+        return [list(map(self._in_original, images, batch.placements)) for images in found]
+
+    def _in_original(self, found: Boxes, place: Placement) -> Boxes:
+        """An object that lies wholly in the padding is dropped."""
+        boxes = place.boxes_back(found.boxes)
+        return replace(found, boxes=boxes).only(np.minimum(*(boxes[:, 2:] - boxes[:, :2]).T) > 0)
 
     def observe(self, batch: Batch, final: bool) -> Records:
         """The final scoring also keeps the boxes of `predict`, down to the lowest confidence."""
-        overlaps = (self.scoring_nms, self.nms) if final else (self.scoring_nms,)
+        overlaps = dict.fromkeys([self.scoring_nms, self.nms] if final else [self.scoring_nms])
         found = self._detect(batch, self.scoring_confidence, *overlaps)
-        records: Records = {"matches": list(map(detection.match_boxes, batch.targets, found[0]))}
+        records: Records = {
+            f"{prefix}matches": list(map(measure.match, batch.targets, found[0]))
+            for prefix, measure in self.measures.items()
+        }
         if final:
-            records["answers"] = list(map(detection.match_boxes, batch.targets, found[1]))
+            records["answers"] = list(map(next(iter(self.measures.values())).match, batch.targets, found[-1]))
         if self.chosen_metrics:
             records |= self.for_metrics(_as_tensors(found[0]), _as_tensors(batch.targets))
         return records
@@ -103,39 +119,32 @@ class Detection(Task):
         return {"confidence": best}
 
     def score(self, records: Records) -> dict[str, float]:
-        table = detection.precisions_by_class(records["matches"], len(self.classes))
-        if np.isnan(table).all():
-            raise UserError("None of the scored images has an object, so there is no precision to measure.")
-        rows = {"map": table, "ap50": table[0], "ap75": table[5]}
-        return {name: float(np.nanmean(precisions)) for name, precisions in rows.items()}
+        scores: dict[str, float] = {}
+        for prefix, measure in self.measures.items():
+            table = measure.precisions_by_class(records[f"{prefix}matches"], len(self.classes))
+            if np.isnan(table).all():
+                raise UserError(
+                    f"None of the scored images has {self.answer_name}, so there is no precision to measure."
+                )
+            rows = {"map": table, "ap50": table[0], "ap75": table[5]}
+            scores |= {prefix + name: float(np.nanmean(precisions)) for name, precisions in rows.items()}
+        return scores
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
-        precisions = detection.precisions_by_class(records["matches"], len(self.classes))
-        objects = detection.count_objects(records["matches"], len(self.classes))
-        columns = {"objects": objects, "ap": precisions.mean(0), "ap50": precisions[0]}
-        table = write_class_table(folder, self.classes, columns, ranked_by="ap")
-
+        prefix, measure = next(iter(self.measures.items()))
         answers = [image.above(self.confidence) for image in records["answers"]]
-        right = np.array([image.count(detection.RIGHT) for image in answers])
-        false = np.array([image.count(detection.WRONG) for image in answers])
-        missed = np.array([len(image.objects) for image in answers]) - right
-        note = (
-            f"Above a confidence of {self.confidence:.3g}, the model finds {right.sum():,} of "
-            f"{objects.sum():,} objects, and gives {false.sum():,} false boxes."
+        page = ObjectPage(
+            loader, self.classes, measure, records[f"{prefix}matches"], answers, self.confidence
         )
-
-        def guess(number: int) -> tuple[Boxes, str]:
-            return answers[number].guesses, f"{missed[number]} missed, {false[number]} false"
-
-        return {"classes": table, **pair_galleries("boxes", loader, guess, missed + false, note)}
+        return page.describe(folder, self.answer_name)
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         lines = [
             (number, *row)
             for number, image in enumerate(records["answers"])
-            for row in self._rows(image.above(self.confidence).guesses) or [(None,) * len(_COLUMNS)]
+            for row in self._rows(image.above(self.confidence).guesses) or [(None,) * len(self.columns)]
         ]
-        return dict(zip((SAMPLE, *_COLUMNS), zip(*lines, strict=True), strict=True))
+        return dict(zip((SAMPLE, *self.columns), zip(*lines, strict=True), strict=True))
 
     def _rows(self, found: Boxes) -> list[tuple[Any, ...]]:
         lists = (np.asarray(array).tolist() for array in (found.labels, found.scores, found.boxes))
@@ -154,24 +163,19 @@ class Detection(Task):
             if len(found.boxes) and not len(kept.boxes) and not self._has_warned:
                 log.warning(f"Some likely boxes are under task.confidence={self.confidence}. Try {_LIKELY}.")
                 self._has_warned = True
-            answers.append({"boxes": Rows(_COLUMNS, self._rows(kept)), "picture": kept})
+            answers.append({"boxes": Rows(self.columns, self._rows(kept)), "picture": kept})
         return answers
 
     def embeddings_of(self, batch: Batch) -> Tensor:
         """The mean of each of the backbone's maps."""
         return torch.cat([maps.mean((2, 3)) for maps in self.detector.compute_maps(batch.images)], 1)
 
-    def exported(self) -> tuple[nn.Module, str]:
-        return self.detector.for_export(self.confidence, self.nms), "boxes"
+    def exported(self) -> tuple[nn.Module, Sequence[str]]:
+        names = list(dict.fromkeys(["boxes", self.answer_name]))
+        return self.detector.for_export(self.confidence, self.nms), names
 
     def export_notes(self) -> dict[str, Any]:
-        return {"columns": EXPORTED_COLUMNS, "confidence": self.confidence, "nms": self.nms}
-
-
-def _in_original(found: Boxes, place: Placement) -> Boxes:
-    """A box that lies wholly in the padding is dropped."""
-    boxes = place.boxes_back(found.boxes)
-    return replace(found, boxes=boxes).only(np.minimum(*(boxes[:, 2:] - boxes[:, :2]).T) > 0)
+        return {"columns": COLUMNS, "confidence": self.confidence, "nms": self.nms}
 
 
 def _as_tensors(images: Sequence[Boxes]) -> list[dict[str, Tensor]]:

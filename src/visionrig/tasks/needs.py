@@ -14,6 +14,8 @@ TASK_FOR = {
     "numbers": "regression",
     "masks": "segmentation",
     "boxes": "detection",
+    "instances": "instances",
+    "keypoints": "keypoints",
     "points": "counting",
     "questions": "vqa",
     "no labels": "autoencoder",

@@ -18,6 +18,7 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.data.targets.masks import IGNORED, Mask, stacked_masks
+from visionrig.data.targets.sides import Mirroring
 from visionrig.errors import UserError
 from visionrig.losses.classification import IGNORE_INDEX, one_hot, soft_dice
 from visionrig.models import dense
@@ -61,6 +62,9 @@ class Segmentation(Task):
             raise UserError(
                 f"Segmentation needs at least two classes, but the masks have only {list(classes)}."
             )
+        self._sides = Mirroring.of(classes)
+        if tta == "flip" and self._sides.doubt:
+            raise UserError(f"task.tta=flip cannot mirror these masks: {self._sides.doubt}.")
         self.classes = classes
         self.cross_entropy = cross_entropy
         self.dice = dice
@@ -115,6 +119,8 @@ class Segmentation(Task):
     def _full_logits(self, batch: Batch, *, flipped: bool = False) -> list[Tensor]:
         """Each image's [classes, H, W], at its own size."""
         logits = self._logits(batch.images.flip(3)).flip(3) if flipped else self._logits(batch.images)
+        if flipped and self._sides.matter:
+            logits = torch.stack([logits[:, other] for other in self._sides.classes], dim=1)
         return [place.planes_back(planes) for place, planes in zip(batch.placements, logits, strict=True)]
 
     def _average_with_mirror(self, batch: Batch, chances: list[Tensor]) -> list[Tensor]:

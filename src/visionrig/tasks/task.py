@@ -169,8 +169,8 @@ class Task(nn.Module, ABC):
         """[N, width] features, as they go into the head."""
         return pooled_head_input(answering_network(self), batch.images)
 
-    def exported(self) -> tuple[nn.Module, str]:
-        """A module from normalised images to one tensor, and that tensor's name."""
+    def exported(self) -> tuple[nn.Module, str | Sequence[str]]:
+        """A module from normalised images to a tensor, and that tensor's name, or to several of both."""
         raise UserError(
             f"A {type(self).__name__} run cannot be exported, as it is no function from one image tensor to "
             "one other. Use visionrig.load or visionrig predict."

@@ -51,6 +51,10 @@ class Trainer:
             return self.validate_every
         return max(1, round(self.total_steps(steps_per_epoch) / steps_per_epoch / _VALIDATIONS))
 
+    def count_epochs(self, batches_per_epoch: int) -> float:
+        steps_per_epoch = -(-batches_per_epoch // self.accumulate)
+        return self.total_steps(steps_per_epoch) / steps_per_epoch
+
     def total_steps(self, steps_per_epoch: int) -> int:
         """Whichever of `epochs` and `max_steps` comes first."""
         limits = [self.epochs * steps_per_epoch] if isinstance(self.epochs, int) else []

@@ -61,11 +61,14 @@ def single_batch(loader: Loader, number: int) -> Batch:
 
 
 def pair_galleries(
-    name: str, loader: Loader, guess: Guess, errors: np.ndarray, note: str = ""
+    name: str, loader: Loader, guess: Guess, errors: np.ndarray, note: str = "", mistake: Guess | None = None
 ) -> dict[str, Gallery]:
-    """True annotations beside the model's: for the images with the highest `errors`, and for typical ones."""
+    """True annotations beside the model's: for the images with the highest `errors`, and for typical ones.
 
-    def card(number: int) -> Card:
+    The former show `mistake` in place of `guess`, if it is given.
+    """
+
+    def card(number: int, guess: Guess = guess) -> Card:
         data = loader.data
         row = int(loader.rows[number])
         original = data.images.open(row)
@@ -73,9 +76,11 @@ def pair_galleries(
         if isinstance(answer, Annotation):
             answer = answer.drawn(original, data.classes, CARD_SIDE)
         truth = data.targets[row].drawn(original, data.classes, CARD_SIDE)
-        return Card([truth, answer], [line], [data.name(row)])
+        return Card([truth, answer], line.split("\n"), [data.name(row)])
 
-    worst = [card(number) for number in highest_first(errors)[:_WORST_PAIRS] if errors[number]]
+    worst = [
+        card(number, mistake or guess) for number in highest_first(errors)[:_WORST_PAIRS] if errors[number]
+    ]
     typical = [card(number) for number in typical_samples(loader, _TYPICAL_PAIRS)]
     return {
         "mistakes": Gallery(f"The worst {name}", worst, f"{note} {IN_PAIRS}".strip()),

@@ -21,6 +21,8 @@ SETS = {
     "questions": "dataset=clevr",
     "masks": "dataset=camvid",
     "boxes": "dataset=coco",
+    "instances": "dataset=coco dataset.root=${data_dir}/arrows task=instances",
+    "keypoints": "dataset=coco dataset.root=${data_dir}/arrows task=keypoints",
     "points": "dataset=shanghaitech",
 }
 

@@ -1,14 +1,17 @@
 """Masks, boxes and points stay on their objects: a white square, which can be found again in the pixels."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from objects import instances_of, pixels_of
 from PIL import Image
 from torchvision.transforms import v2
 
-from visionrig.augment import Letterbox, Normalize, PadToMultiple
+from visionrig.augment import Letterbox, Mosaic, Normalize, PadToMultiple
 from visionrig.augment.operations import moves_pixels
 from visionrig.augment.pipeline import plan
 from visionrig.augment.placement import Placement, corners
@@ -17,6 +20,7 @@ from visionrig.config.groups import AugConfig
 from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.masks import IGNORED, Mask
 from visionrig.data.targets.points import Points
+from visionrig.data.targets.poses import Poses, Skeleton
 from visionrig.randomness import Draws
 
 V2, OWN = "torchvision.transforms.v2.", "visionrig.augment."
@@ -120,6 +124,103 @@ def test_targets_stay_on_their_object(name, scene, seed):
     assert white[round(y), round(x)]
     if extent(white).min() > 0 and (extent(white)[2:] < pixels.shape[::-1]).all():  # none of it is cut off
         np.testing.assert_allclose([y, x], np.argwhere(white).mean(0), atol=2)
+
+
+def two_squares(height, width, down, across):
+    """A red square that overlaps a green one, as instances and as poses. Each has a blue dot as its point."""
+    top, left = int(down * (height - 36)), int(across * (width - 36))
+    planes = np.zeros((3, height, width), bool)
+    corners = np.array([[left, top], [left + 12, top + 12]])
+    for plane, (x, y) in zip(planes, corners, strict=False):
+        plane[y : y + 24, x : x + 24] = True
+    points = corners + np.array([[8, 8], [16, 16]])
+    for x, y in points:
+        planes[2, y - 2 : y + 2, x - 2 : x + 2] = True
+    instances = instances_of(planes[:2], [0, 1])
+    poses = Poses.of(instances.bare(), points[:, None], np.full((2, 1), 2), Skeleton(["dot"]), np.ones(2))
+    return Image.fromarray(np.uint8(255 * planes.transpose(1, 2, 0))), instances, poses
+
+
+def assert_on_their_colours(image, instances, poses, least_overlap=0.85):
+    planes = np.array(image).transpose(2, 0, 1) / 255
+    for label in (0, 1):
+        mask, drawn = pixels_of(instances)[instances.labels == label].any(0), planes[label] > 0.55
+        assert (mask & drawn).sum() >= least_overlap * (mask | drawn).sum()
+    for mask, box in zip(pixels_of(instances), instances.boxes, strict=True):
+        np.testing.assert_allclose(box, extent(mask), atol=1.5)
+    for x, y in poses.points[poses.flags > 0].astype(int):
+        assert planes[2, max(0, y - 1) : y + 1, max(0, x - 1) : x + 1].max() > 0.55
+
+
+squares = st.builds(
+    two_squares, st.integers(64, 110), st.integers(64, 110), st.floats(0.3, 0.7), st.floats(0.3, 0.7)
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STEPS)
+@settings(max_examples=8)
+@given(squares, st.integers(0, 999))
+def test_overlapping_masks_and_keypoints_stay_on_their_objects(name, scene, seed):
+    image, *targets = scene
+    pipeline = plan(built([name]), Normalize(0, 1), in_memory=False, spatial=True)
+    after = []
+    for target in targets:
+        start = pipeline.run_fixed((image, target.to_tv_tensors(image.size[::-1])))
+        [(picture, parts)] = pipeline.run_random([start], Draws.of(seed))
+        after.append(target.from_tv_tensors(parts, picture.size[::-1]))
+    assert_on_their_colours(picture, *after)
+    assert after[1].flags.any() or "Crop" in name
+
+
+@pytest.mark.parametrize("step", [v2.Resize((147, 93)), v2.RandomHorizontalFlip(1), v2.RandomVerticalFlip(1)])
+def test_a_resize_or_a_mirror_shifts_no_target_by_a_fraction_of_a_pixel(step):
+    image, instances, poses = two_squares(100, 100, 0.4, 0.6)
+
+    def middle(weights):
+        return (np.indices(weights.shape)[::-1] * weights).sum((1, 2)) / weights.sum() + 0.5
+
+    red, _, blue = np.array(step(image)).transpose(2, 0, 1)
+    for target in (instances, Mask(np.uint8(pixels_of(instances)[0])), poses):
+        after = target.from_tv_tensors(
+            step(image, copy.deepcopy(target.to_tv_tensors((100, 100))))[1], red.shape
+        )
+        if target is poses:
+            np.testing.assert_allclose(after.points.mean((0, 1)), middle(blue), atol=0.15)
+        else:
+            mask = pixels_of(after)[0] if target is instances else after.mask
+            np.testing.assert_allclose(middle(mask), middle(red > 127), atol=0.05)
+
+
+@settings(max_examples=20)
+@given(st.lists(squares, min_size=4, max_size=4), st.integers(0, 999))
+def test_a_mosaic_keeps_targets_on_their_objects(scenes, seed):
+    images, *kinds = zip(*scenes, strict=True)
+    after = []
+    for targets in kinds:
+        canvas = Image.new("RGB", (120, 100))
+        samples = [
+            (image, own.to_tv_tensors(image.size[::-1])) for image, own in zip(images, targets, strict=True)
+        ]
+        placed = Mosaic().lay_out(canvas, samples, Draws.of(seed))
+        first, *others = (
+            own.from_tv_tensors(parts, (100, 120)) for own, parts in zip(targets, placed, strict=True)
+        )
+        after.append(first.joined(others))
+    assert_on_their_colours(canvas, *after, least_overlap=0.75)  # Slivers lose their masks.
+
+
+def test_a_dropped_box_takes_its_mask_and_its_points_along():
+    image, instances, poses = two_squares(100, 100, 0, 0)
+    step = v2.Compose(
+        [v2.Pad([-26, 0, 0, 0]), v2.SanitizeBoundingBoxes(labels_getter=lambda both: both[1]["labels"])]
+    )
+    masks, points = (
+        own.from_tv_tensors(step(image, own.to_tv_tensors((100, 100)))[1], (100, 74))
+        for own in (instances, poses)
+    )
+    assert (masks.labels.tolist(), masks.areas.tolist()) == ([1], [240])
+    assert (points.labels.tolist(), points.points.tolist()) == ([1], [[[2, 28]]])
 
 
 def test_what_leaves_the_image_is_dropped():

@@ -1,7 +1,9 @@
 """Recognising sets with masks, boxes or points. Each function says how this very path can be read."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,55 +20,111 @@ from visionrig.data.readers.annotated import coco, masks, points, voc, yolo
 from visionrig.data.readers.annotated.mask_files import read_mask, survey_mask
 from visionrig.data.readers.annotated.yolo_lines import read_shapes
 from visionrig.data.targets.boxes import BOXES
+from visionrig.data.targets.instances import INSTANCES
 from visionrig.data.targets.masks import MASKS
 from visionrig.data.targets.points import POINTS
+from visionrig.data.targets.poses import KEYPOINTS
 from visionrig.errors import UserError
 
+_SAMPLE = 50  # files
 _MANY_OBJECTS = 5  # With this many values in one image, classes would hardly be numbered without a gap.
 
 
 def recognize_coco(path: Path, given: Constraints) -> list[Candidate]:
-    """Boxes, unless the command asks for masks."""
     root = path
     if path.is_file():
         if path.suffix.lower() != ".json" or not coco.is_coco(path):
             return []
         is_inner = coco.may_hold_annotations(path.parent) or not has_files(path.parent)
         root = path.parent.parent if is_inner else path.parent
-    files = with_named_file(coco.files_by_part(root), path)
-    if "train" not in files or not has_files(root):
+        root = path.parent if coco.notes_paths(path) else root
+    files = with_named_file(
+        coco.files_by_part(root, given.kind == KEYPOINTS.name or "keypoints" in path.name), path
+    )
+    if "train" not in files or not (has_files(root) or coco.notes_paths(files["train"][0])):
         return []
-    as_masks = given.kind == MASKS.name or given.dataset == "coco_masks"
-    dataset, kind = ("coco_masks", MASKS.name) if as_masks else ("coco", BOXES.name)
-    return [Candidate(dataset, root, kind, name_files(choice, root)) for choice in choices_of_files(files)]
+    if given.kind == MASKS.name or given.dataset == "coco_masks":
+        return [
+            Candidate("coco_masks", root, MASKS.name, name_files(own, root))
+            for own in choices_of_files(files)
+        ]
+    return [
+        _with_richest_kind(
+            Candidate("coco", root, BOXES.name, name_files(own, root)),
+            given,
+            partial(coco.has_shapes, own["train"]),
+        )
+        for own in choices_of_files(files)
+    ]
+
+
+def _with_richest_kind(boxes: Candidate, given: Constraints, has: Callable[[str], bool]) -> Candidate:
+    """Keypoints if the objects have them, and else boxes. Instances must be asked for."""
+    if given.kind in (INSTANCES.name, KEYPOINTS.name):
+        return replace(boxes, kind=given.kind) if has(given.kind) else boxes
+    if given.kind is None and has(KEYPOINTS.name):
+        return replace(boxes, kind=KEYPOINTS.name)
+    return replace(boxes, has_outlines=given.kind is None and has(INSTANCES.name))
 
 
 def recognize_yolo(path: Path, given: Constraints) -> list[Candidate]:
-    candidate = Candidate("yolo", path, MASKS.name if given.kind == MASKS.name else BOXES.name)
+    if given.kind == MASKS.name:
+        return [Candidate("yolo", root, MASKS.name) for root in _find_yolo_roots(path)]
+    return [
+        _with_richest_kind(
+            Candidate("yolo", root, BOXES.name), given, _kinds_in_yolo(root, given).__contains__
+        )
+        for root in _find_yolo_roots(path)
+    ]
+
+
+def _kinds_in_yolo(root: Path, given: Constraints) -> list[str]:
+    with suppress(UserError):  # The reader says what is wrong.
+        pairs, description = yolo.find_pairs(str(root))
+        if yolo.has_keypoints(given.settings.get("keypoints", "auto"), description, pairs):
+            return [KEYPOINTS.name]
+        files = pairs.distinct_files
+        shapes = (shape for file in files[:: 1 + len(files) // _SAMPLE] for shape in read_shapes(file, False))
+        return [INSTANCES.name] * any(len(corners) > 2 for _, corners in shapes)
+    return [given.kind or BOXES.name]
+
+
+def _find_yolo_roots(path: Path) -> list[Path]:
     if path.is_file():
-        return [candidate] if path.suffix.lower() in (".yaml", ".yml") and yolo.read_description(path) else []
+        return [path] if path.suffix.lower() in (".yaml", ".yml") and yolo.read_description(path) else []
     descriptions = yolo.find_descriptions(path)
     if len(descriptions) > 1:
-        return [replace(candidate, root=file) for file in descriptions]
+        return descriptions
     sample = yolo.YOLO_PAIRING.sample(path)
     with suppress(UserError):
         if descriptions and not sample and yolo.lists_images(yolo.read_description(descriptions[0])):
             pairs, _ = yolo.find_pairs(str(path))
-            return [candidate] if any(pairs.files.values()) else []
+            return [path] if any(pairs.files.values()) else []
     for file in sample:
         with suppress(UserError):
             if read_shapes(file, has_keypoints=True):
-                return [candidate]
+                return [path]
     return []
 
 
 def recognize_voc(path: Path, given: Constraints) -> list[Candidate]:
     """Boxes if it has them, unless the command asks for masks."""
     has_masks = (path / "ImageSets").is_dir() and bool(voc.VOC_MASKS.sample(path))
+    has_objects = has_masks and bool(voc.VOC_OBJECTS.sample(path))
+    if has_objects and given.kind == INSTANCES.name:
+        return [Candidate("voc", path, INSTANCES.name, replaces="instance_masks")]
     for file in () if has_masks and given.kind == MASKS.name else voc.VOC_BOXES.sample(path):
         with suppress(UserError):
             if len(voc.read_objects(file)[0].boxes):
-                return [Candidate("voc", path, BOXES.name, replaces="masks" if has_masks else "")]
+                return [
+                    Candidate(
+                        "voc",
+                        path,
+                        BOXES.name,
+                        replaces="masks" if has_masks else "",
+                        has_outlines=has_objects,
+                    )
+                ]
     return [Candidate("voc", path, MASKS.name, replaces="masks")] if has_masks else []
 
 
@@ -90,9 +148,9 @@ def recognize_instances(path: Path, given: Constraints) -> list[Candidate]:
     sample = masks.INSTANCE_PAIRING.sample(path)
     if not sample:
         return []
-    kind = given.kind if given.kind in (MASKS.name, POINTS.name) else BOXES.name
-    candidate = Candidate("instance_masks", path, str(kind))
-    if given.dataset == "instance_masks" or given.kind in (BOXES.name, POINTS.name):
+    kind = given.kind if given.kind in (MASKS.name, POINTS.name, INSTANCES.name) else BOXES.name
+    candidate = Candidate("instance_masks", path, str(kind), has_outlines=True)
+    if given.dataset == "instance_masks" or given.kind in (BOXES.name, POINTS.name, INSTANCES.name):
         return [candidate]
     if sample[0].parent.name.lower() in masks.INSTANCE_FOLDERS and not masks.MASK_PAIRING.sample(path):
         return [candidate]

@@ -34,6 +34,7 @@ class Candidate:
     count: int = 0  # of its images, as far as `is_large` needs to know
     follows_folders: bool = False  # whether a table's labels only repeat the names of its images' folders
     is_doubtful: bool = False  # whether its labels could as well be tags or numbers
+    has_outlines: bool = False  # whether its objects could be learnt as instances too
     replaces: str = ""  # the option of another candidate for the same files, which this one rules out
 
     @property

@@ -1,6 +1,7 @@
 """The one place where loaders are made."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -41,6 +42,7 @@ class Feed:
     world: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     pool: WorkerPool = field(default_factory=WorkerPool)
+    count_epochs: Callable[[int], float] | None = None  # of the run, given the batches in each
     trains: bool = False  # false while a config is only tried, or a finished run is scored
 
     def training(
@@ -75,6 +77,7 @@ class Feed:
             self.train_pipeline,
             Draws.of(self.seed, stream),
             order=partial(in_laps, order, count) if batches else order,
+            run_epochs=self.count_epochs(len(spans)) if self.count_epochs else math.inf,
             views={name: self.train_views.get(name, self.train_pipeline) for name in views},
         )
 

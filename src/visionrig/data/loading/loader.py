@@ -1,5 +1,6 @@
 """Batches of augmented images. A loader has no state: batch number n is always the same batch."""
 
+import math
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -48,6 +49,7 @@ class Loader:
     view: str = "images"  # Views share the order of the images, but each has its own random draws.
     scoring: bool = False  # For scoring, annotations stay in the original image's pixels.
     image_pixels: int = 32 * 32  # the largest that an image gets on its way
+    run_epochs: float = math.inf  # how long training goes on
     rank: int = 0
     world: int = 1
     workers: int = 0

@@ -7,14 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
+from torchvision.transforms import v2
 
+from visionrig.augment.mosaic import PIECES, Mosaic
+from visionrig.augment.moving import for_each, is_mirrored, with_compass
 from visionrig.augment.pipeline import Annotated
-from visionrig.augment.placement import Placement, Size, corners
+from visionrig.augment.placement import Placement, Size, TvTensors, corners
 from visionrig.augment.tensors import channels_first, to_device
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Chunk, Loader
 from visionrig.data.stores.decode import with_channels
+from visionrig.data.targets.sides import Mirroring
 from visionrig.data.targets.spatial import Annotation
 from visionrig.randomness import Draws
 from visionrig.system.threads import map_in_threads
@@ -79,7 +84,15 @@ class SpatialLoader(Loader):
     def _load_samples(self, chunk: Chunk) -> list[_Sample]:
         threads = torch.get_num_threads() if self.pipeline.is_threaded else 1
         opened = map_in_threads(self._open, chunk.rows.tolist(), threads=threads)
-        augmented = self.pipeline.run_random([sample.annotated for sample in opened], chunk.draws)
+        mosaic = self.pipeline.mosaic
+        if mosaic and chunk.first < mosaic.until * self.run_epochs * len(self):
+            opened = [
+                self._in_mosaic(mosaic, first, chunk.draws[n : n + 1]) for n, first in enumerate(opened)
+            ]
+        starts = [sample.annotated for sample in opened]
+        if not self.scoring and self._sides.matter:
+            starts = [(image, with_compass(moving, image.size[::-1])) for image, moving in starts]
+        augmented = self.pipeline.run_random(starts, chunk.draws)
         samples = []
         for (size, target, _), (image, moved) in zip(opened, augmented, strict=True):
             shape = image.height, image.width
@@ -87,10 +100,37 @@ class SpatialLoader(Loader):
                 frame = moved["corners"].numpy().ravel()
             else:
                 frame = np.array([0, 0, *image.size])
-                target = target.from_tv_tensors(moved, shape)
+                image, target = self._settle(image, target, moved)
             pixels = torch.from_numpy(np.atleast_3d(np.array(image)))
             samples.append((pixels, target, Placement(size, shape, frame)))
         return samples
+
+    def _settle(
+        self, image: Image.Image, target: Annotation, moved: TvTensors
+    ) -> tuple[Image.Image, Annotation]:
+        """A mirror swaps left and right. If it is not known how, a second mirror undoes it."""
+        if is_mirrored(moved) and self._sides.doubt:
+            image, moved = v2.functional.hflip(image), for_each(v2.functional.hflip, moved)
+        target = target.from_tv_tensors(moved, (image.height, image.width))
+        return image, target.mirrored(self._sides.classes) if is_mirrored(moved) else target
+
+    @cached_property
+    def _sides(self) -> Mirroring:
+        return self.data.kind.sides(self.data)
+
+    def _in_mosaic(self, mosaic: Mosaic, first: _Opened, draws: Draws) -> _Opened:
+        draws = draws.at("mosaic")
+        partners = self.rows[draws.at("partners").integers(np.arange(PIECES - 1), len(self.rows))]
+        pieces = [first, *map(self._open, partners.tolist())]
+        pieces = [pieces[number] for number in draws.permutation(PIECES)]
+        canvas = Image.new(first.annotated[0].mode, first.annotated[0].size, "grey")
+        shape = canvas.height, canvas.width
+        placed = mosaic.lay_out(canvas, [piece.annotated for piece in pieces], draws)
+        one, *others = (
+            piece.target.from_tv_tensors(moved, shape) for piece, moved in zip(pieces, placed, strict=True)
+        )
+        target = one.joined(others)
+        return _Opened(first.size, target, (canvas, target.to_tv_tensors(shape)))
 
     def _open(self, row: int) -> _Opened:
         """Training keeps what it has opened for its later epochs, as far as there is room."""

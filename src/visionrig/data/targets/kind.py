@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from visionrig.data.targets.sides import Mirroring
 from visionrig.errors import UserError
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ class TargetKind(ABC):
     def renumbered(self, data: "ImageSet", table: np.ndarray, count: int) -> "ImageSet":
         """With class number `n` replaced by `table[n]`, of `count`. A negative entry drops its class."""
         raise UserError(f"A set of {self.name} has no classes to choose from.")
+
+    def sides(self, data: "ImageSet") -> Mirroring:
+        return Mirroring()
 
     def picture(self, data: "ImageSet", row: int, side: int) -> Image.Image:
         """The original image for a contact sheet, with its target drawn on it if it can be."""

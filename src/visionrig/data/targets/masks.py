@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 from PIL import Image
-from torchvision import tv_tensors
 
+from visionrig.augment.moving import MovingMask
 from visionrig.augment.placement import Size, TvTensors
 from visionrig.data.targets.spatial import Annotation, SpatialKind
 from visionrig.pictures import PALETTE
@@ -24,11 +24,13 @@ class Mask(Annotation):
 
     def to_tv_tensors(self, size: Size) -> TvTensors:
         """Labels are shifted by 1, so that the padding's 0 can be told from class 0. IGNORED wraps to 0."""
-        return {"mask": tv_tensors.Mask(self.mask + np.uint8(1))}
+        return {"mask": MovingMask(self.mask + np.uint8(1))}
 
-    @classmethod
-    def from_tv_tensors(cls, moved: TvTensors, size: Size) -> Self:
-        return cls(moved["mask"].numpy() - np.uint8(1))
+    def from_tv_tensors(self, moved: TvTensors, size: Size) -> Self:
+        return replace(self, mask=moved["mask"].numpy() - np.uint8(1))
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        return replace(self, mask=np.minimum.reduce([own.mask for own in (self, *others)]))
 
     def draw(self, picture: Image.Image, scale: float, classes: Sequence[str]) -> None:
         colours = self.as_palette_picture().resize(picture.size, Image.Resampling.NEAREST)

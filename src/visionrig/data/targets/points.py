@@ -1,7 +1,7 @@
 """A point on each thing that is to be counted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,16 +21,20 @@ class Points(Annotation):
     mask: np.ndarray | None = None  # after the aug steps: 0 on the image's own pixels, and IGNORED on padding
 
     def to_tv_tensors(self, size: Size) -> TvTensors:
-        blank = Mask(np.zeros(size, np.uint8)).to_tv_tensors(size)
+        blank = Mask(np.zeros(size, np.uint8) if self.mask is None else self.mask).to_tv_tensors(size)
         return blank | {"points": tv_tensors.KeyPoints(self.points.copy(), canvas_size=size)}
 
-    @classmethod
-    def from_tv_tensors(cls, moved: TvTensors, size: Size) -> Self:
+    def from_tv_tensors(self, moved: TvTensors, size: Size) -> Self:
         """Points that have left the image are dropped."""
         points = moved["points"].numpy()
         # torchvision mirrors x to W - 1 - x, so a point may land just under 0.
         inside = ((points > -1) & (points < size[::-1])).all(1)
-        return cls(points[inside], Mask.from_tv_tensors(moved, size).mask)
+        return replace(self, points=points[inside], mask=moved["mask"].numpy() - np.uint8(1))
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        pieces = self, *others
+        mask = np.minimum.reduce([np.asarray(own.mask) for own in pieces])
+        return replace(self, points=np.concatenate([own.points for own in pieces]), mask=mask)
 
     def draw(self, picture: Image.Image, scale: float, classes: Sequence[str]) -> None:
         pen = ImageDraw.Draw(picture)

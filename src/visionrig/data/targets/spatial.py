@@ -5,36 +5,50 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import methodcaller
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from PIL import Image
 
 from visionrig.augment.placement import Size, TvTensors
 from visionrig.data.targets.kind import LazyColumn, TargetKind
+from visionrig.data.targets.sides import Mirroring
 
 if TYPE_CHECKING:
     from visionrig.data.imageset import ImageSet
+
+Ink = tuple[int, ...]  # red, green and blue
 
 
 class Annotation(ABC):
     """What is known or predicted of one image. Coordinates are (x, y), in pixels from the top left.
 
-    A subclass is a dataclass whose fields are numpy arrays or None.
+    A subclass is a dataclass. Its fields are numpy arrays, or plain values that all images share.
     """
 
     @abstractmethod
     def to_tv_tensors(self, size: Size) -> TvTensors:
         """What a v2 transform is given beside an image of this size."""
 
-    @classmethod
     @abstractmethod
-    def from_tv_tensors(cls, moved: TvTensors, size: Size) -> Self:
+    def from_tv_tensors(self, moved: TvTensors, size: Size) -> Self:
         """The way back, once the steps have made an image of this size."""
+
+    @abstractmethod
+    def joined(self, others: Sequence[Self]) -> Self:
+        """With the annotations of the other pieces of a mosaic, which already lie in their places."""
+
+    def mirrored(self, classes: Sequence[int]) -> Self:
+        """With the names that things have in a mirror, given each class's opposite. Nothing moves."""
+        return self.renumbered(np.array(classes))
 
     @abstractmethod
     def draw(self, picture: Image.Image, scale: float, classes: Sequence[str]) -> None:
         """Draw on an RGB copy of the image that is `scale` times its size."""
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def object_sides(self) -> list[tuple[int, float]]:
         """Each object's class, and about how many pixels wide it is, if that can be told."""
@@ -50,11 +64,15 @@ class Annotation(ABC):
 
     def drawn(self, image: Image.Image, classes: Sequence[str], side: int | None = None) -> Image.Image:
         """A picture of this annotation on its image, at the image's own size or with this longer `side`."""
-        scale = side / max(image.size) if side else 1
-        size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-        picture = image.convert("RGB").resize(size, Image.Resampling.BICUBIC)
-        self.draw(picture, scale, classes)
+        picture = resized_copy(image, side)
+        self.draw(picture, max(picture.size) / max(image.size), classes)
         return picture
+
+
+def resized_copy(image: Image.Image, side: int | None) -> Image.Image:
+    scale = side / max(image.size) if side else 1
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    return image.convert("RGB").resize(size, Image.Resampling.BICUBIC)
 
 
 def line_width(picture: Image.Image) -> int:
@@ -88,6 +106,9 @@ class SpatialKind(TargetKind):
 
     def renumbered(self, data: "ImageSet", table: np.ndarray, count: int) -> "ImageSet":
         return replace(data, targets=LazyColumn(methodcaller("renumbered", table), data.targets))
+
+    def sides(self, data: "ImageSet") -> Mirroring:
+        return Mirroring.of(data.classes)
 
     def picture(self, data: "ImageSet", row: int, side: int) -> Image.Image:
         return data.targets[row].drawn(data.images.open(row), data.classes, side)

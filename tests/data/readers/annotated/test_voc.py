@@ -10,7 +10,7 @@ from torchvision.datasets import VOCDetection
 from visionrig.data import readers
 from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
-from visionrig.metrics.detection import match_boxes, precisions_by_class
+from visionrig.metrics.detection import Measure
 
 
 def test_voc_reads_as_torchvision_does(real_or_made_voc):
@@ -76,7 +76,7 @@ def test_a_difficult_object_is_not_learnt_and_counts_neither_way():
     def ap50(*surer):
         boxes = np.float32([*surer, [0, 0, 10, 10]])
         guess = Boxes(boxes, np.zeros(len(boxes), int), np.linspace(0.9, 0.5, len(boxes)))
-        return precisions_by_class(list(map(match_boxes, [truth], [guess])), 1)[0, 0]
+        return Measure().precisions_by_class(list(map(Measure().match, [truth], [guess])), 1)[0, 0]
 
     assert [ap50(), ap50([20, 20, 60, 60], [21, 21, 60, 60])] == pytest.approx([1, 1])
     assert ap50([25, 25, 30, 30]) == pytest.approx(0.5)  # A crowd would swallow this one.

@@ -24,6 +24,7 @@ from visionrig.system.console import log
 from visionrig.system.threads import in_threads
 
 T = TypeVar("T")
+B = TypeVar("B", bound=Boxes)
 
 _FEW_MISFITS = 0.2  # Objects at an image's edge are often drawn beyond it.
 IN_FRACTIONS = "seems to be in fractions of the image's sides. Multiply by those, to give pixels"
@@ -64,7 +65,7 @@ def with_targets(
     data: ImageSet, kind: TargetKind, classes: Sequence[str], targets: Sequence[Annotation | None]
 ) -> ImageSet:
     """For annotations that are small enough to keep in memory."""
-    arrays = [array for target in targets if target for array in vars(target).values() if array is not None]
+    arrays = [array for target in targets if target for array in target.arrays.values()]
     lengths = np.array(list(map(len, arrays)))
     digest = digest_of(data.digest, lengths, *(array for array in arrays if array.size))
     return replace(data, kind=kind, classes=list(classes), targets=targets, digest=digest)
@@ -84,8 +85,8 @@ class BoxFitter:
     _clipped: list[str] = field(default_factory=list)
     _dropped: list[str] = field(default_factory=list)
 
-    def fit(self, target: Boxes, size: Size, source: object, turn: Transpose | None = None) -> Boxes:
-        boxes = target.boxes if turn is None else _turn_boxes(target.boxes, turn, size)
+    def fit(self, target: B, size: Size, source: object, turn: Transpose | None = None) -> B:
+        boxes = target.boxes if turn is None else turn_boxes(target.boxes, turn, size)
         is_invalid = ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < boxes[:, :2]).any(1)
         _refuse(boxes[is_invalid], "has no valid size", source)
         if are_fractions(boxes[(boxes[:, 2:] > boxes[:, :2]).all(1)]):
@@ -102,11 +103,17 @@ class BoxFitter:
         self._dropped += [str(source)] * int(is_empty.sum())
         return replace(target, boxes=clipped.astype(np.float32)).only(np.flatnonzero(~is_empty))
 
-    def finish(self, data: ImageSet, classes: Sequence[str], targets: Sequence[Boxes | None]) -> ImageSet:
+    def finish(
+        self,
+        data: ImageSet,
+        classes: Sequence[str],
+        targets: Sequence[Boxes | None],
+        kind: TargetKind = BOXES,
+    ) -> ImageSet:
         _warn_of(f"Clipping {len(self._clipped):,} boxes that overhang their image", self._clipped)
         _warn_of(f"Dropping {len(self._dropped):,} boxes of no size", self._dropped)
         data = without_empty_test(data, [bool(target and len(target.boxes)) for target in targets])
-        return with_targets(data, BOXES, classes, targets)
+        return with_targets(data, kind, classes, targets)
 
 
 def as_corners(boxes: np.ndarray, box_format: BoxFormat) -> np.ndarray:
@@ -187,7 +194,7 @@ def turn_to_upright(image: str, stated: Sequence[object], size: Size, source: ob
     raise UserError("{}: it is listed as {} × {}, but is {} × {}".format(source, *stated, *size))
 
 
-def _turn_boxes(boxes: np.ndarray, turn: Transpose, size: Size) -> np.ndarray:
+def turn_boxes(boxes: np.ndarray, turn: Transpose, size: Size) -> np.ndarray:
     """`size` is that of the upright image."""
     top, left, bottom, right = boxes.T
     if turn in (Transpose.ROTATE_270, Transpose.TRANSVERSE):

@@ -1,16 +1,16 @@
-"""COCO's JSON: as boxes, or as masks drawn from its polygons and run lengths."""
+"""COCO's JSON: as objects with boxes, masks or keypoints, or as one mask of classes for each image."""
 
 import mmap
+import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from PIL import Image
 
 from visionrig.augment.placement import Size
 from visionrig.data.files import Finder, existing_folder, files_in, group_by_part, part_in, subfolders
@@ -25,16 +25,30 @@ from visionrig.data.readers.annotated.checking import (
     with_masks,
     without_empty_test,
 )
+from visionrig.data.readers.annotated.coco_shapes import (
+    KeypointReader,
+    draw_mask,
+    read_masks,
+    read_run_lengths,
+)
 from visionrig.data.readers.annotated.pairing import Pairs
 from visionrig.data.readers.image_files import ReadOptions
-from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.boxes import BOXES, Boxes
+from visionrig.data.targets.instances import INSTANCES, Instances
 from visionrig.data.targets.kind import LazyColumn
 from visionrig.data.targets.masks import IGNORED, Mask
-from visionrig.errors import UserError, require_extra, some
+from visionrig.data.targets.poses import KEYPOINTS
+from visionrig.errors import UserError, some
 from visionrig.ranges import BoxFormat, ValueRange
 from visionrig.system.storage import read_json
 
+NOTED_PATH = "relative_path"
 _USUAL = ("annotations/instances_{}*.json", "annotations/{}*.json", "{}*/*.coco.json", "{}*.json")
+_WITH_KEYPOINTS = "annotations/*keypoints_{}*.json"
+_SIGNS = {  # that an object has a mask, or a keypoint that is placed
+    INSTANCES.name: rb'"segmentation"\s*:\s*(\[\s*\[\s*-?\d|\{\s*")',
+    KEYPOINTS.name: rb'"keypoints"\s*:\s*\[[-\s0.,]*[1-9]',
+}
 _MOST_TRIED = 20  # A folder with more JSON files than this has one for each image.
 
 
@@ -45,13 +59,14 @@ class _Entry:
     source: str  # the file, and the image's name in it
     stated_size: tuple[Any, Any]
     objects: list[dict[str, Any]]
-    categories: dict[Any, str]
+    categories: dict[Any, dict[str, Any]]  # by id
 
     @property
     def names(self) -> list[str | None]:
         """Each object's class, or None if its category is unknown."""
         ids = (thing.get("category_id") for thing in self.objects)
-        return [self.categories.get(key) if isinstance(key, int | str) else None for key in ids]
+        kinds = (self.categories.get(key) if isinstance(key, int | str) else None for key in ids)
+        return [None if kind is None else kind["name"] for kind in kinds]
 
     @property
     def has_size(self) -> bool:
@@ -95,8 +110,11 @@ def coco(
     skip_unreadable: bool = False,
     value_range: ValueRange | None = None,
     box_format: BoxFormat = "auto",
+    target_kind: str | None = None,
 ) -> ImageSet:
-    pairs, entries, classes = _read_files(root, train=train, val=val, test=test)
+    kind = {own.name: own for own in (INSTANCES, KEYPOINTS)}.get(target_kind or "", BOXES)
+    pairs, entries, classes = _read_files(root, kind == KEYPOINTS, train=train, val=val, test=test)
+    keypoints = _find_keypoints(list(entries.values()), root) if kind == KEYPOINTS else None
     sized = [entry for entry in entries.values() if entry.has_size and entry.boxes is not None]
     form = choose_box_format(
         box_format, [entry.boxes for entry in sized], [entry.stated_size for entry in sized]
@@ -109,12 +127,24 @@ def coco(
         labels = entry.labels(classes)
         if entry.boxes is None:
             raise UserError(f"{entry.source}: each object needs a bbox of four numbers")
-        boxes = around_rotated(as_corners(entry.boxes, form), entry.rotations)
-        return fitter.fit(Boxes(boxes, labels, crowds=entry.crowds), size, entry.source, turn)
+        target = Boxes(
+            around_rotated(as_corners(entry.boxes, form), entry.rotations), labels, crowds=entry.crowds
+        )
+        if keypoints:
+            target = keypoints.read(target, entry.objects, classes, size, turn, entry.source)
+        elif kind == INSTANCES:
+            target = Instances.of(target, read_masks(entry.objects, size, turn, entry.source), size)
+        return fitter.fit(target, size, entry.source, turn)
 
     options = ReadOptions(skip_unreadable, value_range)
     data, targets = read_annotations(pairs, read, options, pairs.distinct_files)
-    return fitter.finish(data, classes, targets)
+    return fitter.finish(data, classes, targets, kind)
+
+
+def _find_keypoints(entries: Sequence[_Entry], root: str) -> KeypointReader:
+    by_file = {id(entry.categories): entry.categories.values() for entry in entries}
+    categories = [kind for own in by_file.values() for kind in own]
+    return KeypointReader(categories, [thing for entry in entries for thing in entry.objects], root)
 
 
 def coco_masks(
@@ -126,8 +156,7 @@ def coco_masks(
     value_range: ValueRange | None = None,
 ) -> ImageSet:
     """Class 0 is the background. Smaller objects lie over larger ones, and crowds are ignored."""
-    require_extra("pycocotools", "coco", "Reading COCO's masks")
-    pairs, entries, classes = _read_files(root, train=train, val=val, test=test)
+    pairs, entries, classes = _read_files(root, False, train=train, val=val, test=test)
     if len(classes) >= IGNORED:
         raise UserError(f"{root} has {len(classes)} categories, and a mask can hold {IGNORED - 1}.")
 
@@ -137,8 +166,7 @@ def coco_masks(
         turn = turn_to_upright(image, entry.stated_size, size, entry.source)
         size = size if turn is None else size[::-1]
         labels = np.where(entry.crowds, IGNORED, entry.labels(classes) + 1).tolist()
-        runs = [_to_run_lengths(thing.get("segmentation"), size, entry.source) for thing in entry.objects]
-        objects = list(zip(labels, runs, strict=True))
+        objects = list(zip(labels, read_run_lengths(entry.objects, size, entry.source), strict=True))
         return (size, objects) if turn is None else (size, objects, turn)
 
     options = ReadOptions(skip_unreadable, value_range)
@@ -147,13 +175,14 @@ def coco_masks(
     return with_masks(data, ["background", *classes], LazyColumn(_draw_mask, regions), repr(regions))
 
 
-def files_by_part(root: Path) -> dict[str, list[Path]]:
+def files_by_part(root: Path, keypoints: bool = False) -> dict[str, list[Path]]:
     """The COCO files in and just below a folder."""
     files = []
     for folder in (root, *filter(may_hold_annotations, subfolders(root))):
         own = files_in(folder, ".json")
         files += [file for file in own if (len(own) <= _MOST_TRIED or "coco" in file.name) and is_coco(file)]
-    files = [file for file in files if file.name.startswith("instances")] or files
+    word = "keypoints" if keypoints else "instances"  # COCO's own download has a file of each.
+    files = [file for file in files if re.match(f"(person_)?{word}", file.name)] or files
     parts = [
         part_in(file.stem) or (None if file.parent == root else part_in(file.parent.name)) for file in files
     ]
@@ -167,22 +196,33 @@ def may_hold_annotations(folder: Path) -> bool:
 
 
 def is_coco(file: Path) -> bool:
+    return bool(file.stat().st_size) and _mentions(file, b'"images"', b'"file_name"', b'"category_id"')
+
+
+def has_shapes(file: Path, kind: str) -> bool:
+    """Whether some object has a mask or keypoints, as `kind` asks."""
+    return _mentions(file, _SIGNS[kind])
+
+
+def notes_paths(file: Path) -> bool:
+    return _mentions(file, f'"{NOTED_PATH}"'.encode())
+
+
+def _mentions(file: Path, *patterns: bytes) -> bool:
     """Without parsing it, as COCO's own takes a while."""
-    if not file.stat().st_size:
-        return False
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return all(content.find(key) >= 0 for key in (b'"images"', b'"file_name"', b'"category_id"'))
+        return all(re.search(pattern, content) for pattern in patterns)
 
 
 def _read_files(
-    root: str, **given: str | Literal[False] | None
+    root: str, keypoints: bool, **given: str | Literal[False] | None
 ) -> tuple[Pairs, dict[str, _Entry], list[str]]:
     """The images, their entries, and the classes. A supercategory that no object has is no class."""
     top = existing_folder(root)
     finder = Finder(top)
     files = {part: top / Path(name).expanduser() for part, name in given.items() if name}
     if "train" not in files:
-        usual = _usual_files(top, [part for part in PARTS if given[part] is None])
+        usual = _usual_files(top, [part for part in PARTS if given[part] is None], keypoints)
         named = {file.resolve() for file in files.values()}
         files |= {
             part: file for part, file in usual.items() if part == "train" or file.resolve() not in named
@@ -199,20 +239,21 @@ def _read_files(
         parts[part] = list(own)
         entries |= own
         parents |= own_parents
-        classes += next(iter(own.values())).categories.values()
+        classes += [kind["name"] for kind in next(iter(own.values())).categories.values()]
     if parents:
         parents.difference_update(*(entry.names for entry in entries.values()))
     pairs = Pairs(top, parts, {image: files[part] for part in parts for image in parts[part]})
     return pairs, entries, [name for name in dict.fromkeys(classes) if name not in parents]
 
 
-def _usual_files(top: Path, parts: Sequence[str]) -> dict[str, Path]:
+def _usual_files(top: Path, parts: Sequence[str], keypoints: bool) -> dict[str, Path]:
+    forms = [_WITH_KEYPOINTS, *_USUAL] if keypoints else _USUAL
     found = {
-        part: next(filter(None, (sorted(top.glob(form.format(part))) for form in _USUAL)), [])
+        part: next(filter(None, (sorted(top.glob(form.format(part))) for form in forms)), [])
         for part in parts
     }
     if not found["train"]:
-        found = {part: files for part, files in files_by_part(top).items() if part in parts}
+        found = {part: files for part, files in files_by_part(top, keypoints).items() if part in parts}
     if "train" not in found:
         raise UserError(f"{top} has no annotations/instances_train*.json. Name the file with dataset.train=…")
     for part, files in found.items():
@@ -227,7 +268,7 @@ def _read_file(file: Path, finder: Finder, part: str) -> tuple[dict[str, _Entry]
     objects = defaultdict(list)
     try:
         listed = sorted(content["categories"], key=lambda category: category["id"])
-        categories = {category["id"]: str(category["name"]) for category in listed}
+        categories = {category["id"]: category | {"name": str(category["name"])} for category in listed}
         parents = {
             str(kind.get("supercategory")) for kind in listed if kind.get("supercategory") != kind["name"]
         }
@@ -242,57 +283,18 @@ def _read_file(file: Path, finder: Finder, part: str) -> tuple[dict[str, _Entry]
         raise UserError(f"{file} must list some images, each with an id and a file_name of its own.")
     if lost := [key for key in objects if key not in images]:
         raise UserError(f"{file} has annotations of image_ids that it does not list: {some(lost)}.")
-    split = file.stem.removeprefix("instances_")
+    split = file.stem.removeprefix("instances_").removeprefix("person_keypoints_")
     bases = [finder.root / above / name for name in (split, part, "") for above in ("", "images")]
-    paths = finder.locate(names, [file.parent, *bases], file, [split, part])
+    # `predict` notes where each image lies, and keeps the short file_name that annotation tools match.
+    noted = [os.path.normpath(file.parent / str(image.get(NOTED_PATH))) for image in images.values()]
+    are_there = all(map(os.path.isfile, noted))
+    paths = noted if are_there else finder.locate(names, [file.parent, *bases], file, [split, part])
     entries = {
         path: _Entry(f"{file}, {name}", (image.get("height"), image.get("width")), objects[key], categories)
         for path, name, (key, image) in zip(paths, names, images.items(), strict=True)
     }
-    return entries, parents & set(categories.values())
+    return entries, parents & {kind["name"] for kind in categories.values()}
 
 
 def _draw_mask(region: tuple[Any, ...]) -> Mask:
-    from pycocotools import mask as runs
-
-    size, objects, *turns = region
-    mask = np.zeros(size, np.uint8)
-    for label, outline in sorted(objects, key=lambda pair: -int(runs.area(pair[1]))):
-        mask[runs.decode(outline).astype(bool)] = label
-    return Mask(np.array(Image.fromarray(mask).transpose(*turns)) if turns else mask)
-
-
-def _to_run_lengths(outline: Any, size: Size, source: str) -> Any:
-    """pycocotools trusts its input, so each segmentation is checked first."""
-    from pycocotools import mask as runs
-
-    with suppress(KeyError, TypeError, ValueError):
-        if isinstance(outline, list):
-            polygons = [np.array(points, np.float64).reshape(-1, 2) for points in outline]
-            if polygons and all((np.abs(points) <= 2 * max(size)).all() for points in polygons):
-                drawn = [points.ravel().tolist() for points in polygons if len(points) > 2] or [[0.0] * 6]
-                return runs.merge(runs.frPyObjects(drawn, *size))
-        elif tuple(outline["size"]) == size:
-            is_packed = isinstance(outline["counts"], str)
-            counts = _unpack_counts(outline["counts"]) if is_packed else outline["counts"]
-            if min(counts) >= 0 and sum(counts) == np.prod(size):
-                return outline if is_packed else runs.frPyObjects(outline, *size)
-    raise UserError(f"{source}: a segmentation is neither polygons nor run lengths for an image of this size")
-
-
-def _unpack_counts(text: str) -> list[int]:
-    """A character holds five bits of a signed number, and a sixth that says whether more follow.
-
-    From the fourth run on, the number is the difference from the run before last.
-    """
-    counts: list[int] = []
-    value = bits = 0
-    for code in (byte - ord("0") for byte in text.encode("ascii")):
-        if not 0 <= code < 64:
-            raise ValueError(text)
-        value += code % 32 << bits
-        bits += 5
-        if code < 32:
-            counts.append(value - (code // 16 << bits) + (counts[-2] if len(counts) > 2 else 0))
-            value = bits = 0
-    return [] if bits else counts
+    return Mask(draw_mask(region))

@@ -33,7 +33,7 @@ from visionrig.data.readers.annotated.mask_files import (
 from visionrig.data.readers.annotated.pairing import IMAGE_FOLDERS, Pairing, Pairs, png_twins
 from visionrig.data.readers.image_files import ReadOptions
 from visionrig.data.stores import cache
-from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.instances import INSTANCES, Instances, masks_by_id
 from visionrig.data.targets.kind import LazyColumn
 from visionrig.data.targets.masks import IGNORED, MASKS, Mask
 from visionrig.data.targets.points import POINTS, Points
@@ -137,7 +137,7 @@ def instance_masks(
 ) -> ImageSet:
     """Each object has a value or a colour of its own, and the background has 0.
 
-    An object becomes a box or, as the task asks, a point or a part of the foreground.
+    An object becomes a box or, as the task asks, an instance, a point or a part of the foreground.
     """
     pairs = INSTANCE_PAIRING.find(root)
     surveys = survey_masks(pairs)
@@ -149,18 +149,25 @@ def instance_masks(
         return with_masks(data, ["background", str(name)], targets, *digests)
 
     sound = [file for file, survey in surveys.items() if not survey.fault]
-    identity = "instances", str(pairs.top), void, stamp_further(pairs)
+    identity = "objects' masks", str(pairs.top), void, stamp_further(pairs)
 
-    def find(file: Path) -> list[list[int]]:
-        return [box for own in (file, *pairs.further.get(file, ())) for box in _find_boxes(own, void)]
+    def find(file: Path) -> list[str]:
+        maps = (read_ids(own, void) for own in (file, *pairs.further.get(file, ())))
+        return [mask.decode() for ids in maps for mask in masks_by_id(ids).values()]
 
     by_file = cache.cached_for_each(identity, "Finding objects", find, sound)
-    corners = [np.array(by_file[file] if file else [], np.float32).reshape(-1, 4) for file in files]
+    found: list[list[str]] = [by_file[file] if file else [] for file in files]
+    sizes = map(tuple, data.images.sizes.tolist())
+    images = [
+        Instances.around(masks, np.zeros(len(masks), np.int64), size)
+        for masks, size in zip(found, sizes, strict=True)
+    ]
     if target_kind == POINTS.name:
-        centres = [Points((boxes[:, :2] + boxes[:, 2:] - 1) / 2) for boxes in corners]
+        centres = [Points((own.boxes[:, :2] + own.boxes[:, 2:] - 1) / 2) for own in images]
         return with_targets(data, POINTS, [str(name)], centres)
-    objects = [Boxes(boxes, np.zeros(len(boxes), np.int64)) for boxes in corners]
-    return BoxFitter().finish(data, [str(name)], objects)
+    if target_kind == INSTANCES.name:
+        return BoxFitter().finish(data, [str(name)], images, INSTANCES)
+    return BoxFitter().finish(data, [str(name)], [objects.bare() for objects in images])
 
 
 def _find_fault_in_ids(survey: Survey) -> str | None:
@@ -171,13 +178,11 @@ def _foreground(void: int | None, mask: Stored) -> np.ndarray:
     return np.where(mask.values == void, IGNORED, mask.values > 0).astype(np.uint8)
 
 
-def _find_boxes(file: Path, void: int | None) -> list[list[int]]:
-    from scipy.ndimage import find_objects
-
+def read_ids(file: Path, void: int | None = _VOC_OUTLINE) -> np.ndarray:
+    """[H, W], in which the objects are numbered from 1 without a gap."""
     values = read_mask(file).values
     values = np.where(values == void, 0, values)
-    ids = np.searchsorted(np.union1d(values, [0]), values)
-    return [[across.start, down.start, across.stop, down.stop] for down, across in find_objects(ids)]
+    return np.searchsorted(np.union1d(values, [0]), values)
 
 
 def _check_masks(

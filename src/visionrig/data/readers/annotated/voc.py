@@ -20,18 +20,21 @@ from visionrig.data.readers.annotated.checking import (
     turn_to_upright,
 )
 from visionrig.data.readers.annotated.mask_files import Colours
-from visionrig.data.readers.annotated.masks import MASK_PAIRING, read_masks
+from visionrig.data.readers.annotated.masks import MASK_PAIRING, read_ids, read_masks
 from visionrig.data.readers.annotated.pairing import Pairing, Pairs
 from visionrig.data.readers.image_files import ReadOptions
 from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.instances import INSTANCES, Instances, masks_by_id
 from visionrig.data.targets.labels import class_numbers, label_text, unify_spellings, warn_of_misspellings
 from visionrig.data.targets.masks import IGNORED, MASKS
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
 from visionrig.system.console import log
+from visionrig.system.threads import in_threads
 
 VOC_BOXES = Pairing(("annotations", "annots", "annotation", "labels", "xml", "xmls"), ("{}.xml",))
 VOC_MASKS = Pairing(("segmentationclass",), MASK_PAIRING.patterns)
+VOC_OBJECTS = Pairing(("segmentationobject",), MASK_PAIRING.patterns)
 _CLASSES = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "
     "person pottedplant sheep sofa train tvmonitor"
@@ -48,8 +51,8 @@ def voc(
     value_range: ValueRange | None = None,
     target_kind: str | None = None,
 ) -> ImageSet:
-    """Boxes, unless the task learns from masks."""
-    as_masks = target_kind == MASKS.name
+    """Boxes, unless the task learns from masks or instances."""
+    as_masks = target_kind in (MASKS.name, INSTANCES.name)
     options = ReadOptions(skip_unreadable, value_range)
     pairs = (VOC_MASKS if as_masks else VOC_BOXES).find(root)
     pairs = _divide(pairs, pairs.top / "ImageSets" / ("Segmentation" if as_masks else "Main"))
@@ -60,7 +63,30 @@ def voc(
     if not names and not colors:
         colors = "labelmap.txt" if (pairs.top / "labelmap.txt").is_file() else None
         names = _CLASSES.split() if not colors and pairs.top.name.startswith("VOC20") else None
-    return read_masks(pairs, names, ignore_index, colors, options)
+    data = read_masks(pairs, names, ignore_index, colors, options)
+    return data if target_kind == MASKS.name else _as_instances(data, VOC_OBJECTS.find(root))
+
+
+def _as_instances(data: ImageSet, pairs: Pairs) -> ImageSet:
+    """An object is of the class that most of its pixels have. The first class is the background."""
+    used = set(np.concatenate(list(data.parts.values())).tolist())
+
+    def read(row: int) -> Instances | None:
+        if row not in used:
+            return None
+        classes = data.targets[row].mask
+        file = pairs.files.get(str(pairs.top / data.name(row)))
+        ids = read_ids(file) if file else None
+        if ids is None or ids.shape != classes.shape:
+            raise UserError(f"{data.name(row)} has no mask of its size in SegmentationObject.")
+        votes = np.bincount((256 * ids + classes).ravel(), minlength=256 * (ids.max() + 1)).reshape(-1, 256)
+        votes = votes[1:, 1 : len(data.classes)]
+        return Instances.around(list(masks_by_id(ids).values()), votes.argmax(1), ids.shape).only(
+            votes.any(1)
+        )
+
+    targets = list(in_threads("Finding objects", read, len(data.labels)))
+    return BoxFitter().finish(data, data.classes[1:], targets, INSTANCES)
 
 
 def _read_boxes(pairs: Pairs, classes: list[str], options: ReadOptions) -> ImageSet:

@@ -34,13 +34,22 @@ from visionrig.data.files import (
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.readers.annotated.checking import BoxFitter, read_annotations, with_masks
 from visionrig.data.readers.annotated.pairing import Pairing, Pairs, annotation_lookup
-from visionrig.data.readers.annotated.yolo_lines import Shape, have_keypoints, read_shapes
+from visionrig.data.readers.annotated.yolo_lines import (
+    Shape,
+    guess_keypoint_shape,
+    have_keypoints,
+    read_keypoints,
+    read_shapes,
+)
 from visionrig.data.readers.image_files import ReadOptions
 from visionrig.data.stores.archives import through_archives
-from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.boxes import BOXES, Boxes
+from visionrig.data.targets.instances import INSTANCES, Instances
 from visionrig.data.targets.kind import LazyColumn
 from visionrig.data.targets.labels import distinct_names
 from visionrig.data.targets.masks import IGNORED, MASKS, Mask
+from visionrig.data.targets.poses import KEYPOINTS, Poses, Skeleton, numbered_points, usual_areas
+from visionrig.data.targets.run_lengths import from_segmentation
 from visionrig.errors import UserError, some
 from visionrig.ranges import Auto, Names, ValueRange
 from visionrig.system.console import log
@@ -74,8 +83,10 @@ def yolo(
     folders = sorted({file.parent for file in pairs.files.values() if file})
     known = _by_number(names or _find_names(description, pairs.top, folders))
     pairs = _settle_missing_labels(pairs, folders, missing_labels)
-    if keypoints == "auto":
-        keypoints = "kpt_shape" in description or have_keypoints(pairs.distinct_files)
+    kind = {own.name: own for own in (INSTANCES, KEYPOINTS)}.get(target_kind or "", BOXES)
+    keypoints = has_keypoints(keypoints, description, pairs)
+    if kind == KEYPOINTS:
+        skeleton, columns = _find_skeleton(description, pairs, keypoints)
     fitter = BoxFitter()
     as_masks = target_kind == MASKS.name
 
@@ -85,10 +96,15 @@ def yolo(
         labels = [label for label, _ in shapes]
         if known and (beyond := [label for label in labels if label not in known]):
             raise UserError(f"{file}: it has the label {beyond[0]}, beyond the {len(known)} classes")
-        if as_masks and any(len(corners) == 2 for _, corners in shapes):
+        if (as_masks or kind == INSTANCES) and any(len(corners) == 2 for _, corners in shapes):
             raise UserError(f"{file}: it has a box, and a mask needs polygons")
         extents = [[xy.min(0), xy.max(0)] if len(xy) > 2 else xy for _, xy in shapes]
         boxes = Boxes(np.reshape(extents, (-1, 4)) * np.tile(size[::-1], 2), np.array(labels, np.int64))
+        if kind == INSTANCES:
+            boxes = Instances.of(boxes, [_fill(corners, size, file) for _, corners in shapes], size)
+        if kind == KEYPOINTS:
+            points, flags = read_keypoints(file, len(skeleton.names), columns)
+            boxes = Poses.of(boxes, points * size[::-1], flags, skeleton, usual_areas(boxes.boxes))
         return _Objects(fitter.fit(boxes, size, file), size, shapes if as_masks else [])
 
     data, images = read_annotations(pairs, read, ReadOptions(skip_unreadable, value_range))
@@ -99,7 +115,7 @@ def yolo(
     table = np.full(max(known) + 1, -1)
     table[list(known)] = range(len(known))
     targets = [objects.boxes.renumbered(table) if objects else None for objects in images]
-    data = fitter.finish(data, distinct_names(known.values()), targets)
+    data = fitter.finish(data, distinct_names(known.values()), targets, kind)
     if not as_masks:
         return data
     if len(known) >= IGNORED:
@@ -107,6 +123,41 @@ def yolo(
     polygons = (corners for objects in images if objects for _, corners in objects.polygons)
     masks = LazyColumn(partial(_draw_mask, table), images)
     return with_masks(data, ["background", *data.classes], masks, *polygons)
+
+
+def has_keypoints(setting: bool | Auto, description: Mapping[str, Any], pairs: Pairs) -> bool:
+    if setting != "auto":
+        return bool(setting)
+    return "kpt_shape" in description or have_keypoints(pairs.distinct_files)
+
+
+def _fill(corners: np.ndarray, size: Size, file: Path | None) -> bytes:
+    mask = from_segmentation([(corners * size[::-1]).ravel().tolist()], size)
+    if mask is None:
+        raise UserError(f"{file}: a polygon lies far outside its image. Its corners must run from 0 to 1")
+    return mask["counts"]
+
+
+def _find_skeleton(description: Mapping[str, Any], pairs: Pairs, keypoints: bool) -> tuple[Skeleton, int]:
+    """The set's points, and how many numbers a line has for each."""
+    if not keypoints:
+        raise UserError(
+            f"The labels in {pairs.top} seem to have no keypoints. If they do, set dataset.keypoints=true."
+        )
+    shape = description.get("kpt_shape") or guess_keypoint_shape(pairs.distinct_files)
+    if isinstance(shape, str) or not re.fullmatch(r"[1-9]\d* [23]", " ".join(map(str, shape))):
+        raise UserError(f"{pairs.top}: kpt_shape must be the number of keypoints and 2 or 3, as in [17, 3].")
+    count, columns = map(int, shape)
+    names = description.get("kpt_names") or []
+    names = (
+        next(iter(names.values())) if isinstance(names, dict) else names
+    )  # Ultralytics lists them by class.
+    skeleton = Skeleton.named(
+        names if len(set(map(str, names))) == len(names) == count else numbered_points(count)
+    )
+    if description.get("flip_idx"):
+        skeleton = skeleton.with_opposites(description["flip_idx"], pairs.top)
+    return skeleton, columns
 
 
 def _draw_mask(table: np.ndarray, objects: _Objects) -> Mask:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from visionrig.data.files import read_text
+from visionrig.data.targets.poses import VISIBLE
 from visionrig.errors import UserError
 
 Shape = tuple[int, np.ndarray]  # an object's class number, and the [K, 2] corners of its box or polygon
@@ -36,13 +37,42 @@ def read_shapes(file: Path, has_keypoints: bool) -> list[Shape]:
     return shapes
 
 
+def read_keypoints(file: Path | None, count: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each line's [count, 2] points and their flags. Without a third column, a point at 0, 0 is absent."""
+    rows = _long_values(file, 4) if file else []
+    if any(len(row) not in (0, count * columns) for row in rows):
+        raise UserError(f"{file}: a box is not followed by {count} keypoints of {columns} numbers each")
+    table = np.reshape([row or [0] * count * columns for row in rows], (-1, count, columns))
+    flags = table[..., 2].round().clip(0, VISIBLE) if columns == 3 else VISIBLE * (table > 0).any(2)
+    return table[..., :2], np.where(np.isfinite(table).all(2), flags, 0)
+
+
+def guess_keypoint_shape(files: Sequence[Path]) -> tuple[int, int]:
+    """How many points follow a box, and how many numbers each has."""
+    rows = [row for file in files[:: 1 + len(files) // _SAMPLE] for row in _long_values(file, 4)]
+    length = max(map(len, rows), default=0)
+    has_flags = length % 3 == 0 and all(flag in (0, 1, 2) for row in rows for flag in row[2::3])
+    return (length // 3, 3) if has_flags else (length // 2, 2)
+
+
+def _long_values(file: Path, skipped: int) -> list[list[float]]:
+    """Each line's numbers after its class and so many more."""
+    try:
+        return [
+            list(map(float, words[1 + skipped :]))
+            for words in map(str.split, read_text(file).splitlines())
+            if words
+        ]
+    except ValueError:
+        raise UserError(f"{file}: it has words where numbers should be") from None
+
+
 def have_keypoints(files: Sequence[Path]) -> bool:
     """Whether the long lines are boxes with keypoints, and not polygons. Only their geometry can tell."""
     lines = []
     for file in files[:: 1 + len(files) // _SAMPLE]:
-        with suppress(UserError, ValueError):  # The reader reports a bad file by its line.
-            rows = (line.split()[1:] for line in read_text(file).splitlines())
-            lines += [list(map(float, row)) for row in rows if len(row) > 5]
+        with suppress(UserError):  # The reader reports a bad file by its line.
+            lines += [row for row in _long_values(file, 0) if len(row) > 5]
     if len(set(map(len, lines))) != 1:
         return False
     middles, sizes, rest = np.hsplit(np.array(lines), [2, 4])

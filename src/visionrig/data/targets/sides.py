@@ -1,0 +1,45 @@
+"""Left and right in the names of classes and keypoints, which a mirror turns into each other."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_WORD = re.compile(r"(?i:left|right)|[A-Z]?[a-z]+|[A-Z]+?(?=[A-Z][a-z]|[^A-Z]|$)|\d+|[^\W_]")
+_OTHER_SIDE = {"left": "right", "right": "left"}
+_OTHER_INITIAL = {"l": "r", "r": "l"}
+
+
+class Mirroring(NamedTuple):
+    """What a mirror does to the names in a set."""
+
+    classes: Sequence[int] = ()  # each one's opposite
+    matter: bool = False  # whether any name changes, or may change
+    doubt: str = ""  # why the pairs are not known, if they are not
+
+    @classmethod
+    def of(cls, classes: Sequence[str]) -> "Mirroring":
+        pairs = opposites(classes)
+        if pairs is None:
+            return cls(matter=True, doubt="a class has a left or a right, and its other side is no class")
+        return cls(pairs, has_sides(pairs))
+
+
+def opposites(names: Sequence[str], initials: bool = False) -> list[int] | None:
+    """For each name, the number of its other side, or its own. It is None if one side lacks the other.
+
+    `initials` also takes L and R for sides, which in the names of classes may only be letters.
+    """
+    other = _OTHER_SIDE | _OTHER_INITIAL if initials else _OTHER_SIDE
+    spelt = [tuple(word.lower() for word in _WORD.findall(name)) for name in names]
+    numbers = {words: number for number, words in enumerate(spelt)}
+    pairs = []
+    for number, words in enumerate(spelt):
+        swapped = tuple(other.get(word, word) for word in words)
+        if swapped not in numbers:
+            return None
+        pairs.append(number if swapped == words else numbers[swapped])
+    return pairs
+
+
+def has_sides(pairs: Sequence[int] | None) -> bool:
+    return pairs is None or list(pairs) != list(range(len(pairs)))

@@ -1,0 +1,128 @@
+"""Named points, a box and a class for each object."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from operator import attrgetter
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+from torch import nn
+
+from visionrig.augment.placement import Placement
+from visionrig.data.loading.batch import Batch
+from visionrig.data.loading.feed import Feed
+from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.poses import VISIBLE, Poses, Skeleton, skeleton_of
+from visionrig.errors import UserError, some
+from visionrig.metrics.detection import Matches, Measure
+from visionrig.metrics.overlaps import COCO_SIGMAS, keypoint_overlaps
+from visionrig.ranges import Auto, Fraction
+from visionrig.tasks.detection import Detection
+from visionrig.tasks.needs import Needs
+from visionrig.tasks.task import Records
+
+_MOST_GUESSES = 20  # COCO's limit for keypoints
+_NEAR = 0.1  # of a box's diagonal
+
+
+class Keypoints(Detection):
+    needs = Needs(targets="keypoints")
+    only_feeds_model = True
+    eval_settings = (*Detection.eval_settings, "sigmas")
+    answer_name = "keypoints"
+
+    def __init__(
+        self,
+        model: nn.Module,
+        classes: Sequence[str],
+        facts: Mapping[str, Any],
+        confidence: Fraction | Auto = "auto",
+        nms: Fraction = 0.5,
+        scoring_confidence: Fraction = 0.01,
+        scoring_nms: Fraction = 0.5,
+        sigmas: PositiveFloat | Sequence[PositiveFloat] | None = None,
+        monitor: Literal["keypoint_map", "keypoint_ap50", "pck", "map", "ap50"] = "keypoint_map",
+    ) -> None:
+        super().__init__(model, classes, confidence, nms, scoring_confidence, scoring_nms, facts=facts)
+        self.monitor = monitor
+        self.skeleton = Skeleton(**facts["skeleton"])
+        names = self.skeleton.names
+        self.columns += [f"{name}_{part}" for name in names for part in ("x", "y", "confidence")]
+        self.measures = {
+            "keypoint_": keypoint_measure(_choose_sigmas(sigmas, self.skeleton)),
+            **self.measures,
+        }
+
+    @staticmethod
+    def study(feed: Feed) -> dict[str, Any]:
+        return Detection.study(feed) | {"skeleton": asdict(skeleton_of(feed.data))}
+
+    def _in_original(self, found: Any, place: Placement) -> Boxes:
+        points = place.points_back(found.details[..., :2]).clip(0, place.size[::-1]).astype(np.float32)
+        scores = found.details[..., 2]
+        flags = np.where(scores > 0.5, VISIBLE, 0).astype(np.uint8)
+        poses = Poses(
+            **vars(found.bare()), points=points, flags=flags, skeleton=self.skeleton, point_scores=scores
+        )
+        return super()._in_original(poses, place)
+
+    def observe(self, batch: Batch, final: bool) -> Records:
+        self._check_points(batch.targets[0].skeleton)
+        records = super().observe(batch, final)
+        return records | {"near": torch.tensor(list(map(_count_near, batch.targets, records["matches"])))}
+
+    def _check_points(self, other: Skeleton) -> None:
+        own = self.skeleton
+        if len(own.names) != len(other.names) or (
+            own.is_named and other.is_named and own.names != other.names
+        ):
+            raise UserError(
+                f"The run has the {len(own.names)} keypoints {some(own.names)}, "
+                f"and the set has the {len(other.names)} keypoints {some(other.names)}."
+            )
+
+    def score(self, records: Records) -> dict[str, float]:
+        scores = super().score(records)
+        near, placed = records["near"].sum(0).tolist()
+        return scores | {"pck": near / placed}
+
+    def _rows(self, found: Any) -> list[tuple[Any, ...]]:
+        table = np.dstack([found.points.astype(float).round(2), found.point_scores.astype(float).round(4)])
+        return [(*row, *own.ravel().tolist()) for row, own in zip(super()._rows(found), table, strict=True)]
+
+    def export_notes(self) -> dict[str, Any]:
+        return super().export_notes() | {"keypoints": self.skeleton.names}
+
+
+def _choose_sigmas(given: float | Sequence[float] | None, skeleton: Skeleton) -> np.ndarray:
+    count = len(skeleton.names)
+    if given is None:
+        is_person = count == len(COCO_SIGMAS) and (
+            not skeleton.is_named or "ankle" in skeleton.names[-1].lower()
+        )
+        return COCO_SIGMAS if is_person else np.full(count, COCO_SIGMAS.mean().round(3))
+    if np.size(given) not in (1, count):
+        raise UserError(f"task.sigmas has {np.size(given)} values, and the set has {count} keypoints.")
+    return np.resize(given, count)
+
+
+def keypoint_measure(sigmas: np.ndarray) -> Measure:
+    return Measure(partial(keypoint_overlaps, sigmas), _MOST_GUESSES, attrgetter("are_bare"))
+
+
+def _count_near(truth: Poses, matches: Matches) -> tuple[int, int]:
+    """How many of the true points have their guess near them, and how many there are.
+
+    An object's guess is the one that has found its box. If none has, all its points are missed.
+    """
+    guesses: Any = matches.guesses.only(matches.partners >= 0)
+    partners = matches.partners[matches.partners >= 0]
+    is_placed = (truth.flags > 0) & ~truth.ignored[:, None]
+    diagonals = np.linalg.norm(truth.boxes[:, 2:] - truth.boxes[:, :2], axis=1)
+    is_near = (
+        np.linalg.norm(guesses.points - truth.points[partners], axis=2) <= _NEAR * diagonals[partners, None]
+    )
+    return int((is_near & is_placed[partners]).sum()), int(is_placed.sum())
