@@ -29,7 +29,7 @@ on_change: stop  # or retrain, keep: what a repeated command does with work whos
 
 # auto: what the pretrained weights expect, or else what suits the data.
 image_size: auto  # a side, or [height, width]
-channels: auto  # 1 or 3
+channels: auto  # 1 or 3, or the number of bands
 interpolation: auto  # nearest, bilinear, bicubic, lanczos or hamming
 crop_fraction: auto  # of the resized image, that evaluation keeps
 
@@ -39,7 +39,8 @@ dataset:
   max_per_class: null  # training images
   max_images: null
   exclude: null  # a file that lists images to leave out of training, such as that of `visionrig audit`
-  value_range: null  # [black, white], for images with more than 8 bits a value
+  value_range: auto  # of deep images: from the training images; [black, white]; or null for 8 bits
+  bands: null  # the numbers of those to use, from 1
 
 split:
   copies: separate  # no scored image has a copy in training; keep takes the set as it is

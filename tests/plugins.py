@@ -338,3 +338,10 @@ class OneBox(torch.nn.Module):
 
     def for_export(self, confidence, overlap):
         raise UserError("It cannot be exported.")
+
+
+def rasters():
+    """What a test has saved as set.npz, as [C, H, W] floats."""
+    arrays = np.load("set.npz")
+    images = torch.tensor(arrays["x_train"].astype("f4")).permute(0, 3, 1, 2)
+    return torch.utils.data.TensorDataset(images, torch.tensor(arrays["y_train"]))

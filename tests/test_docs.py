@@ -138,7 +138,7 @@ def check_effect(words, out):
 )
 def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys, jobs_here):
     samples.class_folders(tmp_path / "photos", ["cat", "dog"], each=8, photos=True)
-    samples.class_folders(tmp_path / "more_photos", ["dog"], photos=True, seed=1)
+    samples.class_folders(tmp_path / "more_photos", ["cat", "dog"], photos=True, seed=1)
     samples.write_masks(tmp_path / "set/images", tmp_path / "set/masks", count=12)
     Path("scenes").mkdir()
     shutil.copytree(data_dir / "tagged", "birds")

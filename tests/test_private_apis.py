@@ -61,6 +61,18 @@ def unscale_before_stepping():
     assert seen == [3]
 
 
+def assume_few():
+    class Doubled(torch.nn.Module):
+        def forward(self, values):
+            private_apis.assume_few(rows := values[values > 0])
+            return rows.repeat(2)
+
+    program = torch.export.export(
+        Doubled(), (torch.ones(3),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
+    )
+    assert any(ends.upper == 1 << 30 for ends in program.range_constraints.values())
+
+
 def drop_size_assertions():
     class Positives(torch.nn.Module):
         def forward(self, values):

@@ -89,3 +89,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     words = "out of memory", "can't allocate memory", "not enough memory"
     from_torch = isinstance(error, RuntimeError) and any(word in str(error) for word in words)
     return from_torch or isinstance(error, MemoryError)
+
+
+class UnreadableImage(Exception):
+    """Its message is the reason, without the file's name."""

@@ -1,6 +1,7 @@
 """Predictions as labels."""
 
 import json
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -88,7 +89,18 @@ def test_a_runs_labels_train_another_and_are_never_overwritten(task, form, out, 
     assert sorted(len(own.boxes) for own in data.targets) == sorted(len(row["boxes"]) for row in rows)
     assert data.kind.name == task and len(rows[0]["boxes"])
     assert "is there already" in refusal(*command, "--out", out)
+    assert form == "yolo" or "holds COCO's labels" in refusal(*command[:-2], "--out", out)
     assert "needs --out" in refusal(*command)
+
+
+def test_labels_of_an_archive_read_back_and_a_lost_image_is_the_only_one_missed(reference, data_dir):
+    shutil.copytree(data_dir / "arrows/val", "photos", ignore=shutil.ignore_patterns("*.json"))
+    Path("labels").mkdir()
+    for name, photos in (("zip", shutil.make_archive("packed", "zip", "photos")), ("folder", "photos")):
+        cli("predict", reference("keypoints"), photos, "--format", "coco", "--out", f"labels/{name}.json")
+    Path("photos/0.png").unlink()
+    found = [readers.coco("labels", f"{name}.json", skip_unreadable=True) for name in ("zip", "folder")]
+    assert [data.counts["train"] for data in found] == [5, 4]
 
 
 def test_only_objects_are_labels(reference):

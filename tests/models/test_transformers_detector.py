@@ -9,7 +9,7 @@ import pytest
 import torch
 from objects import write_detr
 from PIL import Image
-from running import BRIEF, cli, outcome, refusal, result, signal_in_step
+from running import BRIEF, cli, outcome, refusal, result, signal_in_step, weights
 from torchvision.transforms.functional import to_tensor
 
 import visionrig
@@ -77,6 +77,12 @@ def test_it_learns_new_classes_and_resumes_and_is_used(family, data_dir, monkeyp
     )
     assert (model.model.outputs, result(straight)["classes"]) == ([0, 3], ["left arrow", "right arrow"])
     assert model.embed(photo).ndim == 2
+    later = visionrig.run(
+        [*settings, f"init_from={straight}", "dataset.classes=[left arrow]", "optimizer.lr=1e-9"]
+    )
+    before, after = (weights(folder, "best.pt") for folder in (straight, later.dir))
+    name = next(name for name in after if after[name].shape != before[name].shape)
+    torch.testing.assert_close(after[name][:3], before[name][:3])
 
     cli("export", straight, "task.confidence=0", "--format", "pt2", "--out", "model.pt2")
     pixels = to_tensor(Image.open(photo).resize((96, 64), Image.BILINEAR))

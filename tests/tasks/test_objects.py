@@ -11,7 +11,7 @@ import torch
 from objects import CLASSES, POINTS, cocos_precisions, pixels_of, write_arrows
 from PIL import Image
 from pycocotools.coco import COCO
-from running import BRIEF, cli, edit_json, refusal, setup_of, task_settings, weights
+from running import BRIEF, cli, edit_json, refusal, result, setup_of, task_settings, weights
 from torchvision.transforms.functional import to_tensor
 
 import visionrig
@@ -184,3 +184,24 @@ def test_a_batch_without_objects_has_a_gradient_for_every_weight():
     task, batch = prepare_task(setup, fresh=True).train(), next(setup.feed.training().batches())
     task(replace(batch, targets=[own.only([]) for own in batch.targets]), 0)["loss"].backward()
     assert all(own.grad.isfinite().all() for own in task.parameters() if own.requires_grad)
+
+
+def test_a_class_gets_only_its_own_points_which_may_lie_beyond_its_box():
+    write_arrows(Path("set"), "train", 8)
+
+    def change(content):
+        for thing in content["annotations"]:
+            left, top, width, height = thing["bbox"]
+            thing["bbox"] = [left + width / 4, top + height / 4, width / 2, height / 2]
+            thing["keypoints"] = thing["keypoints"] if thing["category_id"] == 1 else []
+
+    edit_json("set/train/_annotations.coco.json", change)
+    run = visionrig.run(
+        [*task_settings("keypoints"), "dataset.root=set", "split=none", "trainer.max_steps=1"]
+    )
+    assert result(run.dir)["facts"]["reach"] == 0.5
+    (row,) = visionrig.load(run.dir, ["task.confidence=0"]).predict("set/train/0.png")
+    left, right = (
+        [box["tip_confidence"] for box in row["boxes"] if box["label"] == name] for name in CLASSES
+    )
+    assert max(left) > max(right) == 0

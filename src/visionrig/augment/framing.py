@@ -49,7 +49,8 @@ class Letterbox(v2.Transform):
         is_target = _is_target(inpt)
         mode = InterpolationMode("nearest-exact" if is_target else self.interpolation)
         resized = v2.functional.resize(inpt, params["inner"], mode)
-        return v2.functional.pad(resized, params["padding"], 0 if is_target else self.fill)
+        fill = self.fill / 255 if isinstance(inpt, Tensor) and inpt.is_floating_point() else self.fill
+        return v2.functional.pad(resized, params["padding"], 0 if is_target else fill)
 
 
 class DetrResize(v2.Resize):

@@ -1,15 +1,17 @@
 """Four images in one, each at a scale of its own (Bochkovskiy et al., 2020)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import reduce
 from typing import Annotated, Any
 
 import numpy as np
-from PIL import Image
+import torch
 from pydantic import Field, PositiveFloat
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from visionrig.augment.moving import for_each
-from visionrig.augment.placement import TvTensors
+from visionrig.augment.placement import Size, TvTensors, size_of
 from visionrig.randomness import Draws
 from visionrig.ranges import Fraction
 
@@ -34,24 +36,27 @@ class Mosaic(v2.Transform):
         return inpt
 
     def lay_out(
-        self, canvas: Image.Image, samples: Sequence[tuple[Image.Image, TvTensors]], draws: Draws
-    ) -> Iterator[TvTensors]:
-        """Paste a piece of each image into a corner of the canvas, and yield its targets in their place."""
-        sides = np.array(canvas.size)
+        self, size: Size, samples: Sequence[tuple[Any, TvTensors]], draws: Draws
+    ) -> tuple[Any, list[TvTensors]]:
+        """An image with a piece of a sample in each corner, and each piece's targets in their place."""
+        sides = np.array(size[::-1])
         seam = np.rint(sides * draws.at("seam").uniform(_AXES, 0.25, 0.75)).clip(1, sides - 1)
+        pieces = []
         for number, (image, moving) in enumerate(samples):
             is_after = np.array([number % 2, number // 2])
-            start = (seam * is_after).astype(int)
             room = np.where(is_after, sides - seam, seam).astype(int)
             scale = np.exp(draws.at("scale").uniform(number, *np.log(self.scale)))
-            scaled = np.rint(np.multiply(image.size, scale)).clip(1).astype(int)
+            scaled = np.rint(np.multiply(size_of(image)[::-1], scale)).clip(1).astype(int)
             shown = np.minimum(room, scaled)
             offset = np.rint((scaled - shown) * draws.at("offset", number).uniform(_AXES)).astype(int)
-            start += (room - shown) * (1 - is_after)  # A piece that leaves room still touches the seam.
-            window = np.append(offset, offset + shown) / np.tile(scaled / image.size, 2)
-            box = window.clip(0, image.size * 2).tolist()
-            canvas.paste(image.resize(shown.tolist(), Image.Resampling.BILINEAR, box), start.tolist())
-            yield _place(moving, scaled, offset, shown, np.append(start, sides - start - shown))
+            start = seam.astype(int) - shown * (
+                1 - is_after
+            )  # A piece that leaves room still touches the seam.
+            moving = moving | {"image": v2.functional.to_image(image)}
+            pieces.append(_place(moving, scaled, offset, shown, np.append(start, sides - start - shown)))
+        canvas = reduce(torch.add, [piece.pop("image") for piece in pieces])
+        is_raster = isinstance(samples[0][0], torch.Tensor)
+        return tv_tensors.Image(canvas) if is_raster else v2.functional.to_pil_image(canvas), pieces
 
 
 def _place(

@@ -41,7 +41,7 @@ class Normalize:
                 )
 
     def __call__(self, images: Tensor) -> Tensor:
-        """uint8 [N, H, W, C] to float32 [N, H, W, C], with the bits that torchvision gives."""
+        """[N, H, W, C] from 0 to 255 to float32 [N, H, W, C], with the bits that torchvision gives."""
         if self.bgr:
             images = images.flip(-1)
         # Values that fill a whole image vectorise, where broadcasting over three channels would not.

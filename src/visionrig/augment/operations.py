@@ -89,3 +89,9 @@ def is_quick(step: object) -> bool:
     """Whether the step only copies pixels, and leaves its input as it is."""
     flips = v2.RandomHorizontalFlip, v2.RandomVerticalFlip
     return type(step) in (v2.CenterCrop, v2.Pad, v2.RandomCrop, *flips)
+
+
+def needs_colours(step: object) -> bool:
+    """Whether it is one of torchvision's steps that take only grey or RGB."""
+    is_own = type(step).__module__ in (v2.ColorJitter.__module__, v2.RandAugment.__module__)
+    return is_own or isinstance(step, v2.JPEG) or any(map(needs_colours, getattr(step, "transforms", ())))

@@ -12,12 +12,20 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from visionrig.augment import geometry, mix, resize
 from visionrig.augment.mosaic import Mosaic
 from visionrig.augment.normalize import Normalize
-from visionrig.augment.operations import batched_form, fixes_size, is_fixed, is_quick, moves_pixels
+from visionrig.augment.operations import (
+    batched_form,
+    fixes_size,
+    is_fixed,
+    is_quick,
+    moves_pixels,
+    needs_colours,
+)
 from visionrig.augment.placement import TvTensors
 from visionrig.augment.tensors import channels_first, channels_last, take
 from visionrig.errors import UserError, is_out_of_memory
@@ -26,7 +34,7 @@ from visionrig.system.threads import map_in_threads
 
 # By config key, such as `aug.train.crop`. Draws follow the key, so removing a step disturbs no other.
 Steps = Mapping[str, Any]
-Annotated = tuple[Image.Image, TvTensors]
+Annotated = tuple[Any, TvTensors]  # The image is a picture, or a raster's floats.
 
 
 @dataclass(frozen=True)
@@ -98,8 +106,8 @@ class Pipeline:
                 for (key, step), seed in zip(steps, seeds, strict=True):
                     seed_globals(seed[row])
                     with _blaming(key, step):
-                        image = _as_picture(step(resize.to_picture(image)), key)
-                arrays.append(np.atleast_3d(np.asarray(image)))
+                        image = _run(key, step, image)
+                arrays.append(as_array(image))
         alike = len({array.shape for array in arrays}) == 1
         return [torch.from_numpy(np.stack(group)) for group in ([arrays] if alike else zip(arrays))]
 
@@ -187,8 +195,12 @@ def plan(
     in_memory: bool,
     reference: bool = False,
     spatial: bool = False,
+    bands: int = 0,
 ) -> Pipeline:
-    """Batch the longest tail of steps that have a batched form, once images are of one size."""
+    """Batch the longest tail of steps that have a batched form, once images are of one size.
+
+    `bands` is the number of channels if the images are rasters, which take the steps one at a time.
+    """
     keys = list(steps)
     cut = 0
     reason = ""
@@ -198,6 +210,8 @@ def plan(
     for position, (key, step) in enumerate(steps.items()):
         if _mixes(step):
             raise UserError(f"{key} mixes the images of a batch, so it belongs under aug.after_norm.")
+        if bands not in (0, 1, 3) and needs_colours(step):
+            raise UserError(f"{key} works on grey or RGB, and these images have {bands} bands. Leave it out.")
         if isinstance(step, Mosaic):
             _check_mosaic(key, [steps[earlier] for earlier in keys[:position]], spatial)
         if not callable(step):
@@ -207,11 +221,12 @@ def plan(
             reason = f"{key} ({type(step).__name__}) has no batched form as it is set"
     if spatial:
         _check_for_targets(steps, after_norm or {})
-    if spatial or reference:
+    if spatial or reference or bands:
         cut = len(keys)
-        reason = "targets move with each image" if spatial else "of loader=reference"
+        reason = "the images are deep or have bands" if bands else "of loader=reference"
+        reason = "targets move with each image" if spatial else reason
     head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
-    pipeline = Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial)
+    pipeline = Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial or bool(bands))
     if spatial and (pipeline.mosaic or not reference):
         rest = list(dropwhile(is_fixed, steps.values()))
         return replace(pipeline, fixed=len(steps) - len(rest), rest_is_quick=all(map(is_quick, rest)))
@@ -240,10 +255,33 @@ def _mixes(step: object) -> bool:
     return isinstance(step, mix.RandomPatch) or mix.takes_labels(step)
 
 
+def _run(key: str, step: Any, image: Any) -> Any:
+    return (
+        _as_planes(step(image), key)
+        if isinstance(image, Tensor)
+        else _as_picture(step(resize.to_picture(image)), key)
+    )
+
+
 def _with_targets(key: str, step: Any, sample: Annotated) -> Annotated:
     with _blaming(key, step):
         image, targets = step(*sample)
-    return _as_picture(image, key), targets
+    return (_as_planes if isinstance(sample[0], Tensor) else _as_picture)(image, key), targets
+
+
+def as_array(image: Any) -> np.ndarray:
+    """[H, W, C] from 0 to 255, in bytes or, for a raster, in floats."""
+    if isinstance(image, Tensor):
+        return image.as_subclass(Tensor).permute(1, 2, 0).numpy() * np.float32(255)
+    return np.atleast_3d(np.asarray(image))
+
+
+def _as_planes(image: Any, key: str) -> Tensor:
+    if not (isinstance(image, Tensor) and image.is_floating_point() and image.ndim == 3):
+        raise UserError(
+            f"{key} must return a [C, H, W] tensor of floats, as these images are deep or have bands."
+        )
+    return tv_tensors.Image(image.float())
 
 
 def _one_by_one(step: Any, images: Tensor, draws: Draws) -> Tensor:

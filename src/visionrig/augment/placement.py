@@ -40,3 +40,8 @@ class Placement:
 def corners(size: Size) -> TvTensors:
     """Sent through the eval steps in place of any targets, these say where the image ends up."""
     return {"corners": tv_tensors.KeyPoints([[0.0, 0.0], size[::-1]], canvas_size=size)}
+
+
+def size_of(image: Any) -> Size:
+    """Of a picture, or of a raster's planes."""
+    return (image.shape[-2], image.shape[-1]) if isinstance(image, Tensor) else (image.height, image.width)

@@ -24,7 +24,7 @@ from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
 from visionrig.data.statistics import measure
 from visionrig.distributed.ranks import Ranks
-from visionrig.errors import UserError
+from visionrig.errors import UserError, some
 from visionrig.models.pretrained import ExpectedInput
 from visionrig.runs.folder import RunFolder
 from visionrig.system.console import log
@@ -84,6 +84,17 @@ def decide_workers(config: Config, feed: Feed, cores: int) -> Config:
     return config.updated(loader=replace(config.loader, workers=min(cores, _MOST_WORKERS) if needed else 0))
 
 
+def decide_range(config: Config, data: ImageSet) -> Config:
+    """It becomes null for pictures, which have none."""
+    if config.dataset.value_range not in ("auto", None):
+        return config
+    found = getattr(data.images, "value_range", None)
+    if found:
+        pairs = (f"{black:g} to {white:g}" for black, white in found)
+        log.info(f"input: values from {some(pairs, 6)} are black to white, as in the training images")
+    return config.updated(dataset=replace(config.dataset, value_range=found))
+
+
 def expected_input(config: Config) -> ExpectedInput | None:
     """What the starting weights expect, if the run does not start from scratch."""
     undecided = "auto" in (*(getattr(config, key) for key in _INPUT_KEYS), *config.norm.undecided.values())
@@ -107,6 +118,15 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
         "interpolation": ("bilinear", "the default"),
         "crop_fraction": (USUAL_CROP_FRACTION if crops else None, "the default"),
     }
+    bands = fallbacks["channels"][0]
+    if bands not in (1, 3):
+        if config.channels not in ("auto", bands):
+            raise UserError(
+                f"channels={config.channels}, and the images have {bands} bands. Choose with dataset.bands."
+            )
+        weights = weights and replace(weights, channels=bands)
+    elif config.channels not in ("auto", 1, 3):
+        raise UserError(f"channels={config.channels}, and the images are grey or RGB. Set 1 or 3.")
     decided = {}
     sources = defaultdict(list)
     for key, (value, source) in fallbacks.items():
@@ -170,7 +190,8 @@ def decide_norm(config: Config, data: ImageSet, weights: ExpectedInput | None, c
     decided = {}
     source = "the config"
     all_auto = set(norm.undecided.values()) == {"auto"}
-    if all_auto and weights:
+    # Statistics of red, green and blue say nothing of other bands.
+    if all_auto and weights and (channels in (1, 3) or np.size(weights.norm.get("mean", 0)) == channels):
         for key, value in weights.norm.items():
             if key in norm.undecided or key not in norm.arguments:
                 decided[key] = [float(np.mean(value))] if np.size(value) > channels else value

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from visionrig.build.rasters import with_bands, with_range
 from visionrig.build.score_only import as_test_part, asks_for_no_split, with_classes_of_head
 from visionrig.build.task import task_class
 from visionrig.config.groups import SplitConfig
@@ -25,11 +26,12 @@ def read_whole(config: Config) -> ImageSet:
     """A reader whose files can give several kinds of target is told the one that the task learns from."""
     dataset = config.dataset
     reader = dataset.reader
-    if dataset.value_range and not reader.takes("value_range"):
-        raise UserError(f"dataset.value_range has no effect: {reader.target} does not take it.")
-    common = {"classes": dataset.classes, "download": dataset.download, "value_range": dataset.value_range}
+    # Chosen bands are rasters whatever they hold. To a reader, that is all that a range for each band says.
+    value_range = [[0, 1]] if dataset.bands and dataset.value_range in (None, "auto") else dataset.value_range
+    common = {"classes": dataset.classes, "download": dataset.download, "value_range": value_range}
     data = reader.build(**common, target_kind=task_class(config).needs.targets)
-    data = data if isinstance(data, ImageSet) else from_datasets(data)
+    data = data if isinstance(data, ImageSet) else from_datasets(data, value_range)
+    data = with_bands(data, dataset)
     if not config.trainer.trains:
         data = as_test_part(config, data)
     return subset(data, dataset.classes, dataset.max_per_class, dataset.max_images)
@@ -46,7 +48,7 @@ def read_split(config: Config) -> ImageSet:
     elif not asks_for_no_split(config):
         raise UserError("split has no effect: the dataset has no training images to take any from.")
     data = with_classes_of_head(config, apply_exclusions(config, data))
-    return replace(apply_cache(data, config.loader), unsplit=whole.fingerprint)
+    return replace(finish_images(config, data), unsplit=whole.fingerprint)
 
 
 def read_sets(config: Config) -> dict[str, ImageSet]:
@@ -74,13 +76,17 @@ def apply_exclusions(config: Config, data: ImageSet) -> ImageSet:
     return data if config.dataset.exclude is None else without_excluded(data, config.dataset.exclude)
 
 
+def finish_images(config: Config, data: ImageSet) -> ImageSet:
+    """This follows the split, which must not depend on a range that the split itself decides."""
+    return apply_cache(with_range(data, config.dataset.value_range), config.loader)
+
+
 def apply_cache(data: ImageSet, loader: Loading) -> ImageSet:
     if not loader.cached_side:
         return data
-    if not data.kind.cacheable:
-        raise UserError(
-            f"loader.cache is for plain photos, and this set has {data.kind.name}. Shrink them in aug."
-        )
+    if not data.kind.cacheable or data.has_rasters:
+        what = "deep images or bands" if data.has_rasters else data.kind.name
+        raise UserError(f"loader.cache is for plain photos, and this set has {what}. Shrink them in aug.")
     if data.in_memory:
         log.warning("loader.cache has no effect: these images are small, and kept decoded anyway")
         return data

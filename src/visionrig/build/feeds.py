@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from visionrig.build.auto import decide_input, decide_norm, expected_input, fit_to_size
-from visionrig.build.dataset import apply_cache, apply_exclusions, read_sets, read_whole
+from visionrig.build.auto import decide_input, decide_norm, decide_range, expected_input, fit_to_size
+from visionrig.build.dataset import apply_exclusions, finish_images, read_sets, read_whole
 from visionrig.build.preprocessing import Preprocessing, output_shape
 from visionrig.checks.data import warn_of_missing_classes
 from visionrig.config.groups import MAIN_VIEW
@@ -51,7 +51,7 @@ def feed_of_whole(config: Config) -> tuple[Config, Feed]:
     """The set with its own parts and before any split, for looking at its images."""
     config = with_absolute_paths(config)
     weights = expected_input(config)
-    data = apply_cache(apply_exclusions(config, with_hashes(read_whole(config))), config.loader)
+    data = finish_images(config, apply_exclusions(config, with_hashes(read_whole(config))))
     if data.kind.spatial or "question" in data.extras:
         raise UserError(
             f"This set has {data.kind.name}, which cannot be judged. For its near-duplicates and outliers, "
@@ -87,7 +87,7 @@ def _count_related(data: ImageSet) -> int:
 def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> tuple[Preprocessing, Feed]:
     if config.loader.balanced and not data.kind.single_label:
         raise UserError(f"loader=balanced needs one label for each image, and this set has {data.kind.name}.")
-    config = fit_to_size(config, data)
+    config = fit_to_size(decide_range(config, data), data)
     train = [output_shape(config, data, "train", view) for view in config.aug.view_names("train")]
     evaluation = [output_shape(config, data, "eval", view) for view in config.aug.view_names("eval")]
     channels = train[0][0]  # The main view comes first.

@@ -21,6 +21,7 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.spatial import loader_class
 from visionrig.data.stores.decode import with_channels
 from visionrig.data.stores.images import ArrayImages, Images
+from visionrig.data.stores.rasters import RasterImages
 from visionrig.data.stores.shrunk import as_if_cached
 from visionrig.data.targets.kind import TargetKind
 from visionrig.data.targets.labels import NO_CLASS
@@ -33,11 +34,12 @@ def build_pipeline(config: Config, data: ImageSet, section: Section, view: str, 
     """The `train` or the `eval` pipeline of a view, for images that are stored as this set's are."""
     aug = config.aug
     return plan(
-        build_steps(aug, section, view, data.kind.spatial),
+        build_steps(aug, section, view, data.kind.spatial, floats=data.has_rasters),
         norm,
         build_steps(aug, "after_norm", view, classes=len(data.classes)) if section == "train" else {},
         in_memory=data.in_memory,
         spatial=data.kind.spatial,
+        bands=int(config.channels) if data.has_rasters else 0,
         reference=config.loader.reference,
     )
 
@@ -87,7 +89,7 @@ class Preprocessing:
 
     def scoring_feed(self, data: ImageSet) -> Feed:
         """For any images, not only the run's own. It builds no training steps, which may need other files."""
-        key = data.size == self.source_size, data.in_memory, data.kind.spatial
+        key = data.size == self.source_size, data.in_memory, data.has_rasters, data.kind.spatial
         if key not in self._built:
             self._built[key] = self.pipelines(self.config_for(data.size), data, "eval")
         config = self.config
@@ -109,7 +111,11 @@ class Preprocessing:
         side = self.config.loader.cached_side
         if side and not self.in_memory:
             image = as_if_cached(image, side, self.config.loader.cache_format)
-        if self.in_memory and tuple(image.sizes[0]) == self.source_size:
+        if (
+            self.in_memory
+            and not isinstance(image, RasterImages)
+            and tuple(image.sizes[0]) == self.source_size
+        ):
             picture = with_channels(image.open(0), int(self.config.channels))
             image = ArrayImages(np.atleast_3d(np.asarray(picture))[None])
         rows = np.zeros(1, np.int64)

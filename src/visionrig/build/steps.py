@@ -3,6 +3,7 @@
 import copy
 from typing import Any, get_args
 
+import numpy as np
 from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment import Cutout, Mosaic
@@ -24,10 +25,17 @@ _RANDOM = (v2.AugMix, v2.AutoAugment, v2.ColorJitter, v2.RandAugment, v2.Trivial
 
 
 def build_steps(
-    aug: AugConfig, section: Section, view: str = MAIN_VIEW, spatial: bool = False, classes: int = 0
+    aug: AugConfig,
+    section: Section,
+    view: str = MAIN_VIEW,
+    spatial: bool = False,
+    classes: int = 0,
+    floats: bool = False,
 ) -> Steps:
     """A step of the user's that takes `num_classes` gets that, if `classes` is given."""
-    steps = {step.key: _build(step, spatial, classes) for step in aug.steps(section, view)}
+    steps = {
+        step.key: _build(_with_fills(step, spatial, floats), classes) for step in aug.steps(section, view)
+    }
     for key, step in steps.items():
         kind = type(step)
         stock_random = kind.__module__.startswith("torchvision.") and kind.__name__.startswith("Random")
@@ -38,17 +46,21 @@ def build_steps(
     return steps
 
 
-def _build(step: Component, spatial: bool, classes: int) -> Any:
+def _with_fills(step: Component, spatial: bool, floats: bool) -> Component:
+    """A `fill` is given in bytes. torchvision would also pad a mask with it, where it would be a class."""
+    step = copy.deepcopy(step)
+    for inner in step.nested():
+        if (fill := inner.tree.get("fill")) and inner.target.startswith("torchvision."):
+            fill = np.divide(fill, 255).tolist() if floats else fill
+            inner.tree["fill"] = {MovingMask: 0, "others": fill} if spatial else fill
+    return step
+
+
+def _build(step: Component, classes: int) -> Any:
     if ".after_norm." in step.key:
         step = step.as_comparison(["num_classes"])
     if classes and not step.target.startswith("torchvision.") and step.takes("num_classes"):
         return step.build(num_classes=classes)
-    if spatial:
-        step = copy.deepcopy(step)
-        for inner in step.nested():
-            # torchvision would pad a mask with the image's fill colour, which would then be read as a class.
-            if inner.tree.get("fill") and inner.target.startswith("torchvision."):
-                inner.tree["fill"] = {MovingMask: 0, "others": inner.tree["fill"]}
     for argument, known in _NAMED.items():
         name = step.arguments.get(argument)
         if step.target.startswith("torchvision.") and isinstance(name, str):

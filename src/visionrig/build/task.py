@@ -115,6 +115,8 @@ def _start_from(task: nn.Module, earlier: Path, classes: Sequence[str] | None) -
     # The earlier task may be another. Only the model carries over, not what either task keeps beside it.
     carried = {name: value for name, value in stored.items() if name.startswith("model.")}
     fresh = {name: value for name, value in own.items() if name in new or not name.startswith("model.")}
+    if carry_over := getattr(model, "carry_over", None):
+        fresh |= {name: carry_over(stored[name], own[name]) for name in new if name in stored}
     load_weights(task, carried | fresh, earlier)
     log.info(f"model: starting from {earlier}{', with a new head for the new classes' if new else ''}")
 

@@ -4,7 +4,7 @@ import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,7 +36,7 @@ _LABELS = {"coco": "FILE.json", "yolo": "FOLDER"}  # what `--out` is for each
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
-    add_images(parser, "image files, folders or one table, and settings such as task.confidence=0.5")
+    add_images(parser, "image files, videos, folders or one table, and settings such as task.confidence=0.5")
     add_out(
         parser, "FILE", "a .csv, .tsv, .json or .jsonl file, or the labels' place; by default, CSV is printed"
     )
@@ -53,14 +53,22 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
         metavar="K",
         help="labels for each image; default: 5, and for a table its own columns",
     )
+    parser.add_argument(
+        "--video", type=Path, metavar="FILE", help="an .mp4 file, for one video with its answers"
+    )
     args = parser.parse_intermixed_args(argv)
     args.format = _settle_format(args)
     overrides = [word for word in args.paths if re.match(r"[\w.]+=", word) and not Path(word).exists()]
     paths = [word for word in args.paths if word not in overrides]
 
-    from visionrig.inference.inputs import Sheet, is_table
+    from visionrig.inference.inputs import Sheet, is_table, is_video
     from visionrig.inference.predictor import Predictor
 
+    if args.video:
+        if len(paths) > 1 or not is_video(paths[0]) or args.format in _LABELS:
+            raise UserError("--video needs one video as the only input, and no --format of labels.")
+        if args.video.suffix.lower() != ".mp4" or args.video.resolve() == Path(paths[0]).resolve():
+            raise UserError("--video must end in .mp4, and must not be the input.")
     with redirect_stdout(sys.stderr):  # no warning may end up in a printed table
         sheet = None
         if any(map(is_table, paths)):
@@ -83,6 +91,8 @@ def _settle_format(args: Namespace) -> str:
     if chosen not in _LABELS:
         if out:
             check_out(out, *(f".{ending}" for ending in ([chosen] if chosen else _ENDINGS)))
+            if out.is_file() and out.suffix.lower() == ".json" and _holds_labels(out):
+                raise UserError(f"{out} holds COCO's labels, which would be lost. Choose another --out.")
         return out.suffix.lower()[1:] if out else chosen or "csv"
     if not out:
         raise UserError(f"--format {chosen} needs --out {_LABELS[chosen]}.")
@@ -94,6 +104,12 @@ def _settle_format(args: Namespace) -> str:
     if args.pictures or args.top_k:
         raise UserError(f"--pictures and --top-k have no effect on --format {chosen}.")
     return chosen
+
+
+def _holds_labels(file: Path) -> bool:
+    from visionrig.data.readers.annotated.coco import is_coco, notes_paths
+
+    return is_coco(file) or (file.stat().st_size > 0 and notes_paths(file))
 
 
 def _write_labels(args: Namespace, predictor: "Predictor", paths: Sequence[str]) -> tuple[int, list[str]]:
@@ -111,6 +127,7 @@ def _write_table(
     args: Namespace, predictor: "Predictor", paths: Sequence[str], sheet: "Sheet | None"
 ) -> tuple[int, list[str]]:
     from visionrig.inference.table import AnswerTable, as_in_training
+    from visionrig.inference.video import writing_video
     from visionrig.runs.folder import RunFolder
 
     beside_out = args.out and args.out.with_name(f"{args.out.stem}_pictures")
@@ -118,18 +135,20 @@ def _write_table(
     form = RunFolder.open(args.run).result().table
     is_nested = args.format == "jsonl"
     top_k = 5 if args.top_k is None else args.top_k
-    rows = predictor.rows(sheet.paths if sheet else paths, top_k, draws=bool(args.pictures) or not is_nested)
+    draws = bool(args.pictures) or not is_nested
     answered = 0
     faults = []
     records = []
-    with redirect_stdout(sys.stderr):
-        for number, row in enumerate(rows):
+    with redirect_stdout(sys.stderr), writing_video(args.video) if args.video else nullcontext() as video:
+        for number, row in enumerate(predictor.rows(sheet.paths if sheet else paths, top_k, draws, video)):
             path = row.pop("path")
             error = row.pop("error", None)
             faults += [f"{path}: {error}"] if error else []
             answered += not error
             if is_nested:
-                records.append(table.as_record(path, {"path": path} | ({"error": error} if error else row)))
+                records.append(
+                    table.as_record(path, {"path": path} | row | ({"error": error} if error else {}))
+                )
             elif sheet:  # It keeps the line of a bad file, so that the lines still match the table's.
                 row = as_in_training(row, form) if args.top_k is None else row
                 table.add(path, {sheet.heading: sheet.ids[number]} | row)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from visionrig.config.checking import check_arguments, check_value
 from visionrig.config.component import Component
@@ -28,7 +28,8 @@ class DatasetConfig:
     classes: Sequence[str | int] | None = None
     max_per_class: PositiveInt | None = None
     max_images: PositiveInt | None = None
-    value_range: ValueRange | None = None
+    value_range: ValueRange | None = "auto"
+    bands: Annotated[Sequence[PositiveInt], Field(min_length=1)] | None = None
     exclude: str | list[str | int] | None = None  # a file, or a list of names
 
     @classmethod
@@ -37,7 +38,8 @@ class DatasetConfig:
         common = {setting.name: value[setting.name] for setting in fields(cls)[1:] if setting.name in value}
         check_arguments(cls, common, key)
         ends = common.get("value_range")
-        if ends and ends[0] >= ends[1]:
+        pairs = [] if ends in (None, "auto") else ends if isinstance(ends[0], list) else [ends]
+        if any(black >= white for black, white in pairs):
             raise UserError(f"{key}.value_range={ends} is not valid: black must be less than white.")
         return cls(whole.without(common), **common)
 

@@ -60,6 +60,9 @@ def identity(settings: Settings, swept: Collection[str] = ()) -> Settings:
 
 
 def is_switched_off(key: str, value: Any) -> bool:
+    """Whether the value means what null does, or else changes the data's fingerprint."""
+    if own_key(key) == "dataset.value_range":
+        return value == "auto"
     return value is False and own_key(key) in _NONE_IF_FALSE
 
 

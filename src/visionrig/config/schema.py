@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from visionrig.config.checking import check_arguments, check_value
 from visionrig.config.component import Component
@@ -64,7 +64,7 @@ class Config:
     init_from: str | None = _setting()
     on_change: Literal["stop", "retrain", "keep"] = _setting()
     image_size: Sides | Auto = _setting()
-    channels: Literal[1, 3, "auto"] = _setting()
+    channels: PositiveInt | Auto = _setting()
     interpolation: Interpolation | Auto = _setting()
     crop_fraction: Annotated[float, Field(gt=0, le=2)] | Auto | None = _setting()
 

@@ -57,7 +57,7 @@ def _choose(tree: Tree, override: str, config_dirs: Sequence[str]) -> None:
     option = override.partition("=")[2]
     fresh = plain(compose_with_hydra([quote_for_hydra(f"{group}={option}")], config_dirs))[group]
     if group == "dataset":  # Other images must be scaled as the run's own were.
-        fresh["value_range"] = tree["dataset"].get("value_range")
+        fresh |= {name: tree["dataset"].get(name) for name in ("value_range", "bands")}
     if group == "split":
         fresh |= {name: tree["split"][name] for name in SPLIT_SETTINGS}
     name = place.removeprefix("sets.")

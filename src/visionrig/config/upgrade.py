@@ -84,6 +84,7 @@ ADDED: list[Added] = [
     Added("model.pyramid", False, _ON_ENCODERS, renews=lambda model: is_plain_vit(model.get("name", ""))),
     Added("task.coarse_loss", False, _SEGMENTATION),
     Added("task.balance", 0.0, _SEGMENTATION),
+    Added("dataset.bands", None),
 ]
 
 # Keys that releases have stored, and that mean nothing any more. They keep their places in `ADDED`.

@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from itertools import chain, takewhile
 from operator import eq
@@ -20,6 +20,7 @@ from natsort import natsort_keygen
 from visionrig.data.imageset import ALL_PARTS, PARTS
 from visionrig.data.stores.archives import through_archives
 from visionrig.data.stores.decode import SUFFIXES
+from visionrig.data.stores.values import is_dicom
 from visionrig.errors import UserError, indented, suggest
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ T = TypeVar("T")
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 _PART = re.compile(r"(?:ilsvrc2012_img_)?(train|val|test)(?:ing|id|idation)?(?:_data|\d{4})?")
 _OTHER_WORDS = {"dev": "val", "eval": "test", "evaluation": "test"}
+_NO_SUFFIX = re.compile(r"(?!DICOMDIR)[^.]+(\.\d+)*")
 _SAMPLE = 100  # names that show where a list's paths start
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
 _is_file = os.path.isfile  # A Path for each of a million rows is slow.
@@ -140,7 +142,19 @@ def _scan(folder: str | Path, endings: tuple[str, ...] = ()) -> tuple[list[str],
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}.") from None
     files = [entry.path for entry in entries if entry.name.lower().endswith(endings) and not entry.is_dir()]
+    if endings is SUFFIXES and len(files) < len(entries):
+        files += _further_images([entry for entry in entries if not entry.is_dir()], has_others=bool(files))
     return [entry.path for entry in entries if entry.is_dir()], files
+
+
+def _further_images(entries: Sequence[os.DirEntry], has_others: bool) -> list[str]:
+    """Scanners name their files by a bare number. An array beside images is about those, and is not one."""
+    found = [entry.path for entry in entries if entry.name.lower().endswith(".npy") and not has_others]
+    for entry in entries:
+        if _NO_SUFFIX.fullmatch(entry.name) and entry.is_file():
+            with suppress(OSError), Path(entry).open("rb") as file:
+                found += [entry.path] * is_dicom(file.read(132))
+    return found
 
 
 def _in_order(paths: Iterable[str]) -> list[str]:
@@ -304,7 +318,7 @@ def _split(path: str) -> tuple[str, str, str]:
     """The folder, the stem and any image suffix, in one case and with one spelling of each accent."""
     folder, _, name = normalize("NFKC", path).casefold().replace(os.sep, "/").rpartition("/")
     stem, _, suffix = name.rpartition(".")
-    return (folder, stem, suffix) if name.endswith(SUFFIXES) else (folder, name, "")
+    return (folder, stem, suffix) if name.endswith((*SUFFIXES, ".npy")) else (folder, name, "")
 
 
 @lru_cache(maxsize=4096)

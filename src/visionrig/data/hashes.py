@@ -8,6 +8,7 @@ from visionrig.data.imageset import ImageSet
 from visionrig.data.stores import cache
 from visionrig.data.stores.decode import with_channels
 from visionrig.data.stores.images import ArrayImages, SharedImages
+from visionrig.data.stores.rasters import RasterImages
 from visionrig.data.stores.sketches import as_sketches, sketch_of, sketches_of
 from visionrig.system.storage import short_hash
 from visionrig.system.threads import in_threads
@@ -20,6 +21,8 @@ def with_hashes(data: ImageSet) -> ImageSet:
     images = data.images.images if isinstance(data.images, SharedImages) else data.images
 
     def inspect(row: int) -> tuple[int, bytes]:
+        if isinstance(images, RasterImages):
+            return short_hash(images.read(row).tobytes()), sketch_of(images.open(row))
         image = with_channels(images.open(row), images.channels)
         return short_hash(repr(image.size).encode() + image.tobytes()), sketch_of(image)
 

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from visionrig.data.stores.images import ArrayImages, Images
+from visionrig.data.stores.rasters import RasterImages
 from visionrig.data.targets.kind import TargetKind
 from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError
@@ -80,6 +81,10 @@ class ImageSet:
         return isinstance(self.images, ArrayImages)
 
     @property
+    def has_rasters(self) -> bool:
+        return isinstance(self.images, RasterImages)
+
+    @property
     def size(self) -> tuple[int, int] | None:
         """The (height, width) that all images share, if they do."""
         sizes = self.images.sizes
@@ -118,7 +123,7 @@ def consecutive(parts: Mapping[str, Sized]) -> dict[str, np.ndarray]:
 def from_arrays(
     parts: Mapping[str, tuple[np.ndarray, np.ndarray]], classes: Sequence[str], source: object
 ) -> ImageSet:
-    """Join each part's uint8 [N, H, W, C] images and [N] labels, after checking that they agree."""
+    """Join each part's [N, H, W, C] images and [N] labels, after checking that they agree."""
     for part, (images, labels) in parts.items():
         if not len(images) or len(images) != len(labels):
             raise UserError(
@@ -133,7 +138,7 @@ def from_arrays(
     if len(shapes) > 1:
         raise UserError(f"{source}: its parts hold images of different shapes, {sorted(shapes)}.")
     labels = np.concatenate([labels for _, labels in parts.values()]).astype(np.int64)
-    array = np.empty((len(labels), *shapes.pop()), np.uint8)
+    array = np.empty((len(labels), *shapes.pop()), np.result_type(*(images for images, _ in parts.values())))
     np.concatenate([images for images, _ in parts.values()], out=array)
     rows = consecutive({part: images for part, (images, _) in parts.items()})
     return ImageSet(ArrayImages(array), labels, list(classes), rows, digest_of(str(array.shape), array))

@@ -89,7 +89,7 @@ def _as_pt2(program: torch.export.ExportedProgram, notes: str) -> bytes:
 
 def _notes(run: StoredRun, preprocessing: Preprocessing, outputs: list[str]) -> dict[str, Any]:
     shape = preprocessing.eval_shape
-    value_range = preprocessing.config.dataset.value_range
+    dataset = preprocessing.config.dataset
     steps = preprocessing.config_for(None).aug.steps("eval")
     return {
         "format": _NOTES_FORMAT,
@@ -98,8 +98,8 @@ def _notes(run: StoredRun, preprocessing: Preprocessing, outputs: list[str]) -> 
             "shape": ["batch", *shape],
             "dtype": "float32",
             "range": [0, 1],
-            "channels": "RGB" if shape[0] == 3 else "grey",
-            **({"value_range": value_range} if value_range else {}),
+            "channels": {1: "grey", 3: "RGB"}.get(shape[0], "bands"),
+            **{key: value for key in ("bands", "value_range") if (value := getattr(dataset, key))},
         },
         "resize": [{"step": step.target, **step.arguments} for step in steps],
         "output": outputs[0],

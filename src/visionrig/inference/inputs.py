@@ -9,20 +9,26 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from visionrig.data.files import Finder, existing_folder, has_files, image_files
+from visionrig.config.schema import Config
+from visionrig.data.files import Finder, any_files, existing_folder, has_files, image_files
 from visionrig.data.readers.labelled.lists import image_paths, read_list
 from visionrig.data.stores.archives import through_archives
 from visionrig.data.stores.decode import decode
-from visionrig.data.stores.images import FileImages, Files, Images, OneImage, as_picture
+from visionrig.data.stores.images import FileImages, Files, Images, OneImage, as_picture, values_in, values_of
+from visionrig.data.stores.rasters import RasterImages, check_bands
 from visionrig.data.tables.formats import TABLES
-from visionrig.errors import UserError, some
-from visionrig.ranges import ValueRange
+from visionrig.errors import UnreadableImage, UserError, some
+from visionrig.inference.video import VIDEOS, Frame, read_frames
 from visionrig.runs.folder import RunFolder
 from visionrig.system.console import log
 
 
 def is_table(path: str | Path) -> bool:
     return Path(path).suffix.lower() in TABLES and through_archives(path).is_file()
+
+
+def is_video(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in VIDEOS and not Path(path).is_dir()
 
 
 @dataclass(frozen=True)
@@ -42,33 +48,59 @@ class Sheet:
         return cls("path" if heading.isdigit() else heading, listed.names, image_paths(listed, finder))
 
 
-def open_image(image: Any, value_range: ValueRange | None) -> Images:
-    """A store that holds one file, PIL image, array or tensor."""
-    if not isinstance(image, str | os.PathLike):
-        return OneImage(as_picture(image, value_range))
-    file = str(through_archives(Path(image).absolute()))
-    picture, size = decode(file, 8, value_range)
+def open_image(image: Any, config: Config) -> Images:
+    """A store that holds one file, PIL image, array or tensor, to be read as the run's own images were."""
+    if isinstance(image, Frame):
+        if isinstance(image.picture, str):
+            raise UnreadableImage(image.picture)
+        image = image.picture
+    is_file = isinstance(image, str | os.PathLike)
+    file = str(through_archives(Path(image).absolute())) if is_file else ""
+    dataset = config.dataset
+    if dataset.value_range:
+        values = _read_values(file) if is_file else values_of(image)
+        check_bands(values.shape[2], dataset.bands, int(config.channels))
+        pairs = np.reshape(dataset.value_range, (-1, 2))
+        is_fitting = dataset.bands or len(pairs) in (1, values.shape[2])
+        ends = pairs if is_fitting else pairs.mean(0)  # A grey image has come to a run of colour ones.
+        return RasterImages(
+            lambda _: values, np.array([values.shape[:2]]), values.shape[2], dataset.bands, ends
+        )
+    if not is_file:
+        return OneImage(as_picture(image))
+    picture, size = decode(file, 8)
     if picture.size == size[::-1]:
         return OneImage(picture)
     return FileImages(Files([file]), np.array([size]), len(picture.mode))
 
 
-def list_images(inputs: Any) -> Iterator[Any]:
+def _read_values(file: str) -> np.ndarray:
+    try:
+        return values_in(Path(file).read_bytes())
+    except OSError as error:
+        raise UnreadableImage(error.strerror) from None
+
+
+def list_images(inputs: Any, bands: bool = False) -> Iterator[Any]:
+    """With `bands`, an array of three axes is one image whatever their lengths."""
     if isinstance(inputs, str | os.PathLike):
         path = Path(inputs).expanduser()
-        yield from Sheet.read(path).paths if is_table(path) else _files_at(path)
-    elif _is_one_array(inputs) or not isinstance(inputs, Iterable):
+        if is_video(path):
+            yield from read_frames(through_archives(path))
+        else:
+            yield from Sheet.read(path).paths if is_table(path) else _files_at(path)
+    elif _is_one_array(inputs, bands) or not isinstance(inputs, Iterable):
         yield inputs
     else:
         for item in inputs:
-            yield from list_images(item)
+            yield from list_images(item, bands)
 
 
-def _is_one_array(inputs: Any) -> bool:
+def _is_one_array(inputs: Any, bands: bool) -> bool:
     if not isinstance(inputs, np.ndarray | Tensor):
         return False
     channels = inputs.shape[0 if isinstance(inputs, Tensor) else -1] if inputs.ndim == 3 else None
-    return inputs.ndim == 2 or channels in (1, 3, 4)
+    return inputs.ndim == 2 or channels in (1, 3, 4) or (bands and inputs.ndim == 3)
 
 
 def _files_outside_runs(top: Path) -> list[str]:
@@ -76,6 +108,8 @@ def _files_outside_runs(top: Path) -> list[str]:
     if RunFolder(top).is_ours:
         raise UserError(f"{top} is a run's folder, and not one of images. The command takes only one run.")
     files = list(image_files(top))
+    if videos := list(any_files(top, VIDEOS)):
+        log.warning(f"Passing over {len(videos):,} videos. To predict one, name it: {some(videos, 3)}")
     parents = list(map(os.path.dirname, files))  # A Path for each of a million photos is slow.
     runs = {parent for parent in set(parents) if RunFolder(Path(parent)).is_ours}
     if runs:

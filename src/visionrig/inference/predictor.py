@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from visionrig.build.task import task_class
 from visionrig.data.loading.batch import Batch, join_batches
-from visionrig.data.stores.decode import UnreadableImage
 from visionrig.data.stores.images import Images
 from visionrig.data.targets import KINDS
 from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.labels import LABELS
 from visionrig.data.targets.spatial import Annotation
-from visionrig.errors import UserError
+from visionrig.errors import UnreadableImage, UserError
 from visionrig.inference.inputs import list_images, open_image
 from visionrig.inference.labels import Labelled
+from visionrig.inference.video import Frame, VideoWriter, annotated
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.evaluating import evaluating
 from visionrig.system.console import log
@@ -50,8 +51,8 @@ class Predictor:
     def predict(self, inputs: Any, top_k: int = 5) -> list[Answer]:
         """A row for each image: `path` and the task's answers or, for a bad file, `error`.
 
-        `inputs` is a file, a folder, a table of files, a PIL image, an [H, W, C] array or a [C, H, W] tensor,
-        or several of those.
+        `inputs` is a file, a folder, a table of files, a video, a PIL image, an [H, W, C] array or a
+        [C, H, W] tensor, or several of those.
         """
         rows = list(self.rows(inputs, top_k))
         for row in rows:
@@ -59,21 +60,34 @@ class Predictor:
                 log.warning(f"{row['path'] or 'An image'} was not predicted: {row['error']}")
         return rows
 
-    def rows(self, inputs: Any, top_k: int, draws: bool = True) -> Iterator[Answer]:
+    def rows(
+        self, inputs: Any, top_k: int, draws: bool = True, video: VideoWriter | None = None
+    ) -> Iterator[Answer]:
         """As `predict`, a batch at a time, and silent about bad files. `draws` is about annotations."""
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        for source, store, answer in self.map_images(inputs, lambda batch: self.task.predict(batch, top_k)):
-            row: Answer = {"path": source}
+        for source, store, answer in self._map(inputs, lambda batch: self.task.predict(batch, top_k)):
+            is_frame = isinstance(source, Frame)
+            row: Answer = (
+                source.columns if is_frame else {"path": source if isinstance(source, str) else None}
+            )
             if store is None:
                 yield row | {"error": answer}
                 continue
+            is_drawn = video is not None if is_frame else draws
             for name, value in answer.items():
                 if not isinstance(value, Annotation):
                     row[name] = value
-                elif draws:
+                elif is_drawn:
                     row[name] = value.drawn(store.open(0), self.classes)
-            yield row
+            if is_frame and video:
+                video.add(annotated(store.open(0), {name: row[name] for name in answer}), source.time)
+            # A picture for each frame would soon fill the memory or the disk.
+            yield {
+                name: value
+                for name, value in row.items()
+                if not (is_frame and isinstance(value, Image.Image))
+            }
 
     def labels(self, inputs: Any) -> Iterator[Labelled | str]:
         """Each file's objects, or else what is wrong with it."""
@@ -104,8 +118,19 @@ class Predictor:
         self, inputs: Any, work: Callable[[Batch], Iterable[Any]]
     ) -> Iterator[tuple[str | None, Images | None, Any]]:
         """For each image, its path, its pixels and its result. A bad file has no pixels, and a message."""
-        sources = list_images(inputs)
-        while batch := list(islice(sources, self.preprocessing.config.loader.eval_batch_size)):
+        for source, store, result in self._map(inputs, work):
+            if isinstance(source, Frame):
+                raise UserError(
+                    f"{source.path} is a video, whose frames only predict's tables and --video take."
+                )
+            yield source if isinstance(source, str) else None, store, result
+
+    def _map(
+        self, inputs: Any, work: Callable[[Batch], Iterable[Any]]
+    ) -> Iterator[tuple[Any, Images | None, Any]]:
+        config = self.preprocessing.config
+        sources = list_images(inputs, bands=bool(config.dataset.bands) or config.channels not in (1, 3))
+        while batch := list(islice(sources, config.loader.eval_batch_size)):
             stores = {}
             ready = {}
             results = dict[int, Any]()
@@ -119,8 +144,7 @@ class Predictor:
                 with self.own_code(), evaluating():
                     results.update(zip(alike, work(join_batches(list(alike.values()))), strict=True))
             for number, source in enumerate(batch):
-                path = source if isinstance(source, str) else None
-                yield path, stores.get(number), results[number]
+                yield source, stores.get(number), results[number]
 
     def preprocess(self, image: Any) -> Tensor:
         """One file or image as the normalised [C, H, W] tensor that the model takes, on its device."""
@@ -128,6 +152,6 @@ class Predictor:
         return batch.images[0]
 
     def _prepare(self, image: Any) -> tuple[Images, Batch]:
-        store = open_image(image, self.preprocessing.config.dataset.value_range)
+        store = open_image(image, self.preprocessing.config)
         with self.own_code():
             return store, self.preprocessing.batch_of(store, self._kind, self._device)

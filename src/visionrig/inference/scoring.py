@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from visionrig.build.dataset import apply_cache, read_split, read_whole
+from visionrig.build.dataset import finish_images, read_split, read_whole
 from visionrig.build.task import task_class
 from visionrig.checks.settings import validate
 from visionrig.config.overrides import has_data
@@ -129,7 +129,7 @@ def _other_data(run: StoredRun, config: Config, fingerprint: str) -> ImageSet:
         raise UserError(
             f"This task's test images are those of sets.{scored}. Set sets.{scored}.root=… instead."
         )
-    data = apply_cache(with_hashes(read_whole(config)), config.loader)
+    data = finish_images(config, with_hashes(read_whole(config)))
     if len(data.scored_rows):
         return data
     return replace(data, parts={"test": data.rows("train")})

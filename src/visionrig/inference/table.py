@@ -37,16 +37,17 @@ class AnswerTable:
 
         The row's first column names the image.
         """
-        stem = self._stems.unused(Path(image).stem)
+        stem = self._stem_for(image, row)
         first = next(iter(row))
         cells = {key: cell for name, value in row.items() for key, cell in self._cells(name, value, stem)}
         several = next((value for value in row.values() if isinstance(value, list)), [])
         blank = dict.fromkeys(getattr(several, "columns", ()))
-        self._lines += [{first: row[first], **line, **cells} for line in several or [blank]]
+        leading = {name: row[name] for name in (first, "frame", "time") if name in row}
+        self._lines += [{**leading, **line, **cells} for line in several or [blank]]
 
     def as_record(self, image: str, row: Answer) -> dict[str, Any]:
         """For JSON, which keeps lists whole."""
-        stem = self._stems.unused(Path(image).stem)
+        stem = self._stem_for(image, row)
         record = {
             name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in row.items()
         }
@@ -56,9 +57,13 @@ class AnswerTable:
         }
 
     def rows(self) -> list[list[Any]]:
-        fullest: dict[str, Any] = max(self._lines, key=len)
-        columns = list(fullest)
+        by_fullness = sorted(self._lines, key=len, reverse=True)
+        columns = list(dict.fromkeys(chain.from_iterable(by_fullness)))
         return [columns, *([line.get(column) for column in columns] for line in self._lines)]
+
+    def _stem_for(self, image: str, row: Answer) -> str:
+        has_pictures = any(isinstance(value, Image.Image) for value in row.values())
+        return self._stems.unused(Path(image).stem) if has_pictures else ""
 
     def _cells(self, name: str, value: Any, stem: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Image.Image):

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,6 +26,7 @@ class ObjectHead(nn.Module, ABC):
 
     loss_name: ClassVar[str]
     views_per_image: ClassVar[int]  # in a training step
+    reach = 0.0
 
     def __init__(
         self, in_channels: int, features: int, width: int, dilations: Sequence[int], outputs: int
@@ -45,14 +46,16 @@ class ObjectHead(nn.Module, ABC):
         regions = torch.cat([seen, sample(images, owners, points)], dim=3)
         return self.output(self.layers(channels_first(regions))).float()
 
-    def look(self, images: Tensor, maps: Tensor, owners: Tensor, places: Tensor, boxes: Tensor) -> Tensor:
-        """The details of detected objects."""
-        starts, ends = regions_around(boxes)[:, None, None].chunk(2, dim=3)
+    def look(self, images: Tensor, maps: Tensor, rows: Tensor) -> Tensor:
+        """The details of detected objects, from their rows of `detections.COLUMNS`."""
+        boxes = rows[:, :4]
+        labels, owners, places = rows[:, 5:].long().unbind(1)
+        starts, ends = regions_around(boxes, self.reach)[:, None, None].chunk(2, dim=3)
         points = starts + (cell_middles(boxes) + 1) / 2 * (ends - starts)
-        return self.decode(self(images, maps, owners, places, points), points)
+        return self.decode(self(images, maps, owners, places, points), points, labels)
 
     @abstractmethod
-    def decode(self, outputs: Tensor, points: Tensor) -> Tensor:
+    def decode(self, outputs: Tensor, points: Tensor, labels: Tensor) -> Tensor:
         """`points` are the cells' places in the image."""
 
     @abstractmethod
@@ -66,7 +69,7 @@ class MaskHead(ObjectHead):
     def __init__(self, in_channels: int, features: int) -> None:
         super().__init__(in_channels, features, width=32, dilations=(2, 1), outputs=1)
 
-    def decode(self, outputs: Tensor, points: Tensor) -> Tensor:
+    def decode(self, outputs: Tensor, points: Tensor, labels: Tensor) -> Tensor:
         """[M, GRID, GRID] of logits."""
         return outputs[:, 0]
 
@@ -83,18 +86,22 @@ class KeypointHead(ObjectHead):
     loss_name = "keypoints"
     views_per_image = 2
 
-    def __init__(self, in_channels: int, features: int, skeleton: Skeleton) -> None:
+    def __init__(self, in_channels: int, features: int, facts: Mapping[str, Any]) -> None:
+        skeleton = Skeleton(**facts["skeleton"])
         # To tell left from right, each cell must see the whole object.
         super().__init__(in_channels, features, width=48, dilations=(2, 4, 8, 1), outputs=len(skeleton.names))
         self.skeleton = skeleton
+        self.reach = facts["reach"]
+        self.has_point = nn.Buffer(torch.tensor(facts["has_point"]), persistent=False)  # [classes, P]
 
-    def decode(self, outputs: Tensor, points: Tensor) -> Tensor:
+    def decode(self, outputs: Tensor, points: Tensor, labels: Tensor) -> Tensor:
         """[M, P, 3] of x, y and confidence. A point is the mean of the 5 × 5 cells around its map's peak."""
         logits = outputs.flatten(2)
         cells = cell_middles(outputs).flatten(0, 1)
         is_near = (cells - cells[logits.argmax(2)][:, :, None]).abs().amax(3) < 2.5 * _CELL
         places = logits.masked_fill(~is_near, -math.inf).softmax(2) @ points.flatten(1, 2)
-        return torch.cat([places, logits.logsumexp(2, keepdim=True).sigmoid()], dim=2)
+        confidences = logits.logsumexp(2).sigmoid() * self.has_point[labels]
+        return torch.cat([places, confidences[..., None]], dim=2)
 
     def compute_loss(self, outputs: Tensor, targets: Sequence[Poses], views: Views) -> Tensor:
         """A point's goal is a Gaussian one cell wide. An object without any point teaches nothing."""

@@ -128,6 +128,7 @@ class TorchvisionModel(LibraryModel):
         options: dict[str, Any] | None = None,
         load_weights: bool = True,
         kept_outputs: Sequence[int] | None = None,
+        in_channels: int = 3,
     ) -> None:
         weights = torchvision_weights(name, pretrained)
         fetches = bool(weights and load_weights)
@@ -147,10 +148,11 @@ class TorchvisionModel(LibraryModel):
             is_conv = isinstance(head_of(net), nn.Conv2d)
             new = nn.Conv2d(inputs, num_classes, 1) if is_conv else nn.Linear(inputs, num_classes)
             net.set_submodule(head_name(net), new)
+        take_bands(net, in_channels)
         super().__init__(net, bool(weights), freeze)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.net(images.expand(-1, 3, -1, -1))
+        return self.net(grey_as_rgb(images))
 
     @staticmethod
     def wordnet_ids(name: str = "resnet18", pretrained: bool | str = True, **_: Any) -> list[str] | None:
@@ -264,3 +266,17 @@ def _advise(error: BaseException) -> str:
             return "Set HF_HOME and TORCH_HOME to a folder that can be written to, and that has room."
         cause = cause.__cause__ or cause.__context__
     return "Connect to the network once, so that they are cached, or set model.pretrained=false."
+
+
+def take_bands(net: nn.Module, bands: int) -> None:
+    """Make a network for RGB take other bands, as timm does: each gets the filters of a colour in turn."""
+    from timm.models import adapt_input_conv
+
+    if bands not in (1, 3):
+        first = next(layer for layer in net.modules() if isinstance(layer, nn.Conv2d))
+        first.weight = nn.Parameter(adapt_input_conv(bands, first.weight.detach()))
+        first.in_channels = bands
+
+
+def grey_as_rgb(images: Tensor) -> Tensor:
+    return images.expand(-1, 3, -1, -1) if images.shape[1] == 1 else images

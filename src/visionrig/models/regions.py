@@ -36,18 +36,21 @@ def cell_middles(like: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=2)
 
 
-def regions_around(boxes: Tensor) -> Tensor:
-    margins = _MARGIN * (boxes[:, 2:] - boxes[:, :2]) + _LEAST_MARGIN
+def regions_around(boxes: Tensor, reach: float = 0) -> Tensor:
+    """`reach` is a further margin, for what lies beyond its box."""
+    margins = (_MARGIN + reach) * (boxes[:, 2:] - boxes[:, :2]) + _LEAST_MARGIN
     return boxes + torch.cat([-margins, margins], dim=1)
 
 
-def draw_views(targets: Sequence[Boxes], count: int, mirrored: Sequence[int], most_turn: float) -> Views:
+def draw_views(
+    targets: Sequence[Boxes], count: int, mirrored: Sequence[int], most_turn: float, reach: float
+) -> Views:
     """Each of the batch's objects about equally often. Without any object, there are no views."""
     pairs = [(image, own) for image, target in enumerate(targets) for own in range(len(target.boxes))]
     chosen = np.resize(torch.randperm(len(pairs)).numpy(), count if pairs else 0)
     boxes = torch.from_numpy(np.concatenate([target.boxes for target in targets])[chosen])
     boxes = boxes + _JITTER * (2 * torch.rand(len(boxes), 4) - 1) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-    starts, ends = np.hsplit(regions_around(boxes).numpy(), 2)
+    starts, ends = np.hsplit(regions_around(boxes, reach).numpy(), 2)
     angles = (most_turn * (2 * torch.rand(len(boxes)) - 1)).numpy()
     turns = np.stack([np.cos(angles), np.sin(angles), -np.sin(angles), np.cos(angles)], 1).reshape(-1, 2, 2)
     signs = np.where(np.isin([3, 2], mirrored), -1, 1).astype(np.float32)

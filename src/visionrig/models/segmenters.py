@@ -13,7 +13,13 @@ from torch.nn import functional
 from visionrig.models.dense import bilinear
 from visionrig.models.encoder import Encoder, build_encoder
 from visionrig.models.layers import conv, halving_pool, norm_relu
-from visionrig.models.pretrained import ExpectedInput, build_torchvision_net, torchvision_weights
+from visionrig.models.pretrained import (
+    ExpectedInput,
+    build_torchvision_net,
+    grey_as_rgb,
+    take_bands,
+    torchvision_weights,
+)
 from visionrig.ranges import Fraction, Widths
 
 _SEGMENTATION = torchvision.models.segmentation
@@ -63,16 +69,18 @@ class TorchvisionSegmenter(nn.Module):
         name: str = "lraspp_mobilenet_v3_large",
         pretrained: bool | str = True,
         load_weights: bool = True,
+        in_channels: int = 3,
     ) -> None:
         super().__init__()
         weights = torchvision_weights(name, pretrained, _SEGMENTATION)
         self.net = build_torchvision_net(name, weights if load_weights else None, num_classes=num_classes)
+        take_bands(self.net, in_channels)
 
     def get_classifier(self) -> nn.Module:
         return self.net.get_submodule("classifier")
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.net(images.expand(-1, 3, -1, -1))["out"]
+        return self.net(grey_as_rgb(images))["out"]
 
     @staticmethod
     def preprocessing(

@@ -17,7 +17,13 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from visionrig.errors import UserError
 from visionrig.models.encoder import Encoder, VitPyramid, build_encoder
-from visionrig.models.pretrained import ExpectedInput, build_torchvision_net, torchvision_weights
+from visionrig.models.pretrained import (
+    ExpectedInput,
+    build_torchvision_net,
+    grey_as_rgb,
+    take_bands,
+    torchvision_weights,
+)
 from visionrig.private_apis import freezing_as_if_pretrained
 from visionrig.ranges import Fraction
 
@@ -83,6 +89,7 @@ class TorchvisionDetector(_Detector):
         pretrained: bool | str = True,
         options: dict[str, Any] | None = None,
         load_weights: bool = True,
+        in_channels: int = 3,
     ) -> None:
         weights = torchvision_weights(name, pretrained, detection)
         if name.startswith(("maskrcnn", "keypointrcnn")):
@@ -99,6 +106,7 @@ class TorchvisionDetector(_Detector):
         loaded = weights if load_weights else None
         with freezing_as_if_pretrained(name):
             super().__init__(build_torchvision_net(name, loaded, num_classes=num_classes + 1, **options))
+        take_bands(self.net, in_channels)
         self.pretrained = bool(weights)
         if weights and name in ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn"):
             for layer in self.net.backbone.modules():
@@ -112,7 +120,7 @@ class TorchvisionDetector(_Detector):
         return self
 
     def forward(self, images: Tensor, targets: list[dict[str, Tensor]] | None = None) -> Any:
-        return self.net(images.expand(-1, 3, -1, -1), targets)
+        return self.net(grey_as_rgb(images), targets)
 
     @staticmethod
     def preprocessing(name: str = _DEFAULT, pretrained: bool | str = True, **_: Any) -> ExpectedInput | None:

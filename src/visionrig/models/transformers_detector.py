@@ -21,7 +21,7 @@ from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError, require_extra, some
 from visionrig.models.detections import as_boxes, best_candidates, in_rows, thin_out
 from visionrig.models.layers import Computed
-from visionrig.models.pretrained import ExpectedInput, LibraryModel, building
+from visionrig.models.pretrained import ExpectedInput, LibraryModel, building, grey_as_rgb, take_bands
 from visionrig.ranges import Fraction
 from visionrig.system.console import log
 
@@ -46,6 +46,7 @@ class TransformersDetector(LibraryModel):
         pretrained: bool = True,
         freeze: bool | Fraction = True,
         load_weights: bool = True,
+        in_channels: int = 3,
     ) -> None:
         with _library(name, fetches=pretrained and load_weights) as transformers:
             config = transformers.AutoConfig.for_model(**facts["architecture"])
@@ -58,7 +59,9 @@ class TransformersDetector(LibraryModel):
         fresh = iter(range(net.config.num_labels, net.config.num_labels + sum(is_new)))
         self.outputs = [next(fresh) if new else known[key] for key, new in zip(keys, is_new, strict=True)]
         self.knows_classes = pretrained and not any(is_new)
+        self._known = net.config.num_labels
         _add_classes(net, sum(is_new))
+        take_bands(net.model.backbone, in_channels)
         super().__init__(net.float(), pretrained, freeze)
 
     @staticmethod
@@ -91,6 +94,11 @@ class TransformersDetector(LibraryModel):
     def get_classifier(self) -> tuple[nn.Module, ...]:
         return tuple(_layers_by_class(self.net))
 
+    def carry_over(self, earlier: Tensor, own: Tensor) -> Tensor:
+        """A class layer of a run with other classes still has those that the weights know."""
+        classes = self.net.config.num_labels
+        return _regrown(earlier, self._known, classes - self._known, len(own) - classes)
+
     def head_layers(self) -> set[nn.Module]:
         """`freeze` is about the convolutional backbone alone."""
         return set(self.net.modules()) - set(self.net.model.backbone.modules())
@@ -102,7 +110,7 @@ class TransformersDetector(LibraryModel):
         return self
 
     def forward(self, images: Tensor, **more: Any) -> Any:
-        return self.net(images.expand(-1, 3, -1, -1), **more)
+        return self.net(grey_as_rgb(images), **more)
 
     def allow_boxes(self, count: int) -> None:
         log.warning(
@@ -205,14 +213,19 @@ def _layers_by_class(net: nn.Module) -> list[Any]:
     return [layer for name, layer in layers if _BY_CLASS.search(name)]
 
 
+def _regrown(rows: Tensor, known: int, new: int, others: int) -> Tensor:
+    """A new class starts as the mean of the known ones. The `others`, for "no object", stay the last."""
+    return torch.cat(
+        [rows[:known], rows[:known].mean(0).expand(new, *rows.shape[1:]), rows[len(rows) - others :]]
+    )
+
+
 def _add_classes(net: Any, count: int) -> None:
-    """A new class starts as the mean of the known ones. A row for "no object" stays the last."""
     known = net.config.num_labels
     for layer in _layers_by_class(net):
         for name, parameter in list(layer.named_parameters()):
-            old, rest = parameter.detach()[:known], parameter.detach()[known:]
             setattr(
-                layer, name, nn.Parameter(torch.cat([old, old.mean(0).expand(count, *old.shape[1:]), rest]))
+                layer, name, nn.Parameter(_regrown(parameter.detach(), known, count, len(parameter) - known))
             )
         if isinstance(layer, nn.Embedding):
             layer.padding_idx = known + count

@@ -12,7 +12,6 @@ from torchvision import ops
 from visionrig.augment.tensors import channels_first, on_device, to_device
 from visionrig.data.loading.batch import Batch
 from visionrig.data.targets.boxes import Boxes
-from visionrig.data.targets.poses import Skeleton
 from visionrig.losses.boxes import Assignment, assign, box_losses, pad_targets
 from visionrig.metrics.detection import MOST_GUESSES
 from visionrig.model_names import DINOV2_SMALL
@@ -75,9 +74,8 @@ class VitDetector(DenseVit):
         if facts and "masks" in facts:
             self.head["objects"] = MaskHead(in_channels, widths[-1])
         if facts and "skeleton" in facts:
-            skeleton = Skeleton(**facts["skeleton"])
-            self.head["objects"] = KeypointHead(in_channels, widths[-1], skeleton)
-            self.mirror &= skeleton.opposites is not None
+            self.head["objects"] = KeypointHead(in_channels, widths[-1], facts)
+            self.mirror &= facts["skeleton"]["opposites"] is not None
         self.head["output"] = output  # The last layer is the one that is replaced for other classes.
 
     def allow_boxes(self, count: int) -> None:
@@ -114,7 +112,9 @@ class VitDetector(DenseVit):
         """An object is seen from the place that answers best for its box."""
         head: Any = self.head["objects"]
         most_turn = math.pi if 2 in self._axes else 0  # Images without a top may lie at any angle.
-        views = draw_views(batch.targets, head.views_per_image * len(batch), guesses.mirrored, most_turn)
+        views = draw_views(
+            batch.targets, head.views_per_image * len(batch), guesses.mirrored, most_turn, head.reach
+        )
         if not len(views.images):  # The ranks must all have a gradient for each weight.
             return {head.loss_name: 0 * torch.stack([own.sum() for own in head.parameters()]).sum()}
         owners, objects, points = (
@@ -142,8 +142,7 @@ class VitDetector(DenseVit):
 
     def _look(self, images: Tensor, maps: Tensor, rows: Tensor) -> Tensor:
         head: Any = self.head["objects"]
-        rows = after_blanks(rows)
-        return head.look(images, maps, rows[:, 6].long(), rows[:, 7].long(), rows[:, :4])[BLANKS:]
+        return head.look(images, maps, after_blanks(rows))[BLANKS:]
 
     def detect(self, images: Tensor, confidence: float, overlaps: Sequence[float]) -> list[list[Boxes]]:
         guesses = self(images)

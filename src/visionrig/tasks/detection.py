@@ -136,7 +136,8 @@ class Detection(Task):
         page = ObjectPage(
             loader, self.classes, measure, records[f"{prefix}matches"], answers, self.confidence
         )
-        return page.describe(folder, self.answer_name)
+        boxes = self.measures[""].precisions_by_class(records["matches"], len(self.classes)).mean(0)
+        return page.describe(folder, self.answer_name, {"box_ap": boxes} if prefix else {})
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         lines = [

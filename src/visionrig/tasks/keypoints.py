@@ -15,7 +15,7 @@ from visionrig.augment.placement import Placement
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.targets.boxes import Boxes
-from visionrig.data.targets.poses import VISIBLE, Poses, Skeleton, skeleton_of
+from visionrig.data.targets.poses import VISIBLE, Poses, Skeleton
 from visionrig.errors import UserError, some
 from visionrig.metrics.detection import Matches, Measure
 from visionrig.metrics.overlaps import COCO_SIGMAS, keypoint_overlaps
@@ -25,6 +25,7 @@ from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Records
 
 _MOST_GUESSES = 20  # COCO's limit for keypoints
+_MOST_REACH = 2  # of a box's side
 _NEAR = 0.1  # of a box's diagonal
 
 
@@ -58,7 +59,21 @@ class Keypoints(Detection):
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
-        return Detection.study(feed) | {"skeleton": asdict(skeleton_of(feed.data))}
+        """Which points each class has, and how far beyond their boxes the points lie, as a share of those."""
+        data = feed.data
+        first, *others = (data.targets[row] for row in data.rows("train").tolist())
+        poses = first.joined(others)
+        has_point = np.zeros((len(data.classes), len(poses.skeleton.names)), bool)
+        np.logical_or.at(has_point, poses.labels, poses.flags > 0)
+        starts, ends = poses.boxes[:, None, :2], poses.boxes[:, None, 2:]
+        beyond = (np.maximum(starts - poses.points, poses.points - ends) / (ends - starts)).max(2)
+        reach = np.percentile(np.append(beyond[poses.flags > 0], 0), 99).clip(0, _MOST_REACH)
+        found = {
+            "skeleton": asdict(poses.skeleton),
+            "has_point": has_point.tolist(),
+            "reach": round(float(reach), 2),
+        }
+        return Detection.study(feed) | found
 
     def _in_original(self, found: Any, place: Placement) -> Boxes:
         points = place.points_back(found.details[..., :2]).clip(0, place.size[::-1]).astype(np.float32)

@@ -19,7 +19,7 @@ from visionrig.runs.scores import figure
 from visionrig.tasks.task import Description
 from visionrig.viz import charts
 from visionrig.viz.page import CARD_SIDE, Table
-from visionrig.viz.samples import highest_first, pair_galleries, write_class_table
+from visionrig.viz.samples import Scores, highest_first, pair_galleries, write_class_table
 from visionrig.viz.sheets import shorten
 
 _MOST_CURVES, _MOST_NAMED = 10, 3
@@ -44,8 +44,8 @@ class ObjectPage:
         pairs = zip(self._truths, self.answers, strict=True)
         return [Errors.of(truth, answer, self.measure) for truth, answer in pairs]
 
-    def describe(self, folder: Path, name: str) -> Description:
-        """`name` is what the task calls its answers."""
+    def describe(self, folder: Path, name: str, further: Scores) -> Description:
+        """`name` is what the task calls its answers, and `further` has more columns for the classes."""
         count = len(self.classes)
         true, guessed = np.hstack([errors.confusions(background=count) for errors in self._errors])
         objects = count_objects(self.scored, count)
@@ -55,7 +55,7 @@ class ObjectPage:
         with np.errstate(invalid="ignore"):
             shares = {"precision": right / given, "recall": right / objects}
         precisions = self.measure.precisions_by_class(self.scored, count)
-        columns = {"objects": objects, "ap": precisions.mean(0), "ap50": precisions[0], **shares}
+        columns = {"objects": objects, "ap": precisions.mean(0), "ap50": precisions[0], **shares, **further}
         missed, false = np.count_nonzero(guessed == count), np.count_nonzero(true == count)
         misnamed = objects.sum() - right.sum() - missed
         note = (

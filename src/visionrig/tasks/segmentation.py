@@ -26,6 +26,7 @@ from visionrig.models.layers import Computed
 from visionrig.pictures import PALETTE
 from visionrig.ranges import Fraction, Sides
 from visionrig.runs.scores import figure
+from visionrig.system.console import log
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import SUMMARIES, Columns, Description, Records, Task, Traits
@@ -64,7 +65,8 @@ class Segmentation(Task):
             )
         self._sides = Mirroring.of(classes)
         if tta == "flip" and self._sides.doubt:
-            raise UserError(f"task.tta=flip cannot mirror these masks: {self._sides.doubt}.")
+            log.warning(f"task.tta=flip is left out, because {self._sides.doubt}")
+            tta = "none"
         self.classes = classes
         self.cross_entropy = cross_entropy
         self.dice = dice

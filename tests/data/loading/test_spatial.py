@@ -30,7 +30,7 @@ def test_later_epochs_open_no_image_again_and_get_the_batches_of_the_plain_path(
     feed, plain = setup_of(*settings).feed, setup_of(*settings, "loader.reference=true").feed
     opened, store = [], type(feed.data.images)
     open_image = store.open
-    monkeypatch.setattr(store, "open", lambda self, row: opened.append(row) or open_image(self, row))
+    monkeypatch.setattr(store, "open", lambda self, row, _=1: opened.append(row) or open_image(self, row))
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
     with np.printoptions(threshold=10**6):
         kept = epochs(feed)

@@ -9,12 +9,11 @@ import samples
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from running import TINY, setup_of
 
-import visionrig
 from visionrig import UserError
 from visionrig.data import readers
-from visionrig.data.stores.decode import SUFFIXES, UnreadableImage, decode, known_formats, top_rows
+from visionrig.data.stores.decode import SUFFIXES, decode, known_formats, top_rows
+from visionrig.errors import UnreadableImage
 
 PICTURE = Image.fromarray(samples.pixels(1, 24, 40)[0])
 
@@ -84,10 +83,9 @@ def png_that_claims(width, height):
         (encoded(PICTURE, "EPS"), "not in a supported"),
         (png_that_claims(13_300, 13_300), "more than 175,000,000 pixels"),
         (png_that_claims(99_000, 99_000), "more than 175,000,000 pixels"),
-        (encoded(Image.new("F", (2, 2), -3.5), "TIFF"), "no fixed black and white"),
         (b"\0\0\0\x18ftypheic" + bytes(20), "damaged"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_bad_file_has_a_reason(content, reason):
     with pytest.raises(UnreadableImage, match=reason):
@@ -153,74 +151,6 @@ def test_the_first_rows_are_those_that_pillow_decodes(size, subsampling, restart
 )
 def test_any_other_file_is_left_to_pillow(data):
     assert top_rows(data, 5) is None
-
-
-def ten_bits(seed=0, channels=1, size=24):
-    return samples.pixels(1, size, size, channels, seed)[0].astype(np.uint16) * 4
-
-
-def write_deep(size=24):
-    for n in range(12):
-        Path("set", "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(ten_bits(n, size=size)[..., 0]).save(f"set/{'ab'[n % 2]}/{n}.tif")
-
-
-@pytest.mark.parametrize("size", [24, 140])
-def test_ten_bits_in_sixteen_get_a_warning_and_a_setting_reads_them(size, printed):
-    write_deep(size)
-    for _ in range(2):
-        readers.folder("set")
-        assert "12 images keep at most" in (out := printed())
-        assert "dataset.value_range=[0,1023]" in out
-    data = readers.folder("set", value_range=[0, 1020])
-    np.testing.assert_array_equal(data.images.open(0), ten_bits(size=size)[..., 0] // 4)
-    assert "warning" not in printed()
-
-
-def test_predict_scales_new_images_as_training_did():
-    write_deep()
-    settings = [*TINY, "dataset=folder", "dataset.root=set", "dataset.value_range=[0,1023]"]
-    model = visionrig.load(visionrig.run(settings).dir)
-    expected = next(setup_of(*settings).feed.evaluation(np.array([0])).batches()).images[0]
-    for image in ("set/a/0.tif", Image.open("set/a/0.tif"), ten_bits()):
-        assert model.preprocess(image).equal(expected)
-
-
-def test_all_sixteen_bits_of_a_colour_png_are_read():
-    def chunk(kind, content):
-        return (
-            struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-        )
-
-    values = ten_bits(channels=3)
-    rows = b"".join(b"\0" + each.astype(">u2").tobytes() for each in values)
-    chunks = (
-        chunk(b"IHDR", struct.pack(">IIBBBBB", 24, 24, 16, 2, 0, 0, 0)),
-        chunk(b"IDAT", zlib.compress(rows)),
-    )
-    png = b"".join([b"\x89PNG\r\n\x1a\n", *chunks, chunk(b"IEND", b"")])
-    np.testing.assert_array_equal(decode(png, value_range=[0, 1020])[0], values // 4)
-
-
-def test_values_without_a_fixed_black_need_the_setting():
-    Path("set/a").mkdir(parents=True)
-    Image.fromarray(np.float32([[-1000, 0], [500, 3000]])).save("set/a/scan.tif")
-    with pytest.raises(UserError, match=r"dataset.value_range=\[-1000,3000\]"):
-        readers.folder("set")
-    assert np.asarray(readers.folder("set", value_range=[-500, 500]).images.open(0)).tolist() == [
-        [0, 128],
-        [255, 255],
-    ]
-
-
-def test_arrays_of_ten_bits(printed):
-    np.savez("set.npz", x_train=[ten_bits(n) for n in range(2)], y_train=[0, 1])
-    for _ in range(2):
-        readers.arrays("set.npz")
-        assert "dataset.value_range=[0,1023]" in printed()
-    np.testing.assert_array_equal(
-        readers.arrays("set.npz", value_range=[0, 1020]).images.array[0], ten_bits() // 4
-    )
 
 
 def test_stacks_get_a_warning(printed):

@@ -14,6 +14,7 @@ from visionrig.data.targets.sides import opposites
         ("copyright,upright piano,cleft,Bright", [0, 1, 2, 3]),
         ("L,R,letter L,letter R", [0, 1, 2, 3]),
         ("猫,犬,+,-", [0, 1, 2, 3]),
+        ("frontleft,hood,frontright", [2, 1, 0]),
         ("turn left,stop", None),
     ],
 )
@@ -25,6 +26,7 @@ def test_a_mirror_swaps_the_classes_that_have_sides(names, expected):
     ("names", "expected"),
     [
         (["Neck", "LShoulder", "RShoulder", "l_hip", "r_hip", "Ear.L", "Ear.R"], [0, 2, 1, 4, 3, 6, 5]),
+        (["left_eye", "right_eye", "lhip", "rhip", "lip", "root"], [1, 0, 3, 2, 4, 5]),
         (numbered_points(4), None),
         (["left_eye", "right_eye", "left_ear"], None),
     ],

@@ -198,11 +198,10 @@ def test_a_mosaic_keeps_targets_on_their_objects(scenes, seed):
     images, *kinds = zip(*scenes, strict=True)
     after = []
     for targets in kinds:
-        canvas = Image.new("RGB", (120, 100))
         samples = [
             (image, own.to_tv_tensors(image.size[::-1])) for image, own in zip(images, targets, strict=True)
         ]
-        placed = Mosaic().lay_out(canvas, samples, Draws.of(seed))
+        canvas, placed = Mosaic().lay_out((100, 120), samples, Draws.of(seed))
         first, *others = (
             own.from_tv_tensors(parts, (100, 120)) for own, parts in zip(targets, placed, strict=True)
         )

@@ -1,6 +1,6 @@
 """Recognising sets with masks, boxes or points. Each function says how this very path can be read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -52,10 +52,16 @@ def recognize_coco(path: Path, given: Constraints) -> list[Candidate]:
         _with_richest_kind(
             Candidate("coco", root, BOXES.name, name_files(own, root)),
             given,
-            partial(coco.has_shapes, own["train"]),
+            partial(_coco_has, own, given),
         )
         for own in choices_of_files(files)
     ]
+
+
+def _coco_has(files: Mapping[str, Path], given: Constraints, kind: str) -> bool:
+    if kind == KEYPOINTS.name and given.kind is None:
+        return all(coco.is_about_keypoints(files[part]) for part in files.keys() - {"test"})
+    return coco.has_shapes(files["train"], kind)
 
 
 def _with_richest_kind(boxes: Candidate, given: Constraints, has: Callable[[str], bool]) -> Candidate:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from visionrig.augment.placement import Size
 from visionrig.data.readers.image_files import SMALL_SIDE
-from visionrig.data.stores.decode import UnreadableImage, decode
+from visionrig.data.stores.decode import decode
+from visionrig.errors import UnreadableImage
 
 T = TypeVar("T")
 

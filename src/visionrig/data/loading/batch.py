@@ -12,7 +12,7 @@ from torch import Tensor
 
 from visionrig.augment import Normalize
 from visionrig.augment.placement import Placement
-from visionrig.augment.resize import to_picture
+from visionrig.data.stores.rasters import unit_picture
 
 
 @dataclass(frozen=True)
@@ -76,5 +76,4 @@ def join_batches(batches: Sequence[Batch]) -> Batch:
 
 def to_pictures(pixels: Tensor) -> list[Image.Image]:
     """[N, C, H, W] from 0 to 1."""
-    images = pixels.cpu().mul(255).round().byte().permute(0, 2, 3, 1)
-    return [to_picture(image) for image in images.numpy()]
+    return list(map(unit_picture, pixels.cpu().permute(0, 2, 3, 1).numpy()))

@@ -1,24 +1,24 @@
 """Batches of images whose masks, boxes or points move with them. Every step takes one image at a time."""
 
+import math
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torchvision.transforms import v2
 
 from visionrig.augment.mosaic import PIECES, Mosaic
 from visionrig.augment.moving import for_each, is_mirrored, with_compass
-from visionrig.augment.pipeline import Annotated
-from visionrig.augment.placement import Placement, Size, TvTensors, corners
+from visionrig.augment.pipeline import Annotated, as_array
+from visionrig.augment.placement import Placement, Size, TvTensors, corners, size_of
 from visionrig.augment.tensors import channels_first, to_device
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Chunk, Loader
-from visionrig.data.stores.decode import with_channels
+from visionrig.data.stores.images import pixels_of
 from visionrig.data.targets.sides import Mirroring
 from visionrig.data.targets.spatial import Annotation
 from visionrig.randomness import Draws
@@ -43,7 +43,8 @@ class _Kept:
     def add(self, row: int, opened: _Opened) -> None:
         image, moved = opened.annotated
         arrays = *vars(opened.target).values(), *moved.values()
-        self.room -= 4 * image.width * image.height + sum(getattr(array, "nbytes", 0) for array in arrays)
+        self.room -= getattr(image, "nbytes", 4 * math.prod(size_of(image)))
+        self.room -= sum(getattr(array, "nbytes", 0) for array in arrays)
         if self.room >= 0:
             self.rows[row] = opened
 
@@ -91,27 +92,25 @@ class SpatialLoader(Loader):
             ]
         starts = [sample.annotated for sample in opened]
         if not self.scoring and self._sides.matter:
-            starts = [(image, with_compass(moving, image.size[::-1])) for image, moving in starts]
+            starts = [(image, with_compass(moving, size_of(image))) for image, moving in starts]
         augmented = self.pipeline.run_random(starts, chunk.draws)
         samples = []
         for (size, target, _), (image, moved) in zip(opened, augmented, strict=True):
-            shape = image.height, image.width
+            shape = size_of(image)
             if self.scoring:
                 frame = moved["corners"].numpy().ravel()
             else:
-                frame = np.array([0, 0, *image.size])
+                frame = np.array([0, 0, *shape[::-1]])
                 image, target = self._settle(image, target, moved)
-            pixels = torch.from_numpy(np.atleast_3d(np.array(image)))
+            pixels = torch.from_numpy(np.array(as_array(image)))
             samples.append((pixels, target, Placement(size, shape, frame)))
         return samples
 
-    def _settle(
-        self, image: Image.Image, target: Annotation, moved: TvTensors
-    ) -> tuple[Image.Image, Annotation]:
+    def _settle(self, image: Any, target: Annotation, moved: TvTensors) -> tuple[Any, Annotation]:
         """A mirror swaps left and right. If it is not known how, a second mirror undoes it."""
         if is_mirrored(moved) and self._sides.doubt:
             image, moved = v2.functional.hflip(image), for_each(v2.functional.hflip, moved)
-        target = target.from_tv_tensors(moved, (image.height, image.width))
+        target = target.from_tv_tensors(moved, size_of(image))
         return image, target.mirrored(self._sides.classes) if is_mirrored(moved) else target
 
     @cached_property
@@ -123,9 +122,8 @@ class SpatialLoader(Loader):
         partners = self.rows[draws.at("partners").integers(np.arange(PIECES - 1), len(self.rows))]
         pieces = [first, *map(self._open, partners.tolist())]
         pieces = [pieces[number] for number in draws.permutation(PIECES)]
-        canvas = Image.new(first.annotated[0].mode, first.annotated[0].size, "grey")
-        shape = canvas.height, canvas.width
-        placed = mosaic.lay_out(canvas, [piece.annotated for piece in pieces], draws)
+        shape = size_of(first.annotated[0])
+        canvas, placed = mosaic.lay_out(shape, [piece.annotated for piece in pieces], draws)
         one, *others = (
             piece.target.from_tv_tensors(moved, shape) for piece, moved in zip(pieces, placed, strict=True)
         )
@@ -137,8 +135,8 @@ class SpatialLoader(Loader):
         if row in self._kept.rows:
             return self._kept.rows[row]
         (target,) = self.data.kind.collate(self.data, np.array([row]))
-        image = with_channels(self.data.images.open(row), self.channels)
-        size = image.height, image.width
+        image = pixels_of(self.data.images, row, self.channels)
+        size = size_of(image)
         moving = corners(size) if self.scoring else target.to_tv_tensors(size)
         opened = _Opened(size, target, self.pipeline.run_fixed((image, moving)))
         if not self.scoring:

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from visionrig.data.copies.links import first_equal
 from visionrig.data.imageset import UNLABELLED_PART, ImageSet, consecutive, digest_of
 from visionrig.data.stores.checking import check_images
 from visionrig.data.stores.images import ArrayImages, FileImages, Files
+from visionrig.data.stores.rasters import RasterImages, common_bands, range_in_digest
 from visionrig.data.stores.shrunk import decoded_pixels
 from visionrig.data.targets.labels import (
     NO_CLASS,
@@ -21,7 +23,7 @@ from visionrig.data.targets.labels import (
     class_numbers,
     warn_of_misspellings,
 )
-from visionrig.errors import UserError, indented
+from visionrig.errors import UserError, indented, some
 from visionrig.ranges import Names, ValueRange
 from visionrig.system.console import log
 
@@ -65,30 +67,51 @@ def from_files(
     if not files.paths:
         raise UserError(f"{root} has no training images.")
 
-    value_range = options.value_range
     sources = list(map(str, listed_in))
-    identity = repr((str(root), sources, list(parts), files.identity, options.classes, value_range))
-    facts, hashes, sketches, faults, as_of = check_images(files, identity, value_range)
+    identity = repr((str(root), sources, list(parts), files.identity, options.classes))
+    facts, hashes, bands, patients, sketches, faults, as_of = check_images(files, identity)
     _report(faults, options)
     readable = np.flatnonzero(facts[:, 0])
     kept, files, facts = kept[readable], files.only(readable), facts[readable]
 
     texts_by_part = {part: [texts[row] for row in kept[part_of_row[kept] == part].tolist()] for part in parts}
     classes, labels = _number_labels(texts_by_part, root, options.open_set)
-    digest = digest_of(facts.astype("<i8"), repr(list(map(float, value_range))) if value_range else "")
-    images = FileImages(
-        files, facts[:, :2], int(facts[:, 2].max()), identity, digest, value_range, facts[:, 3], as_of
+    are_rasters = _are_rasters(bands[readable], files.paths, options.value_range)
+    digest = digest_of(facts.astype("<i8"), range_in_digest(options.value_range) if are_rasters else "")
+    images: Any = FileImages(
+        files, facts[:, :2], int(facts[:, 2].max()), identity, digest, facts[:, 3], as_of
     )
+    if are_rasters:
+        counts = np.where(bands[readable], bands[readable], facts[:, 2])
+        images = RasterImages(images.values, images.sizes, common_bands(counts, files.paths.__getitem__))
     rows = consecutive(texts_by_part)
     prefix = os.path.join(root, "")  # noqa: PTH118
     names = [path.removeprefix(prefix).replace(os.sep, "/") for path in files.paths]
     columns = {name: column[kept] for name, column in columns.items()}
+    if "groups" not in columns and len(np.unique(patients[readable][patients[readable] != 0])) > 1:
+        columns["groups"] = np.where(patients[readable], first_equal(patients[readable]), -1)
+        log.info(f"data: the images of each of {len(set(columns['groups']) - {-1}):,} patients stay together")
     data = ImageSet(images, labels, classes, rows, digest, names, faults, options.mirror_safe, **columns)
-    if data.size and max(data.size) <= SMALL_SIDE:
+    if data.size and max(data.size) <= SMALL_SIDE and not are_rasters:
         pixels = decoded_pixels(("small", identity), digest, images, images.sizes)
         return replace(data, images=ArrayImages(pixels.reshape(len(kept), *data.size, -1)))
     # The sketches are seldom read, so they stay on the disk unless some must go.
     return replace(data, hashes=hashes[readable], sketches=sketches[readable] if faults else sketches)
+
+
+def _are_rasters(bands: np.ndarray, paths: Sequence[str], value_range: ValueRange | None) -> bool:
+    """A few deep images among photos are more photos."""
+    if value_range != "auto":
+        if value_range and np.ndim(value_range) == 1 and not bands.any():
+            log.warning("dataset.value_range has no effect: no image has more than 8 bits a value.")
+        return bool(value_range)
+    deep = int(np.count_nonzero(bands))
+    if 0 < 2 * deep <= len(bands):
+        log.warning(
+            f"{deep:,} images have over 8 bits or other bands, and the rest do not, so they "
+            f"are read as a viewer shows them: {some(compress(paths, bands), 3)}."
+        )
+    return 2 * deep > len(bands)
 
 
 def _report(faults: Mapping[str, str], options: ReadOptions) -> None:

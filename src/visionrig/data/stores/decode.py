@@ -1,27 +1,23 @@
 """Image files, read as an image viewer shows them."""
 
 import io
-import re
-import sys
 import warnings
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageCms
 
-from visionrig.errors import install_command
-from visionrig.ranges import ValueRange
-
-MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses
+from visionrig.data.stores.rasters import as_shown
+from visionrig.data.stores.values import MAX_PIXELS, Stored, check_size, read_values
+from visionrig.errors import UnreadableImage, install_command
 
 # JPEG XL is here so that it is reported as unreadable, not passed over as if it were a note.
 _SUFFIXES = "jpg jpeg jpe jfif mpo png apng bmp gif tif tiff webp ppm pgm pbm pnm avif jp2 heic heif jxl"
-SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
+SUFFIXES = tuple(f".{suffix}" for suffix in f"{_SUFFIXES} dcm dicom ima".split())
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "HEIF")
 
 # By EXIF orientation. ImageOps.exif_transpose also rewrites the metadata, and can trip over odd tags.
@@ -36,10 +32,8 @@ _UPRIGHT = {
 }
 SIDEWAYS = [turn for orientation, turn in _UPRIGHT.items() if orientation > 4]
 
+_DEEP_GREY = b"P5", b"P2", b"\0\0\0\x0cjP"  # the starts of PGM and JPEG 2000, which can have 16 bits
 _FAINT = 192  # Nothing lighter than this grey shows well on white.
-
-_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 
 # The markers of a JPEG, and where two facts stand in its frame's header.
 _START, _END = b"\xff\xd8", b"\xff\xd9"
@@ -51,35 +45,19 @@ _CHROMA_REACH = 4  # Colour is stored for every second or fourth row, and is ble
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)")
 
 
-class UnreadableImage(Exception):
-    """Its message is the reason, without the file's name."""
-
-
-def decode(
-    source: str | Path | bytes, shrink: float = 1, value_range: ValueRange | None = None
-) -> tuple[Image.Image, tuple[int, int]]:
+def decode(source: str | Path | bytes, shrink: float = 1) -> tuple[Image.Image, tuple[int, int]]:
     """An upright grey or RGB image, and its full (height, width). A JPEG may be `shrink` times smaller."""
     try:
         data = source if isinstance(source, bytes) else Path(source).read_bytes()
         if not data:
             raise UnreadableImage("the file is empty")
-        image = opened(data)
-        width, height = image.size
-        if width * height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if shrink >= 2:
-            image.draft(None, (max(1, int(width / shrink)), max(1, int(height / shrink))))
-        is_scaled_here = value_range is not None and is_deep_colour(image)
-        image.load()
-        turn = upright_turn(image)
-        if image.format == "TIFF":  # Pillow turns it upright as it loads.
-            width, height = image.size
-        if value_range and is_scaled_here:
-            image = Image.fromarray(as_bytes(deep_values(data), value_range))
-        if turn is not None:
-            image = image.transpose(turn)
-            width, height = (height, width) if turn in SIDEWAYS else (width, height)
-        return viewable(image, value_range), (height, width)
+        try:
+            return _with_pillow(data, shrink)
+        except Image.UnidentifiedImageError:
+            stored = read_values(data)
+            if stored is None:
+                raise
+            return as_shown(stored.values), stored.values.shape[:2]
     except UnreadableImage:
         raise
     except Image.DecompressionBombError:
@@ -90,6 +68,22 @@ def decode(
         raise UnreadableImage("it is damaged, or not in a supported image format") from None
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged input
         raise UnreadableImage(getattr(error, "strerror", None) or str(error) or repr(error)) from None
+
+
+def _with_pillow(data: bytes, shrink: float) -> tuple[Image.Image, tuple[int, int]]:
+    image = opened(data)
+    width, height = image.size
+    check_size(height, width)
+    if shrink >= 2:
+        image.draft(None, (max(1, int(width / shrink)), max(1, int(height / shrink))))
+    image.load()
+    turn = upright_turn(image)
+    if image.format == "TIFF":  # Pillow turns it upright as it loads.
+        width, height = image.size
+    if turn is not None:
+        image = image.transpose(turn)
+        width, height = (height, width) if turn in SIDEWAYS else (width, height)
+    return viewable(image), (height, width)
 
 
 def opened(data: bytes) -> Image.Image:
@@ -117,11 +111,10 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def viewable(image: Image.Image, value_range: ValueRange | None = None) -> Image.Image:
+def viewable(image: Image.Image) -> Image.Image:
     """Any of Pillow's modes as 8-bit grey or RGB, without transparent parts."""
     if image.mode.startswith(("I", "F")):
-        grey = as_bytes(np.asarray(image), value_range) if value_range else _scale_grey(image)
-        return Image.fromarray(grey)
+        return Image.fromarray(_scale_grey(image))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):
             srgb = ImageCms.createProfile("sRGB")
@@ -142,15 +135,13 @@ def _on_ground(image: Image.Image) -> Image.Image:
 
 
 def _scale_grey(image: Image.Image) -> np.ndarray:
+    """By the range of its type or, if it leaves that, by its own."""
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 65535
     if hasattr(image, "tag_v2") and image.tag_v2.get(ExifTags.Base.BitsPerSample) == (12,):
         white = 4095
     if not 0 <= values.min() <= values.max() <= white:
-        low, high = np.nanmin(values), np.nanmax(values)
-        raise UnreadableImage(
-            f"its values, {low} to {high}, have no fixed black and white. {range_advice(low, high)}"
-        )
+        return np.asarray(as_shown(values[..., None]))
     grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
@@ -162,43 +153,13 @@ def with_channels(image: Image.Image, channels: int) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def is_deep(image: Image.Image) -> bool:
-    """Of an image that has been opened and not yet loaded."""
-    return image.mode.startswith(("I", "F")) or is_deep_colour(image)
-
-
-def is_deep_colour(image: Image.Image) -> bool:
-    return any(_DEEP_COLOUR.search(str(tile.args)) for tile in getattr(image, "tile", [])[:1])
-
-
-def deep_values(data: bytes) -> np.ndarray:
-    """Pillow keeps only the high byte of a 16-bit colour. Told the other byte order, it gives the low one."""
-    image: Any = Image.open(io.BytesIO(data))
-    if not is_deep_colour(image):
-        return np.asarray(image)
-    low: Any = Image.open(io.BytesIO(data))
-    low.tile = [tile._replace(args=_in_other_order(tile.args)) for tile in low.tile]
-    return (np.asarray(image, np.uint16) << 8 | np.asarray(low))[..., :3]
-
-
-def _in_other_order(arguments: Any) -> Any:
-    if isinstance(arguments, str):
-        return _DEEP_COLOUR.sub(lambda mode: mode[1] + _OTHER_ORDER[mode[2]], arguments)
-    return _in_other_order(arguments[0]), *arguments[1:]
-
-
-def as_bytes(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
-    """A value beyond the range becomes black or white, and a missing one black."""
-    black, white = value_range
-    scaled = (values.astype(np.float32) - np.float32(black)) * np.float32(255 / (white - black))
-    return np.rint(np.nan_to_num(scaled).clip(0, 255)).astype(np.uint8)
-
-
-def range_advice(low: float, high: float) -> str:
-    """Whole numbers usually come from a sensor with fewer than 16 bits."""
-    if low >= 0 and float(high).is_integer() and 2 * low < high:
-        low, high = 0, (1 << int(high).bit_length()) - 1
-    return f"Say which values are black and white, as in dataset.value_range=[{low:g},{high:g}]"
+def raster_in(data: bytes) -> Stored | None:
+    """The file's values, unless it is an ordinary picture that Pillow reads."""
+    stored = read_values(data)
+    with suppress(Exception):  # `decode` says what is wrong with a damaged file.
+        if stored is None and data.startswith(_DEEP_GREY) and opened(data).mode.startswith("I"):
+            return Stored(np.asarray(opened(data))[..., None])
+    return stored
 
 
 def top_rows(data: bytes, rows: int) -> np.ndarray | None:

@@ -17,9 +17,9 @@ from torch import Tensor
 
 from visionrig.augment.resize import Pixels, to_picture
 from visionrig.augment.tensors import to_device
-from visionrig.data.stores.decode import UnreadableImage, as_bytes, decode, top_rows, viewable, with_channels
-from visionrig.errors import FileChanged, UserError
-from visionrig.ranges import ValueRange
+from visionrig.data.stores.decode import decode, raster_in, top_rows, viewable, with_channels
+from visionrig.data.stores.rasters import RasterImages
+from visionrig.errors import FileChanged, UnreadableImage, UserError
 from visionrig.system.storage import changed_at, short_hash
 
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory
@@ -125,7 +125,7 @@ class Images(Protocol):
 
     @property
     def channels(self) -> int:
-        """1 if every image is grey, else 3."""
+        """1 if every image is grey, 3 if any has colour, or else the number of bands."""
 
     def open(self, row: int, shrink: float = 1) -> Image.Image:
         """One image, grey or RGB; up to `shrink` times smaller, where that saves work."""
@@ -169,20 +169,23 @@ class FileImages:
     channels: int
     identity: str = ""  # names the set in the cache, and stays the same when its files change
     digest: str = ""  # of the images alone, without their targets
-    value_range: ValueRange | None = None
     hashes: np.ndarray | None = None  # of the files as they were checked
     as_of: int = 0  # A file that has been written since then is compared with its hash.
 
     def open(self, row: int, shrink: float = 1) -> Image.Image:
         with self._reading(row):
-            return decode(self._read(row), shrink, self.value_range)[0]
+            return decode(self._read(row), shrink)[0]
+
+    def values(self, row: int) -> np.ndarray:
+        with self._reading(row):
+            return values_in(self._read(row))
 
     def open_top(self, row: int, rows: int) -> Pixels:
         """At least the first `rows` rows of an image, in colour."""
         with self._reading(row):
             data = self._read(row)
             pixels = top_rows(data, rows)
-            return with_channels(decode(data, 1, self.value_range)[0], 3) if pixels is None else pixels
+            return with_channels(decode(data)[0], 3) if pixels is None else pixels
 
     def _read(self, row: int) -> bytes:
         data = self.files.read(row)
@@ -254,11 +257,13 @@ class PackedImages:
         return to_picture(self.view(row))
 
 
-def pixels_of(images: Images, row: int, channels: int, shrink: float = 1, rows: int = 0) -> Pixels:
+def pixels_of(images: Images, row: int, channels: int, shrink: float = 1, rows: int = 0) -> Any:
     """One image with these channels; without a copy, where it lies decoded.
 
     If only its first `rows` rows are needed, the others may be left out.
     """
+    if isinstance(images, RasterImages):
+        return images.planes(row, channels)
     if isinstance(images, FileImages) and rows and channels == 3:
         return images.open_top(row, rows)
     if isinstance(images, PackedImages) and images.channels == channels:
@@ -266,19 +271,36 @@ def pixels_of(images: Images, row: int, channels: int, shrink: float = 1, rows: 
     return with_channels(images.open(row, shrink), channels)
 
 
-def as_picture(image: Any, value_range: ValueRange | None = None) -> Image.Image:
-    """An image that a program hands over, as grey or RGB."""
+def values_in(data: bytes) -> np.ndarray:
+    """A file's [H, W, bands], whether it is a raster or a picture."""
+    stored = raster_in(data)
+    return stored.values if stored else np.atleast_3d(np.asarray(decode(data)[0]))
+
+
+def values_of(image: Any) -> np.ndarray:
+    """[H, W, bands] of an image that a program hands over."""
     if isinstance(image, Image.Image):
-        return viewable(image, value_range)
-    if isinstance(image, Tensor):
+        image = image if image.mode.startswith(("I", "F")) else viewable(image)
+    elif isinstance(image, Tensor):
         image = image.float() if image.dtype in (torch.float16, torch.bfloat16) else image
         image = (image.permute(1, 2, 0) if image.ndim == 3 else image).numpy(force=True)
-    pixels = np.atleast_3d(np.asarray(image))
-    if value_range and pixels.dtype != np.uint8:
-        pixels = as_bytes(pixels, value_range)
+    values = np.asarray(image)
+    if values.ndim not in (2, 3) or values.dtype.kind not in "uif" or not values.size:
+        raise UserError(
+            f"Cannot use an image of {values.dtype} {values.shape}. Images must be PIL images, [H, W, C] "
+            "arrays or [C, H, W] tensors."
+        )
+    return np.atleast_3d(values)
+
+
+def as_picture(image: Any) -> Image.Image:
+    """An image that a program hands over, as grey or RGB."""
+    if isinstance(image, Image.Image):
+        return viewable(image)
+    pixels = values_of(image)
     if pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
         pixels = np.rint(pixels * 255).astype(np.uint8)
-    if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)):
+    if pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3, 4):
         raise UserError(
             f"Cannot use an image of {pixels.dtype} {pixels.shape}. Images must be PIL images, [H, W, C] "
             "arrays or [C, H, W] tensors, of bytes or from 0 to 1, and not normalised."

@@ -95,7 +95,7 @@ def are_usual(cells: Sequence[str]) -> bool:
 
 
 def names_image(cells: Sequence[str]) -> bool:
-    return any(cell.lower().endswith(SUFFIXES) for cell in cells)
+    return any(cell.lower().endswith((*SUFFIXES, ".npy")) for cell in cells)
 
 
 def is_comment(cells: Sequence[str]) -> bool:

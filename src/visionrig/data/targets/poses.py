@@ -39,7 +39,9 @@ class Skeleton:
         is_list = isinstance(flip_idx, list) and sorted(map(str, flip_idx)) == sorted(map(str, range(count)))
         if not is_list:
             raise UserError(f"{source}: flip_idx must list the numbers of the {count} keypoints, each once.")
-        return replace(self, opposites=list(map(int, flip_idx)))
+        pairs = list(map(int, flip_idx))
+        # Tools that know of no pairs list each point as its own opposite.
+        return replace(self, opposites=pairs) if has_sides(pairs) else self
 
     @property
     def is_named(self) -> bool:

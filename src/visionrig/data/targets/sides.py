@@ -1,7 +1,7 @@
 """Left and right in the names of classes and keypoints, which a mirror turns into each other."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 _WORD = re.compile(r"(?i:left|right)|[A-Z]?[a-z]+|[A-Z]+?(?=[A-Z][a-z]|[^A-Z]|$)|\d+|[^\W_]")
@@ -35,10 +35,20 @@ def opposites(names: Sequence[str], initials: bool = False) -> list[int] | None:
     pairs = []
     for number, words in enumerate(spelt):
         swapped = tuple(other.get(word, word) for word in words)
+        if swapped == words:  # A side that is run together with other letters counts if its partner is there.
+            swapped = next(
+                (own for own in _swapped_within(words, initials) if own != words and own in numbers), words
+            )
         if swapped not in numbers:
             return None
         pairs.append(number if swapped == words else numbers[swapped])
     return pairs
+
+
+def _swapped_within(words: tuple[str, ...], initials: bool) -> Iterator[tuple[str, ...]]:
+    yield tuple(re.sub("left|right", lambda side: _OTHER_SIDE[side[0]], word) for word in words)
+    if initials and words and words[0][0] in _OTHER_INITIAL:
+        yield _OTHER_INITIAL[words[0][0]] + words[0][1:], *words[1:]
 
 
 def has_sides(pairs: Sequence[int] | None) -> bool:

@@ -86,6 +86,26 @@ def test_a_bad_shape_is_named_with_its_image(kind, change, message):
         readers.coco("set", target_kind=kind)
 
 
+def test_each_file_has_its_own_order_of_points_and_all_must_have_some_for_data_to_choose_them():
+    for part in ("train", "val"):
+        write_arrows(Path("set"), part, 1)
+
+    def reverse(content):
+        for category in content["categories"]:
+            category["keypoints"].reverse()
+        for thing in content["annotations"]:
+            thing["keypoints"] = np.reshape(thing["keypoints"], (3, 3))[::-1].ravel().tolist()
+
+    edit_json("set/val/_annotations.coco.json", reverse)
+    train, val = readers.coco("set", target_kind="keypoints").targets
+    assert train.points.tolist() == val.points.tolist()
+    edit_json(
+        "set/val/_annotations.coco.json",
+        lambda content: [own.pop("keypoints") for own in content["annotations"]],
+    )
+    assert find_candidates(Path("set").absolute(), Constraints())[0].kind == "boxes"
+
+
 def test_cocos_own_download_gives_keypoints_only_when_asked():
     write_arrows(Path("set"), "train2017", 3)
     file = Path("set/train2017/_annotations.coco.json")
@@ -104,6 +124,8 @@ def test_cocos_own_download_gives_keypoints_only_when_asked():
     ("description", "points", "flags", "opposites"),
     [
         ("kpt_shape: [2, 3]\nflip_idx: [1, 0]", "0.5 0.25 1 0 0 0", [1, 0], [1, 0]),
+        ("kpt_shape: [2, 3]\nflip_idx: [0, 1]", "0.5 0.25 1 0 0 0", [1, 0], None),
+        ("kpt_shape: [2, 2]\nkpt_names: {0: [l_ear, r_ear], 1: [a, b]}", "0.5 0.25 0 0", [2, 0], None),
         ("kpt_shape: [2, 2]", "0.5 0.25 0 0", [2, 0], None),
         ("", "0.5 0.25 2 0.6 0.5 0", [2, 0], None),
         ("kpt_shape: [2, 3]\nkpt_names: {0: [l_ear, r_ear]}", "0.5 0.25 2 0 0 0", [2, 0], [1, 0]),
@@ -143,7 +165,8 @@ def test_each_id_of_a_mask_is_an_instance():
         assert (pixels_of(data.targets[row]) == (ids == np.arange(1, row + 2)[:, None, None])).all()
 
 
-def test_vocs_objects_get_their_classes_from_the_other_mask():
+@pytest.mark.parametrize("names", [["background", "cat", "dog"], ["bird", "cat", "dog", "background"]])
+def test_vocs_objects_get_their_classes_from_the_other_mask(names):
     samples.write_voc(Path("set"))
     Path("set/SegmentationObject").mkdir()
     ids = np.zeros((36, 44), np.uint8)
@@ -152,7 +175,8 @@ def test_vocs_objects_get_their_classes_from_the_other_mask():
         Image.fromarray(ids).save(f"set/SegmentationObject/{n}.png")
         Image.fromarray(np.where(ids % 255, 3 - ids, ids)).save(f"set/SegmentationClass/{n}.png")
     (found,) = find_candidates(Path("set").absolute(), Constraints("instances"))
-    data = readers.voc(str(found.root), ["background", "cat", "dog"], target_kind=found.kind)
+    data = readers.voc(str(found.root), names, target_kind=found.kind)
+    assert data.classes == [name for name in names if name != "background"]
     objects = data.targets[0]
     assert (found.dataset, [data.classes[label] for label in objects.labels]) == ("voc", ["dog", "cat"])
     assert (objects.boxes.tolist(), objects.areas.tolist()) == ([[2, 2, 12, 11], [5, 20, 40, 30]], [90, 350])

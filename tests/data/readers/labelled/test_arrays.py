@@ -49,7 +49,7 @@ def test_a_folder_of_npy_files_with_grey_images(tmp_path):
         ({"x": X}, "no array of train labels"),
         ({"arr_0": X, "arr_1": Y}, "Cannot tell images from labels"),
         ({"x": X, "y": Y[:-1]}, "12 images and 11 labels"),
-        ({"x": X / 64 - 2, "y": Y}, "without normalising"),
+        ({"x": X / 64 - 2, "y": Y}, "value_range=auto"),
         ({"x": X * np.nan, "y": Y}, "nan"),
         ({"x": X.reshape(12, -1), "y": Y}, r"not \[N, H, W\]"),
         ({"x": X[:, :3], "y": Y}, "dataset.layout"),

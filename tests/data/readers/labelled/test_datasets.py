@@ -56,6 +56,6 @@ def test_a_dataset_is_decoded_once_until_one_of_its_files_changes(photos):
     assert dataset(Counted, "set").fingerprint != first.fingerprint
 
 
-def test_an_image_of_floats_without_a_known_range_is_refused():
-    with pytest.raises(UserError, match="an image that cannot be used"):
-        from_datasets([(Image.fromarray(np.full((4, 4), 200, np.float32)), 0)])
+def test_floats_beyond_one_are_read_as_they_are():
+    data = from_datasets([(Image.fromarray(np.full((4, 4), 200.5, np.float32)), 0)], "auto")
+    assert data.images.values(0).tolist() == [[[200.5]] * 4] * 4

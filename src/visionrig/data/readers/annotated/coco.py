@@ -4,7 +4,7 @@ import mmap
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,7 @@ from visionrig.data.readers.annotated.coco_shapes import (
 )
 from visionrig.data.readers.annotated.pairing import Pairs
 from visionrig.data.readers.image_files import ReadOptions
+from visionrig.data.stores.archives import through_archives
 from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.data.targets.instances import INSTANCES, Instances
 from visionrig.data.targets.kind import LazyColumn
@@ -131,7 +132,7 @@ def coco(
             around_rotated(as_corners(entry.boxes, form), entry.rotations), labels, crowds=entry.crowds
         )
         if keypoints:
-            target = keypoints.read(target, entry.objects, classes, size, turn, entry.source)
+            target = keypoints.read(target, entry.objects, entry.categories, size, turn, entry.source)
         elif kind == INSTANCES:
             target = Instances.of(target, read_masks(entry.objects, size, turn, entry.source), size)
         return fitter.fit(target, size, entry.source, turn)
@@ -202,6 +203,13 @@ def is_coco(file: Path) -> bool:
 def has_shapes(file: Path, kind: str) -> bool:
     """Whether some object has a mask or keypoints, as `kind` asks."""
     return _mentions(file, _SIGNS[kind])
+
+
+def is_about_keypoints(file: Path) -> bool:
+    """A few among many boxes are too few to learn from."""
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        placed = len(re.findall(_SIGNS[KEYPOINTS.name], content))
+        return placed > 0 and 4 * placed >= len(re.findall(b'"bbox"', content))
 
 
 def notes_paths(file: Path) -> bool:
@@ -285,15 +293,23 @@ def _read_file(file: Path, finder: Finder, part: str) -> tuple[dict[str, _Entry]
         raise UserError(f"{file} has annotations of image_ids that it does not list: {some(lost)}.")
     split = file.stem.removeprefix("instances_").removeprefix("person_keypoints_")
     bases = [finder.root / above / name for name in (split, part, "") for above in ("", "images")]
-    # `predict` notes where each image lies, and keeps the short file_name that annotation tools match.
-    noted = [os.path.normpath(file.parent / str(image.get(NOTED_PATH))) for image in images.values()]
-    are_there = all(map(os.path.isfile, noted))
-    paths = noted if are_there else finder.locate(names, [file.parent, *bases], file, [split, part])
+    paths = _noted_paths(file, images.values()) or finder.locate(
+        names, [file.parent, *bases], file, [split, part]
+    )
     entries = {
         path: _Entry(f"{file}, {name}", (image.get("height"), image.get("width")), objects[key], categories)
         for path, name, (key, image) in zip(paths, names, images.items(), strict=True)
     }
     return entries, parents & {kind["name"] for kind in categories.values()}
+
+
+def _noted_paths(file: Path, images: Iterable[Mapping[str, Any]]) -> list[str]:
+    """`predict` notes where each image lies, beside the short file_name that annotation tools match."""
+    noted = [image.get(NOTED_PATH) for image in images]
+    if not all(isinstance(path, str) for path in noted):
+        return []
+    paths = [str(through_archives(os.path.normpath(file.parent / str(path)))) for path in noted]
+    return paths if any(map(os.path.isfile, paths)) else []
 
 
 def _draw_mask(region: tuple[Any, ...]) -> Mask:

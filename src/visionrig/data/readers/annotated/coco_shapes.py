@@ -54,9 +54,9 @@ class KeypointReader:
         if not count:
             raise UserError(f"No object in {source} has keypoints.")
         self._unnamed = [] if any(kind.get("keypoints") for kind in categories) else numbered_points(count)
-        self._names = {str(kind["name"]): self._names_of(kind) for kind in categories}
-        names = list(dict.fromkeys(name for own in self._names.values() for name in own))
-        self._places = {kind: list(map(names.index, own)) for kind, own in self._names.items()}
+        names = list(dict.fromkeys(name for kind in categories for name in self._names_of(kind)))
+        # Two files may list one category's points in different orders.
+        self._places = {id(kind): list(map(names.index, self._names_of(kind))) for kind in categories}
         limbs = dict.fromkeys(limb for kind in categories for limb in self._limbs_of(kind))
         self.skeleton = Skeleton.named(names, list(map(list, limbs)))
         stated = categories[0].get("flip_idx")
@@ -69,7 +69,7 @@ class KeypointReader:
 
     def _limbs_of(self, category: Mapping[str, Any]) -> list[tuple[int, ...]]:
         """COCO counts their points from 1, and some tools from 0."""
-        places = self._places[str(category["name"])]
+        places = self._places[id(category)]
         limbs = [limb for limb in category.get("skeleton") or () if isinstance(limb, list) and len(limb) == 2]
         numbered = dict(enumerate(places, start=0 if any(0 in limb for limb in limbs) else 1))
         return [
@@ -77,12 +77,18 @@ class KeypointReader:
         ]
 
     def read(
-        self, boxes: Boxes, objects: Objects, classes: Sequence[str], size: Size, turn: Any, source: str
+        self,
+        boxes: Boxes,
+        objects: Objects,
+        categories: Mapping[Any, Any],
+        size: Size,
+        turn: Any,
+        source: str,
     ) -> Poses:
         table = np.zeros((len(objects), len(self.skeleton.names), 3))
-        for row, thing, label in zip(table, objects, boxes.labels.tolist(), strict=True):
+        for row, thing in zip(table, objects, strict=True):
             if thing.get("keypoints"):
-                places = self._places[classes[label]]
+                places = self._places[id(categories[thing["category_id"]])]
                 row[places] = _read_points(thing["keypoints"], len(places), source)
         points = table[..., :2]
         if turn is not None:

@@ -149,9 +149,9 @@ def _find_skeleton(description: Mapping[str, Any], pairs: Pairs, keypoints: bool
         raise UserError(f"{pairs.top}: kpt_shape must be the number of keypoints and 2 or 3, as in [17, 3].")
     count, columns = map(int, shape)
     names = description.get("kpt_names") or []
-    names = (
-        next(iter(names.values())) if isinstance(names, dict) else names
-    )  # Ultralytics lists them by class.
+    if isinstance(names, dict):  # Ultralytics lists them by class. A place must mean the same in all.
+        names, *others = names.values()
+        names = names if all(other == names for other in others) else []
     skeleton = Skeleton.named(
         names if len(set(map(str, names))) == len(names) == count else numbered_points(count)
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -9,16 +10,14 @@ from typing import Literal
 import numpy as np
 
 from visionrig.data.files import existing_folder, parsing, part_named
-from visionrig.data.imageset import PARTS, ImageSet, from_arrays
+from visionrig.data.imageset import PARTS, ImageSet, digest_of, from_arrays
 from visionrig.data.stores.archives import through_archives
-from visionrig.data.stores.cache import cached_set, cached_value, stamp
-from visionrig.data.stores.checking import FEW_LEVELS
-from visionrig.data.stores.decode import as_bytes, range_advice
+from visionrig.data.stores.cache import cached_set
 from visionrig.data.stores.images import ArrayImages
+from visionrig.data.stores.rasters import RasterImages, fits_bytes, range_in_digest
 from visionrig.data.targets.labels import class_names, class_numbers, label_text
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
-from visionrig.system.console import log
 
 Layout = Literal["auto", "channels_first", "channels_last"]
 
@@ -35,20 +34,14 @@ def arrays(
     if path.suffix == ".npy":
         path = path.parent
     files = [path] if path.is_file() else sorted(existing_folder(path).glob("[!.]*.np[yz]"))
-    settings = layout, classes, value_range
-    data = cached_set(settings, files, partial(_read, path, files, *settings))
+    settings = layout, classes, value_range and value_range != "auto", value_range is None
+    data = cached_set(settings, files, partial(_read, path, files, layout, classes, value_range))
     assert isinstance(data.images, ArrayImages)
-    is_flat = not value_range and np.ptp(data.images.array[:256]) < FEW_LEVELS
-    if is_flat and (ends := cached_value(("deep ends", str(path)), partial(_deep_ends, files), stamp(files))):
-        log.warning(f"Scaled to 8 bits, the images in {path} keep few grey levels. {range_advice(*ends)}.")
-    return data
-
-
-def _deep_ends(files: list[Path]) -> list[int] | None:
-    """The lowest and highest value of the training images, if those have 16 bits."""
-    images = find_arrays(files)["train", "images"]()
-    is_deep = images.dtype == np.uint16 and images.max() > 255
-    return [int(images.min()), int(images.max())] if is_deep else None
+    array = data.images.array
+    if array.dtype == np.uint8 and array.shape[3] in (1, 3) and value_range in (None, "auto"):
+        return data
+    images = RasterImages(array.__getitem__, data.images.sizes, array.shape[3])
+    return replace(data, images=images, digest=digest_of(data.digest, range_in_digest(value_range)))
 
 
 def _read(
@@ -66,7 +59,7 @@ def _read(
     # A class that is about to be left out may be missing from the training part.
     unwanted = set() if wanted is None else set().union(*labels.values()) - set(map(str, wanted))
     classes = class_names({part: [*texts, *unwanted] for part, texts in labels.items()}, source)
-    pixels = _scale_to_bytes(images, source, value_range)
+    pixels = _as_bytes_if_they_fit(images, source, value_range)
     return from_arrays(
         {part: (pixels[part], class_numbers(labels[part], classes)) for part in images}, classes, source
     )
@@ -104,38 +97,41 @@ def _channels_last(images: np.ndarray, layout: Layout, what: str) -> np.ndarray:
     if images.ndim == 3:
         return images[..., None]
     if images.ndim == 4 and images.size:
-        first = images.shape[1] in (1, 3) and layout != "channels_last"
-        last = images.shape[3] in (1, 3) and layout != "channels_first"
-        if first and last:
+        ends = images.shape[1], images.shape[3]
+        usual = [count in (1, 3) for count in ends]
+        if layout == "auto" and (all(usual) or (ends[0] == ends[1] and not any(usual))):
             raise UserError(f"{what} are {images.shape}. Set dataset.layout=channels_first or channels_last.")
-        if first or last:
-            return images if last else images.transpose(0, 2, 3, 1)
-    raise UserError(f"{what} are {images.shape}, not [N, H, W], [N, H, W, C] or [N, C, H, W] with C 1 or 3.")
+        is_first = usual[0] if any(usual) else ends[0] < ends[1]
+        return (
+            images.transpose(0, 2, 3, 1)
+            if layout == "channels_first" or (layout == "auto" and is_first)
+            else images
+        )
+    raise UserError(f"{what} are {images.shape}, not [N, H, W], [N, H, W, C] or [N, C, H, W].")
 
 
-def _scale_to_bytes(
+def _as_bytes_if_they_fit(
     parts: dict[str, np.ndarray], source: Path, value_range: ValueRange | None
 ) -> dict[str, np.ndarray]:
-    """One scale for all parts: floats from 0 to 1, 16-bit values, or anything from 0 to 255."""
+    """Pictures are often stored as floats from 0 to 1, or as any numbers from 0 to 255."""
     sample = parts["train"]
     if any(images.dtype.kind not in "buif" or images.dtype != sample.dtype for images in parts.values()):
         kinds = some(f"{part} {images.dtype}" for part, images in parts.items())
         raise UserError(f"{source}: the images must be numbers of one type, but they are {kinds}.")
-    if value_range:
-        return {part: as_bytes(images, value_range) for part, images in parts.items()}
-    if sample.dtype == np.uint8 or not all(images.size for images in parts.values()):
+    if value_range not in (None, "auto") or sample.dtype == np.uint8 or not all(map(np.size, parts.values())):
         return parts
     low = np.min([images.min() for images in parts.values()])
     high = np.max([images.max() for images in parts.values()])
     white = 1 if sample.dtype.kind in "bf" and high <= 1 else 255
-    if sample.dtype == np.uint16 and high > 255:
+    if value_range is None and sample.dtype == np.uint16 and high > 255:
         white = 65535
-    looks_normalised = sample.dtype.kind == "f" and 1 < high <= 16
-    if looks_normalised or not 0 <= low <= high <= white:
+    fits = 0 <= low <= high <= white and sample.shape[3] in (1, 3)
+    if not fits and value_range is None:
         raise UserError(
-            f"{source}: the pixels run from {low} to {high}. Store them from 0 to 1 or from 0 to 255, "
-            f"without normalising them, or else scale them here. {range_advice(low, high)}."
+            f"{source}: its values, {low} to {high}, or its bands fit no bytes. Set dataset.value_range=auto."
         )
+    if value_range and not (fits and fits_bytes(sample[:: 1 + len(sample) // 256], white)):
+        return parts
     scale = np.float32(255 / white)
     return {part: np.rint(images * scale).astype(np.uint8) for part, images in parts.items()}
 

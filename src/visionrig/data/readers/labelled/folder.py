@@ -6,6 +6,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from visionrig.data.files import (
+    any_files,
     existing_folder,
     files_in,
     has_files,
@@ -24,6 +25,33 @@ from visionrig.data.targets.labels import NO_LABELS
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
 from visionrig.system.console import log
+
+_UNREAD = tuple(
+    f".{suffix}"
+    for suffix in [
+        "npy",
+        "npz",
+        "nii",
+        "nii.gz",
+        "mha",
+        "nrrd",
+        "czi",
+        "nd2",
+        "lif",
+        "svs",
+        "fits",
+        "h5",
+        "exr",
+        "dng",
+        "cr2",
+        "nef",
+        "arw",
+        "psd",
+        "mp4",
+        "mov",
+        "avi",
+    ]
+)
 
 
 def folder(
@@ -99,6 +127,13 @@ def _list_by_class(path: Path) -> dict[str, str]:
     by_class = {inner.name: list(image_files(inner, above)) for inner in subfolders(path)}
     entries = {file: normalize("NFC", name) for name, files in by_class.items() for file in files}
     entries = {file: entries[file] for file in without_masks(list(entries))}
+    if unread := [
+        file
+        for inner in subfolders(path)
+        for file in any_files(inner, _UNREAD, depth=0)
+        if file not in entries
+    ]:
+        log.warning(f"Not using {len(unread):,} files in formats that are not read: {some(unread, 3)}")
     if entries and (loose := files_in(path, *SUFFIXES)):
         log.warning(f"Not using {len(loose):,} images that lie in {path} itself, outside any class folder")
     if entries and (empty := [name for name, files in by_class.items() if not files]):
