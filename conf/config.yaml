@@ -29,6 +29,7 @@ on_change: stop  # or retrain, keep: what a repeated command does with work whos
 
 # auto: what the pretrained weights expect, or else what suits the data.
 image_size: auto  # a side, or [height, width]
+tile_scale: auto  # at which large images are cut into tiles of image_size; null never cuts them
 channels: auto  # 1 or 3, or the number of bands
 interpolation: auto  # nearest, bilinear, bicubic, lanczos or hamming
 crop_fraction: auto  # of the resized image, that evaluation keeps

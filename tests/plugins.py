@@ -345,3 +345,13 @@ def rasters():
     arrays = np.load("set.npz")
     images = torch.tensor(arrays["x_train"].astype("f4")).permute(0, 3, 1, 2)
     return torch.utils.data.TensorDataset(images, torch.tensor(arrays["y_train"]))
+
+
+class Neighbours(torch.nn.Conv2d):
+    """Its maps for classes, or its one map of densities, come from 3 × 3 pixels."""
+
+    def __init__(self, in_channels, num_classes):
+        super().__init__(in_channels, num_classes, 3, padding=1)
+
+    def forward(self, images):
+        return super().forward(images).abs()

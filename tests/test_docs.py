@@ -20,6 +20,7 @@ from reading import table
 from running import LOOPBACK, OFFLINE, SHORTER_RECIPES, Forked, cli, finish, result, run_script, torchrun
 
 from visionrig.checks.settings import validate
+from visionrig.cli.arguments import with_data_read
 from visionrig.config.options import options
 from visionrig.config.request import compose
 
@@ -63,7 +64,7 @@ def as_one_job(words):
     swept = [word.split("=") for word in overrides if re.fullmatch(SWEPT, word)]
     swept = [each for each in swept if each[0] != "optimizer.lr"]  # A report may ask for the best of these.
     first = [f"{key}={values.split(',')[0]}" for key, values in swept]
-    fixed = [word for word in overrides if not re.fullmatch(SWEPT, word)]
+    fixed = with_data_read([word for word in overrides if not re.fullmatch(SWEPT, word)], folders, "")
     for key, values in swept:
         for value in values.split(",")[1:] if key != "seed" else ():
             validate(compose([*fixed, *first, f"{key}={value}"], folders)[0].config)

@@ -109,7 +109,7 @@ class Loaders:
 def loaders(overrides: Overrides = (), config_dir: str | Path | None = None) -> Loaders:
     """The batches that a run would see, on `trainer.device`, for a loop of one's own."""
     with _reading(overrides, config_dir) as (texts, config_dirs):
-        setup = resolve(compose(texts, config_dirs)[0])
+        setup = resolve(compose(["tile_scale=null", *texts], config_dirs)[0])  # Only a task can join tiles.
     keep_freed_memory()
     feed = setup.feed_for(Ranks(), torch.device(setup.config.trainer.device))
     val, test = (Epochs(feed.evaluation(feed.data.rows(part)), advances=False) for part in ("val", "test"))

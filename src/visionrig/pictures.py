@@ -21,6 +21,7 @@ _HUES = [
 ]
 PALETTE = np.rint(np.array([*_HUES, (0, 0, 0)]) * 255).astype(np.uint8)
 
+LARGEST_DRAWN = 6000  # the longer side of a picture with answers on it
 _LINE, _MOST_LINES = 14, 5  # of a legend
 
 
@@ -60,3 +61,8 @@ def with_legend(picture: Image.Image, entries: Sequence[tuple[tuple[int, ...], s
         pen.rectangle((x, y + 3, x + 9, y + 12), ink)
         pen.text((x + _LINE - 2, y + 1), text, "black", font())
     return sheet
+
+
+def count_bytes(values: np.ndarray) -> np.ndarray:
+    """[256] of how often each occurs in [H, W]. `bincount` would first make each eight bytes."""
+    return np.array(Image.fromarray(np.atleast_2d(values)).histogram())

@@ -10,14 +10,13 @@ from pydantic import Field, PositiveFloat
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from visionrig.augment.moving import for_each
+from visionrig.augment.moving import drop_cut_off, for_each
 from visionrig.augment.placement import Size, TvTensors, size_of
 from visionrig.randomness import Draws
 from visionrig.ranges import Fraction
 
 PIECES = 4
 _AXES = np.arange(2)
-_LEAST_SHOWN = 0.2  # of a box's area. Nothing could be told from a thinner sliver.
 
 
 class Mosaic(v2.Transform):
@@ -65,10 +64,4 @@ def _place(
     """Sizes and places are (x, y) here."""
     whole = for_each(v2.functional.resize, moving, scaled[::-1].tolist())
     cut = for_each(v2.functional.crop, whole, *offset[::-1].tolist(), *shown[::-1].tolist())
-    if "boxes" in cut:
-        before, after = ((own["boxes"][:, 2:] - own["boxes"][:, :2]).prod(1) for own in (whole, cut))
-        cut["boxes"][after < _LEAST_SHOWN * before] = 0
-    if "points" in cut:  # These would otherwise come to lie on another piece.
-        points = cut["points"].numpy()
-        points[((points < 0) | (points >= shown)).any(-1)] = -np.inf
-    return for_each(v2.functional.pad, cut, padding.tolist())
+    return for_each(v2.functional.pad, drop_cut_off(whole, cut, tuple(shown[::-1])), padding.tolist())

@@ -10,6 +10,8 @@ from torchvision.transforms.v2 import functional
 
 from visionrig.augment.placement import Size, TvTensors
 
+_LEAST_SHOWN = 0.2  # of a box, or of the crop if that is smaller. Nothing could be told from less.
+
 
 class MovingMask(tv_tensors.Mask):
     """It is resized by the pixels' middles. torchvision goes by their corners, which is half a pixel off."""
@@ -58,6 +60,17 @@ def _turn_over(points: MovingPoints) -> Tensor:
 def for_each(function: Any, moving: TvTensors, *arguments: Any) -> TvTensors:
     """Move all targets by one of torchvision's functions."""
     return {name: own if name == "labels" else function(own, *arguments) for name, own in moving.items()}
+
+
+def drop_cut_off(whole: TvTensors, cut: TvTensors, size: Size) -> TvTensors:
+    """In a crop of this size, mark slivers of boxes and points outside it, so that they are dropped."""
+    if "boxes" in cut:
+        before, after = ((own["boxes"][:, 2:] - own["boxes"][:, :2]).prod(1) for own in (whole, cut))
+        cut["boxes"][after < _LEAST_SHOWN * before.clamp(max=size[0] * size[1])] = 0
+    if "points" in cut:
+        points = cut["points"].numpy()
+        points[((points < 0) | (points >= size[::-1])).any(-1)] = -np.inf
+    return cut
 
 
 def with_compass(moving: TvTensors, size: Size) -> TvTensors:

@@ -35,7 +35,7 @@ def start_vit_head(config: Config, task: Task, feed: Feed, features: FeatureCach
     """A head that an earlier run has trained for these classes is kept."""
     model = task.model
     if isinstance(model, DenseVit) and model.mirror:
-        model.is_upright.fill_(is_upright := have_an_upright(model.backbone.eval(), feed))
+        model.is_upright.fill_(is_upright := have_an_upright(model.backbone.eval(), feed.as_learnt))
         how = (
             "left to right, as the images have a top"
             if is_upright

@@ -7,7 +7,8 @@ import numpy as np
 
 from visionrig.build.auto import decide_input, decide_norm, decide_range, expected_input, fit_to_size
 from visionrig.build.dataset import apply_exclusions, finish_images, read_sets, read_whole
-from visionrig.build.preprocessing import Preprocessing, output_shape
+from visionrig.build.preprocessing import Preprocessing, output_shape, tiles_of
+from visionrig.build.tiles import decide_tiles
 from visionrig.checks.data import warn_of_missing_classes
 from visionrig.config.groups import MAIN_VIEW
 from visionrig.config.paths import with_absolute_paths
@@ -16,6 +17,7 @@ from visionrig.data.copies.leaks import describe_left_out
 from visionrig.data.hashes import with_hashes
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
+from visionrig.data.training_tiles import cut_training_tiles
 from visionrig.errors import UserError, some
 from visionrig.models.pretrained import ExpectedInput
 from visionrig.system.console import log
@@ -29,7 +31,7 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Any]]:
     for name, found in sets.items():
         _describe(found, f"sets.{name}" if name else "data")
     data, further = sets.pop(""), sets
-    asked = decide_input(config, [data, *further.values()], weights)
+    asked = decide_input(decide_tiles(config, data, weights), [data, *further.values()], weights)
     main, feed = _prepare(asked, data, weights)
     config = main.config
     records = {}
@@ -57,7 +59,9 @@ def feed_of_whole(config: Config) -> tuple[Config, Feed]:
             f"This set has {data.kind.name}, which cannot be judged. For its near-duplicates and outliers, "
             "name its images with dataset=unlabelled dataset.root=FOLDER."
         )
-    preprocessing, feed = _prepare(decide_input(config, [data], weights), data, weights)
+    preprocessing, feed = _prepare(
+        decide_input(config.updated(tile_scale=None), [data], weights), data, weights
+    )
     return preprocessing.config, feed
 
 
@@ -87,7 +91,14 @@ def _count_related(data: ImageSet) -> int:
 def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> tuple[Preprocessing, Feed]:
     if config.loader.balanced and not data.kind.single_label:
         raise UserError(f"loader=balanced needs one label for each image, and this set has {data.kind.name}.")
-    config = fit_to_size(decide_range(config, data), data)
+    config = decide_range(config, data)
+    whole, tiles = data, None
+    if config.tile_scale:
+        data = tiles = cut_training_tiles(whole, *tiles_of(config), config.interpolation)
+        log.info(
+            f"data: training sees {len(data.labels):,} tiles, which are those with objects and some without"
+        )
+    config = fit_to_size(config, data)
     train = [output_shape(config, data, "train", view) for view in config.aug.view_names("train")]
     evaluation = [output_shape(config, data, "eval", view) for view in config.aug.view_names("eval")]
     channels = train[0][0]  # The main view comes first.
@@ -99,7 +110,7 @@ def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> t
     preprocessing = Preprocessing(config, train[0], evaluation[0], data.size, data.in_memory)
     preprocessing.normalize.check(channels)
     views = preprocessing.pipelines(config, data, "train")
-    feed = preprocessing.scoring_feed(data)
+    feed = replace(preprocessing.scoring_feed(whole), training_tiles=tiles)
     feed = replace(feed, train_pipeline=views.pop(MAIN_VIEW), train_views=views, view_shapes=train[1:])
     log.info(f"aug: {feed.train_pipeline.describe()}")
     for view, pipeline in feed.train_views.items():

@@ -14,13 +14,14 @@ from visionrig.config.groups import MetricConfig
 from visionrig.config.schema import Config
 from visionrig.data.loading.feed import Feed
 from visionrig.data.targets.label_sets import UNKNOWN
-from visionrig.data.targets.masks import IGNORED, MASKS
+from visionrig.data.targets.masks import MASKS
 from visionrig.errors import UserError
 from visionrig.losses.chosen import ChosenLoss
 from visionrig.losses.classification import ClassLoss
 from visionrig.metrics.classification import ClassMetric
 from visionrig.metrics.metric import Metric, as_metric
 from visionrig.metrics.multilabel import ForEachLabel
+from visionrig.pictures import count_bytes
 from visionrig.runs.scores import HIGHER_IS_BETTER
 from visionrig.tasks import Task
 
@@ -46,7 +47,7 @@ def count_classes(feed: Feed, facts: dict[str, Any]) -> list[int]:
         rows = data.rows("train")
         if data.kind == MASKS:
             masks = (data.targets[row].mask for row in rows.tolist())
-            found = np.asarray(sum(np.bincount(mask.ravel(), minlength=IGNORED + 1) for mask in masks))
+            found = np.asarray(sum(map(count_bytes, masks)))
         else:
             found = np.bincount(data.kind.classes_in(data, rows))
         counts.update(zip(names, found.tolist(), strict=False))

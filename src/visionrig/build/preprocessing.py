@@ -19,7 +19,7 @@ from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.spatial import loader_class
-from visionrig.data.stores.decode import with_channels
+from visionrig.data.stores.decode import LARGE, with_channels
 from visionrig.data.stores.images import ArrayImages, Images
 from visionrig.data.stores.rasters import RasterImages
 from visionrig.data.stores.shrunk import as_if_cached
@@ -28,6 +28,7 @@ from visionrig.data.targets.labels import NO_CLASS
 from visionrig.randomness import Draws
 
 Shape = tuple[int, int, int]  # (C, H, W)
+OWN_SCALE_TILE = 512  # its least side, under aug steps that keep an image's scale
 
 
 def build_pipeline(config: Config, data: ImageSet, section: Section, view: str, norm: Normalize) -> Pipeline:
@@ -89,19 +90,46 @@ class Preprocessing:
 
     def scoring_feed(self, data: ImageSet) -> Feed:
         """For any images, not only the run's own. It builds no training steps, which may need other files."""
-        key = data.size == self.source_size, data.in_memory, data.has_rasters, data.kind.spatial
+        tile = self._tile_for(data)
+        size = tile or data.size
+        key = size == self.source_size, data.in_memory, data.has_rasters, data.kind.spatial
         if key not in self._built:
-            self._built[key] = self.pipelines(self.config_for(data.size), data, "eval")
+            self._built[key] = self.pipelines(self.config_for(size), data, "eval")
         config = self.config
         views = dict(self._built[key])
         main = views.pop(MAIN_VIEW)
         shapes = self.shape, self.eval_shape
         return Feed(
-            data, main, main, config.loader, int(config.channels), *shapes, config.seed, eval_views=views
+            data,
+            main,
+            main,
+            config.loader,
+            int(config.channels),
+            *shapes,
+            config.seed,
+            eval_views=views,
+            tile=tile,
+        )
+
+    def _tile_for(self, data: ImageSet) -> Size | None:
+        """A run that keeps its images' scale takes a large one in tiles, even if it learnt from none."""
+        if self.config.tile_scale:
+            return tiles_of(self.config)[0]
+        is_large = (
+            data.kind.spatial and data.images.sizes.prod(1).max() > LARGE and data.size != self.source_size
+        )
+        return (
+            (OWN_SCALE_TILE,) * 2
+            if is_large and takes_tiles(self.config) and keeps_sizes(self.config.aug)
+            else None
         )
 
     def config_for(self, size: Size | None) -> Config:
         """Eval steps that rely on the size of the run's own images get a resize in front for other sizes."""
+        if self.config.tile_scale and size != self.source_size:
+            return self.config.with_steps_first(
+                {"tile": resize_step(list(self.source_size or ()))}, "eval", MAIN_VIEW
+            )
         if self.source_size in (None, size) or keeps_sizes(self.config.aug):
             return self.config
         return with_resize(self.config, {"source": resize_step(list(self.source_size or ()))}, ["eval"])
@@ -121,6 +149,17 @@ class Preprocessing:
         rows = np.zeros(1, np.int64)
         data = ImageSet(image, rows, [NO_CLASS], {}, "", kind=kind, targets=[None])
         return next(replace(self.scoring_feed(data), device=device).evaluation(rows).batches())
+
+
+def takes_tiles(config: Config) -> bool:
+    return getattr(config.task.component.locate(), "takes_tiles", False)
+
+
+def tiles_of(config: Config) -> tuple[Size, Size]:
+    """A tile's size in the original, and as the aug steps get it."""
+    size = np.resize(config.image_size, 2)
+    size = np.maximum(size, OWN_SCALE_TILE) if keeps_sizes(config.aug) else size
+    return tuple(np.rint(size / config.tile_scale).astype(int).tolist()), tuple(size.tolist())
 
 
 def keeps_sizes(aug: AugConfig) -> bool:

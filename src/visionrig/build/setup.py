@@ -44,7 +44,7 @@ def resolve(request: Request, ranks: Ranks | None = None) -> Setup:
     validate(request.config)
     check_process_counts(request.config, spawns_ranks=ranks.world == 1)
     config, feed, shapes = build_feed(decide_trainer(request, ranks))
-    config = decide_epochs(config, feed.data, request.overridden)
+    config = decide_epochs(config, feed.as_learnt.data, request.overridden)
     config = decide_workers(config, feed, cores_for_each_rank(request, ranks))
     feed = feed.throughout(settings=config.loader, count_epochs=config.trainer.count_epochs)
     refuse_doubtful_classes(request, feed.data)

@@ -46,7 +46,7 @@ def check_data_fits(config: Config, feed: Feed) -> None:
         log.info(f"aug: any mirror {how}")
     has_more = feed.sets or len(feed.data.rows("unlabelled"))  # Those may set the length of an epoch.
     size = config.loader.batch_size
-    count = feed.data.counts["train"]
+    count = feed.as_learnt.data.counts["train"]
     if size > count and not has_more:
         log.warning(
             f"loader.batch_size={size} is more than the {count:,} training images, so an epoch is a single "

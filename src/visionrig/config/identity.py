@@ -33,6 +33,8 @@ INCIDENTAL = (
 TOLD_BY_DATA = ("split.copies", "dataset.box_format", "dataset.missing_labels", "dataset.sort_classes")
 # The same holds for `false` in place of null here, which says that there is none to look for.
 _NONE_IF_FALSE = ("dataset.part_column", "dataset.val", "dataset.test")
+# And for `auto` here, which is null for most sets.
+_NONE_IF_AUTO = ("dataset.value_range", "tile_scale")
 # These say where the data lies. They stand for the data until its fingerprint is known.
 LOCATIONS = (
     "dataset.root",
@@ -60,9 +62,8 @@ def identity(settings: Settings, swept: Collection[str] = ()) -> Settings:
 
 
 def is_switched_off(key: str, value: Any) -> bool:
-    """Whether the value means what null does, or else changes the data's fingerprint."""
-    if own_key(key) == "dataset.value_range":
-        return value == "auto"
+    if own_key(key) in _NONE_IF_AUTO:
+        return value in ("auto", None)
     return value is False and own_key(key) in _NONE_IF_FALSE
 
 

@@ -64,6 +64,7 @@ class Config:
     init_from: str | None = _setting()
     on_change: Literal["stop", "retrain", "keep"] = _setting()
     image_size: Sides | Auto = _setting()
+    tile_scale: Annotated[float, Field(gt=0, le=4)] | Auto | None = _setting()
     channels: PositiveInt | Auto = _setting()
     interpolation: Interpolation | Auto = _setting()
     crop_fraction: Annotated[float, Field(gt=0, le=2)] | Auto | None = _setting()

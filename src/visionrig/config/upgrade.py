@@ -85,6 +85,7 @@ ADDED: list[Added] = [
     Added("task.coarse_loss", False, _SEGMENTATION),
     Added("task.balance", 0.0, _SEGMENTATION),
     Added("dataset.bands", None),
+    Added("tile_scale", None),
 ]
 
 # Keys that releases have stored, and that mean nothing any more. They keep their places in `ADDED`.

@@ -101,6 +101,7 @@ def _notes(run: StoredRun, preprocessing: Preprocessing, outputs: list[str]) -> 
             "channels": {1: "grey", 3: "RGB"}.get(shape[0], "bands"),
             **{key: value for key in ("bands", "value_range") if (value := getattr(dataset, key))},
         },
+        **({"tile_scale": scale} if (scale := preprocessing.config.tile_scale) else {}),
         "resize": [{"step": step.target, **step.arguments} for step in steps],
         "output": outputs[0],
         **({"further_outputs": outputs[1:]} if outputs[1:] else {}),

@@ -1,5 +1,6 @@
 """The images that a model is asked about: files, folders, archives, arrays, or those that a table lists."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from visionrig.config.schema import Config
 from visionrig.data.files import Finder, any_files, existing_folder, has_files, image_files
 from visionrig.data.readers.labelled.lists import image_paths, read_list
 from visionrig.data.stores.archives import through_archives
-from visionrig.data.stores.decode import decode
+from visionrig.data.stores.decode import LARGE, decode
 from visionrig.data.stores.images import FileImages, Files, Images, OneImage, as_picture, values_in, values_of
 from visionrig.data.stores.rasters import RasterImages, check_bands
 from visionrig.data.tables.formats import TABLES
@@ -69,7 +70,7 @@ def open_image(image: Any, config: Config) -> Images:
     if not is_file:
         return OneImage(as_picture(image))
     picture, size = decode(file, 8)
-    if picture.size == size[::-1]:
+    if picture.size == size[::-1] and math.prod(size) <= LARGE:  # A batch of larger ones could not be held.
         return OneImage(picture)
     return FileImages(Files([file]), np.array([size]), len(picture.mode))
 

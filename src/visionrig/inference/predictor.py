@@ -23,6 +23,7 @@ from visionrig.inference.labels import Labelled
 from visionrig.inference.video import Frame, VideoWriter, annotated
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.evaluating import evaluating
+from visionrig.pictures import LARGEST_DRAWN
 from visionrig.system.console import log
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.task import answering_network
@@ -74,12 +75,13 @@ class Predictor:
             if store is None:
                 yield row | {"error": answer}
                 continue
+            side = LARGEST_DRAWN if store.sizes.max() > LARGEST_DRAWN else None
             is_drawn = video is not None if is_frame else draws
             for name, value in answer.items():
                 if not isinstance(value, Annotation):
                     row[name] = value
                 elif is_drawn:
-                    row[name] = value.drawn(store.open(0), self.classes)
+                    row[name] = value.drawn(store.open(0), self.classes, side)
             if is_frame and video:
                 video.add(annotated(store.open(0), {name: row[name] for name in answer}), source.time)
             # A picture for each frame would soon fill the memory or the disk.
@@ -112,6 +114,10 @@ class Predictor:
         return np.stack(found)
 
     def features(self, batch: Batch) -> np.ndarray:
+        if batch.tiled:
+            return np.stack(
+                [np.concatenate(list(map(self.features, own.batches()))).mean(0) for own in batch.tiled]
+            )
         return self.task.embeddings_of(batch).float().cpu().numpy()
 
     def map_images(
@@ -149,6 +155,8 @@ class Predictor:
     def preprocess(self, image: Any) -> Tensor:
         """One file or image as the normalised [C, H, W] tensor that the model takes, on its device."""
         _, batch = self._prepare(image)
+        if batch.tiled:
+            raise UserError("This image goes to the model in tiles, so it has no one tensor.")
         return batch.images[0]
 
     def _prepare(self, image: Any) -> tuple[Images, Batch]:

@@ -17,7 +17,7 @@ from visionrig.config.tree import within
 from visionrig.data.copies.leaks import KEEPING, apart_from_each_other
 from visionrig.data.hashes import with_hashes
 from visionrig.data.imageset import ImageSet
-from visionrig.data.loading.feed import Feed
+from visionrig.data.loading.feed import IN_TILES, Feed
 from visionrig.data.subset import within_classes
 from visionrig.data_override import for_scoring
 from visionrig.distributed.ranks import Ranks
@@ -81,7 +81,7 @@ def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
 def _feed(run: StoredRun, config: Config, overridden: Sequence[str]) -> Feed:
     kind = task_class(run.config)
     changed = [key.rpartition("@")[2] for key in overridden if key != "split.copies"]
-    fingerprint, *fingerprints = run.folder.provenance().environment.data.split()
+    fingerprint, *fingerprints = run.folder.provenance().environment.data.removesuffix(IN_TILES).split()
 
     def touched(prefix: str) -> bool:
         return any(within(key, (prefix,)) for key in changed)

@@ -1,12 +1,10 @@
 """A decoder from a vision transformer's patches to finer maps, and the segmenter that is made of it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import Annotated, Self
 
-import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
@@ -15,6 +13,7 @@ from torch.nn import functional
 from visionrig.augment.tensors import channels_first
 from visionrig.data.imageset import ImageSet
 from visionrig.data.targets.sides import Mirroring
+from visionrig.data.targets.spatial import smallest_objects
 from visionrig.model_names import DINOV2_SMALL
 from visionrig.models.dense import bilinear
 from visionrig.models.layers import conv, norm_relu
@@ -26,7 +25,6 @@ _FEWEST_PATCHES, _MOST_PATCHES = 256, 768
 
 Widths = Annotated[Sequence[PositiveInt], Field(min_length=2, max_length=4)]
 _MOST_GROWTH = 2.5  # of a small image's area
-_MEASURED = 64  # images whose objects decide the size
 
 
 def block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -154,12 +152,7 @@ class DenseVit(VitModel):
     @staticmethod
     def choose_size(data: ImageSet) -> tuple[list[int], str]:
         """The class with the smallest objects gets them two patches wide, if the limits allow that."""
-        rows = data.rows("train") if data.counts["train"] else data.scored_rows
-        shares = defaultdict(list)
-        for row in rows[:: 1 + len(rows) // _MEASURED].tolist():
-            for label, side in data.targets[row].object_sides():
-                shares[label].append(side / np.sqrt(data.images.sizes[row].prod()))
-        smallest = min(map(np.median, shares.values()), default=1.0)
+        smallest = smallest_objects(data)
         most = min(max(_MOST_GROWTH * own_patches(data), _FEWEST_PATCHES), _MOST_PATCHES)
         patches = min(max((2 / smallest) ** 2, _FEWEST_PATCHES), most)
         reason = f"the images' shape, and objects that span {smallest:.0%} of them"

@@ -144,6 +144,12 @@ def long_imports() -> Iterator[None]:
         gc.enable()
 
 
+def release_freed_memory() -> None:
+    """After a large image, whose memory glibc would otherwise keep for each thread that has held one."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from handing each step's activations back to the kernel, only to fault them in again."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):

@@ -1,6 +1,7 @@
 """How many things an image shows, as the sum of a density map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -14,18 +15,22 @@ from visionrig.augment.placement import Size
 from visionrig.augment.tensors import on_device
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
+from visionrig.data.loading.tiled import TiledImage
 from visionrig.data.targets.masks import IGNORED, stacked_masks
 from visionrig.models import dense
 from visionrig.models.layers import Computed
+from visionrig.pictures import LARGEST_DRAWN
 from visionrig.ranges import Sides
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.regression import errors_by_number, median_answer
 from visionrig.tasks.task import Columns, Description, Records, Task, Traits
+from visionrig.tasks.tiles import blend
 from visionrig.viz import charts
 from visionrig.viz.page import Figure
 from visionrig.viz.samples import Samples, pair_galleries, single_batch
 
+_KEPT_SIDE = 2048  # of a large image's density map
 _UNIT = 100.0  # The model predicts the count for each 100 pixels, which keeps its outputs near 1.
 
 
@@ -43,13 +48,15 @@ class DensityMap:
 
         values = self.values.clip(0)
         colours = colormaps["inferno"](values / max(values.max(), 1e-3), bytes=True)
-        return Image.fromarray(colours[..., :3]).resize(self.size[::-1])
+        return Image.fromarray(colours[..., :3]).resize(
+            np.ceil(np.divide(self.size[::-1], 1 + max(self.size) // LARGEST_DRAWN)).astype(int).tolist()
+        )
 
 
 class Counting(Task):
     needs = Needs(targets="points", known_classes=False)
     traits = Traits(compares_with="numbers")
-    only_feeds_model = True
+    only_feeds_model = takes_tiles = True
     higher_is_better = False
 
     def __init__(
@@ -92,9 +99,12 @@ class Counting(Task):
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         true, guessed = records["true"][:, None], records["guessed"][:, None]
 
+        @cache
         def guess(number: int) -> tuple[Image.Image, str]:
             (output,) = self.compute_outputs(single_batch(loader, number))
-            return output.heat_map(), f"counted {output.count:.1f} of {int(true[number])}"
+            return replace(
+                output, size=output.values.shape
+            ).heat_map(), f"counted {output.count:.1f} of {int(true[number])}"
 
         errors = errors_by_number(true, guessed)
         scatter = charts.predicted_against_true(["count"], true.numpy(), guessed.numpy(), errors)
@@ -108,11 +118,29 @@ class Counting(Task):
         return dense.planes(model, images, 1, self.tile) / _UNIT
 
     def compute_outputs(self, batch: Batch) -> list[DensityMap]:
+        if batch.tiled:
+            return list(map(self._density_of_tiles, batch.tiled))
         maps = self._densities(self.model, batch.images)
         return [
             DensityMap(place.unpadded(planes)[0].cpu().numpy(), place.size)
             for place, planes in zip(batch.placements, maps, strict=True)
         ]
+
+    def _density_of_tiles(self, image: TiledImage) -> DensityMap:
+        def at_full_size(tiles: Batch) -> list[Tensor]:
+            """Enlarging a map spreads its count over more pixels."""
+            pairs = zip(tiles.placements, self._densities(self.model, tiles.images), strict=True)
+            return [
+                place.planes_back(own) * (place.unpadded(own).numel() / np.prod(place.size))
+                for place, own in pairs
+            ]
+
+        step = 1 + max(image.size) // _KEPT_SIDE
+        values = np.zeros([-(-side // step) for side in image.size])
+        for window, planes in blend(image, at_full_size):
+            rows, columns = np.ogrid[window]
+            np.add.at(values, (rows // step, columns // step), planes[0].double().numpy())
+        return DensityMap(values, image.size)
 
     def format_answers(self, outputs: list[DensityMap], top_k: int) -> list[Answer]:
         return [{"count": round(output.count, 3), "density": output.heat_map()} for output in outputs]

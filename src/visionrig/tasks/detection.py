@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -13,6 +14,7 @@ from visionrig.augment.placement import Placement
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
+from visionrig.data.loading.tiled import TiledImage
 from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
 from visionrig.metrics import detection
@@ -25,6 +27,7 @@ from visionrig.tasks.answers import Answer, Rows
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.object_page import ObjectPage
 from visionrig.tasks.task import SAMPLE, Columns, Description, Records, Task, Traits
+from visionrig.tasks.tiles import join_objects
 from visionrig.viz.samples import Samples
 
 _LIKELY = 0.5  # the confidence that serves if validation has chosen none
@@ -38,6 +41,7 @@ class Detection(Task):
     only_feeds_model = True
     eval_settings: ClassVar[tuple[str, ...]] = ("scoring_confidence", "scoring_nms")
     predict_settings = export_settings = ("confidence", "nms")
+    takes_tiles = True
     answer_name = "boxes"
 
     def __init__(
@@ -72,8 +76,9 @@ class Detection(Task):
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
         """A detector's usual limit on its boxes is raised for a set that has more objects than that."""
-        rows = np.append(feed.data.rows("train"), feed.data.rows("val")).tolist()
-        most = max(len(feed.data.targets[row].boxes) for row in rows)
+        data = feed.as_learnt.data
+        rows = np.append(data.rows("train"), data.rows("val")).tolist()
+        most = max(len(data.targets[row].boxes) for row in rows)
         return {"most_boxes": 3 * most} if most > detection.MOST_GUESSES else {}
 
     @property
@@ -87,8 +92,17 @@ class Detection(Task):
 
     def _detect(self, batch: Batch, confidence: float, *overlaps: float) -> list[list[Boxes]]:
         """For each overlap, each image's boxes in its original pixels."""
+        if batch.tiled:
+            by_image = [self._detect_in_tiles(image, confidence, overlaps) for image in batch.tiled]
+            return list(map(list, zip(*by_image, strict=True)))
         found = self.detector.detect(batch.images, confidence, overlaps)
         return [list(map(self._in_original, images, batch.placements)) for images in found]
+
+    def _detect_in_tiles(
+        self, image: TiledImage, confidence: float, overlaps: Sequence[float]
+    ) -> list[Boxes]:
+        batches = [self._detect(tiles, confidence, *overlaps) for tiles in image.batches()]
+        return [join_objects(image, list(chain.from_iterable(own))) for own in zip(*batches, strict=True)]
 
     def _in_original(self, found: Boxes, place: Placement) -> Boxes:
         """An object that lies wholly in the padding is dropped."""
@@ -99,6 +113,13 @@ class Detection(Task):
         """The final scoring also keeps the boxes of `predict`, down to the lowest confidence."""
         overlaps = dict.fromkeys([self.scoring_nms, self.nms] if final else [self.scoring_nms])
         found = self._detect(batch, self.scoring_confidence, *overlaps)
+        if (
+            batch.tiled
+        ):  # Each tile has many unsure guesses, which could not all be compared with all objects.
+            limits = [3 * max(len(target.boxes), detection.MOST_GUESSES) for target in batch.targets]
+            found = [
+                [own.only(slice(most)) for own, most in zip(images, limits, strict=True)] for images in found
+            ]
         records: Records = {
             f"{prefix}matches": list(map(measure.match, batch.targets, found[0]))
             for prefix, measure in self.measures.items()

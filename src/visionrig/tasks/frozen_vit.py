@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.spatial import SpatialLoader
+from visionrig.data.loading.tiled import TiledLoader
 from visionrig.models.evaluating import HALF_TYPES, evaluating
 from visionrig.models.vit import PATCH, VitModel
 from visionrig.models.vit_decoder import with_patches
@@ -35,6 +37,15 @@ class EncodedTable(FeatureTable):
         with torch.autocast(images.device.type, half, enabled=half is not None):
             features = self.model.encode(images)
         return features if features.ndim == 2 else features.bfloat16().view(torch.int16)
+
+    def read(self, places: np.ndarray) -> np.ndarray:
+        """From the file, as all that is read through its map would count among the process's memory."""
+        rows = np.empty((len(places), *self.array.shape[1:]), self.array.dtype)
+        with Path(self.array.base.filename).open("rb") as file:  # type: ignore[union-attr]
+            for row, place in zip(rows, places.tolist(), strict=True):
+                file.seek(place * row.nbytes)
+                file.readinto(row.data)
+        return rows
 
     @property
     def deciding_weights(self) -> dict[str, Tensor]:
@@ -61,7 +72,7 @@ class PatchLoader(SpatialLoader):
         for batch in super()._batches(start, stop):
             places = np.searchsorted(self.table.rows, batch.rows)
             is_cached = places < len(self.table.array)
-            patches = to_device(torch.from_numpy(self.table.array[places * is_cached]), self.device)
+            patches = to_device(torch.from_numpy(self.table.read(places * is_cached)), self.device)
             for number in np.flatnonzero(~is_cached).tolist():
                 with evaluating():
                     patches[number] = self.table.compute(batch.images[number : number + 1])[0]
@@ -78,10 +89,18 @@ class FeatureCache:
 
     @classmethod
     def of(cls, model: VitModel, feed: Feed, precision: str) -> "FeatureCache":
+        feed = feed.as_learnt
         rows = np.unique(np.append(feed.data.rows("train"), feed.data.rows("val")))
         return cls(EncodedTable(model, feed, rows, precision))
 
     def for_training(self, loader: Any) -> Loader:
+        if isinstance(loader, TiledLoader):
+            table = replace(
+                self.table, feed=self.table.feed.of_tiles(loader.tiles.data), rows=loader.tiles.rows
+            )
+            _ = table.array
+            loader.store.close()
+            return replace(loader, tiles=with_table(loader.tiles, table, PatchLoader))
         return with_table(
             loader, self.table, PatchLoader if self.table.feed.data.kind.spatial else FeatureLoader
         )
@@ -101,9 +120,10 @@ def why_features_vary(feed: Feed) -> str | None:
     for key, step in {**train.steps, **train.after_norm}.items():
         if not is_fixed(step):
             return f"{key} draws at random"
-    if list(map(repr, train.steps.values())) != list(map(repr, evaluation.steps.values())):
+    scored = [step for key, step in evaluation.steps.items() if key != "aug.eval.tile"]
+    if list(map(repr, train.steps.values())) != list(map(repr, scored)):
         return "aug.train and aug.eval differ"
-    if feed.data.size is None and not any(
+    if feed.as_learnt.data.size is None and not any(
         fixes_size(step) or isinstance(step, Letterbox) for step in train.steps.values()
     ):
         return "the images differ in size"

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,15 +13,19 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
+from visionrig.augment.placement import Size
 from visionrig.augment.tensors import to_device
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
+from visionrig.data.loading.tiled import TiledImage
+from visionrig.data.stores.decode import LARGE
 from visionrig.data.targets.masks import IGNORED, Mask, stacked_masks
 from visionrig.data.targets.sides import Mirroring
 from visionrig.errors import UserError
 from visionrig.losses.classification import IGNORE_INDEX, one_hot, soft_dice
+from visionrig.metrics.metric import MetricError
 from visionrig.models import dense
 from visionrig.models.layers import Computed
 from visionrig.pictures import PALETTE
@@ -30,10 +35,12 @@ from visionrig.system.console import log
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import SUMMARIES, Columns, Description, Records, Task, Traits
+from visionrig.tasks.tiles import blend
 from visionrig.viz.page import Note
 from visionrig.viz.samples import Samples, constant_answer, pair_galleries, single_batch, write_class_table
 
 _FEW_CLASSES = 6
+_SHOWN_SIDE = 1024  # of a mask that is kept for the page
 _RAREST = 0.002  # A class with a smaller share of the pixels weighs little more than one with this.
 
 
@@ -42,7 +49,7 @@ class Segmentation(Task):
 
     needs = Needs(targets="masks")
     traits = Traits(compares_with="classes")
-    only_feeds_model = True
+    only_feeds_model = takes_tiles = True
     eval_settings = predict_settings = ("tta",)
 
     def __init__(
@@ -129,7 +136,31 @@ class Segmentation(Task):
         mirrored = self._full_logits(batch, flipped=True)
         return [(plain + logits.softmax(0)) / 2 for plain, logits in zip(chances, mirrored, strict=True)]
 
+    def _chances(self, batch: Batch, *, averaged: bool) -> list[Tensor]:
+        chances = [logits.softmax(0) for logits in self._full_logits(batch)]
+        return self._average_with_mirror(batch, chances) if averaged else chances
+
+    def _score_tiles(self, image: TiledImage, target: Mask, *, averaged: bool) -> tuple[Tensor, Tensor]:
+        """The summed loss, and the counts of pixels."""
+        pieces = blend(image, partial(self._chances, averaged=averaged))
+        pairs = ((chances, torch.tensor(target.mask[window]).long()) for window, chances in pieces)
+        losses, counts = zip(*((_summed_loss(*pair), _count_pixels(*pair)) for pair in pairs), strict=True)
+        return torch.stack(losses).sum(), torch.stack(counts).sum(0)
+
+    def _observe_tiles(self, batch: Batch, final: bool) -> Records:
+        if self.chosen_metrics:
+            raise MetricError("metrics cannot be computed for masks that are scored in tiles.")
+
+        def score(averaged: bool) -> list[Tensor]:
+            images = map(partial(self._score_tiles, averaged=averaged), batch.tiled, batch.targets)
+            return list(map(torch.stack, zip(*images, strict=True)))
+
+        records = dict(zip(("loss", "pixels"), score(averaged=False), strict=True))
+        return records | {"tta_pixels": score(averaged=True)[1]} if final and self.tta != "none" else records
+
     def observe(self, batch: Batch, final: bool) -> Records:
+        if batch.tiled:
+            return self._observe_tiles(batch, final)
         logits = self._full_logits(batch)
         chances = [planes.softmax(0) for planes in logits]
         masks = [torch.tensor(target.mask, device=batch.images.device).long() for target in batch.targets]
@@ -170,9 +201,11 @@ class Segmentation(Task):
         right, true, _ = records["pixels"].sum(2).numpy().T
         wrong = (true - right) / true.clip(min=1)
 
+        @cache
         def guess(number: int) -> tuple[Mask, str]:
-            (output,) = self.compute_outputs(single_batch(loader, number))
-            return _likeliest(output), f"{wrong[number]:.1%} of the pixels are wrong"
+            mask = _likeliest(*self.compute_outputs(single_batch(loader, number))).mask
+            step = 1 + max(mask.shape) // _SHOWN_SIDE
+            return Mask(mask[::step, ::step].copy()), f"{wrong[number]:.1%} of the pixels are wrong"
 
         return {**self._notes(counts), "classes": table, **pair_galleries("masks", loader, guess, wrong)}
 
@@ -197,9 +230,19 @@ class Segmentation(Task):
         }
 
     def compute_outputs(self, batch: Batch) -> list[Tensor]:
-        """Each image's [classes, H, W] probabilities."""
-        chances = [logits.softmax(0) for logits in self._full_logits(batch)]
-        return chances if self.tta == "none" else self._average_with_mirror(batch, chances)
+        """Each image's [classes, H, W] probabilities. A large image gets only its [H, W] class numbers."""
+        compute = partial(self._chances, averaged=self.tta != "none")
+        if not batch.tiled:
+            shrunk = [replace(place, size=_within_memory(place.size)) for place in batch.placements]
+            found = compute(replace(batch, placements=shrunk))
+            return [
+                _at_size(chances, place.size) for chances, place in zip(found, batch.placements, strict=True)
+            ]
+        masks = [torch.zeros(image.size, dtype=torch.uint8) for image in batch.tiled]
+        for mask, image in zip(masks, batch.tiled, strict=True):
+            for window, chances in blend(image, compute):
+                mask[window] = chances.argmax(0)
+        return masks
 
     def format_answers(self, outputs: list[Tensor], top_k: int) -> list[Answer]:
         return [{"mask": mask.as_palette_picture(), "overlay": mask} for mask in map(_likeliest, outputs)]
@@ -209,7 +252,20 @@ class Segmentation(Task):
 
 
 def _likeliest(chances: Tensor) -> Mask:
-    return Mask(chances.argmax(0).byte().cpu().numpy())
+    return Mask((chances if chances.ndim == 2 else chances.argmax(0).byte()).cpu().numpy())
+
+
+def _within_memory(size: Size) -> Size:
+    step = 1 if math.prod(size) <= LARGE else math.ceil(2 * math.sqrt(math.prod(size) / LARGE))
+    return -(-size[0] // step), -(-size[1] // step)
+
+
+def _at_size(chances: Tensor, size: Size) -> Tensor:
+    if chances.shape[1:] == size:
+        return chances
+    return functional.interpolate(chances.argmax(0).byte().cpu()[None, None], size, mode="nearest-exact")[
+        0, 0
+    ]
 
 
 def _summed_loss(chances: Tensor, mask: Tensor) -> Tensor:

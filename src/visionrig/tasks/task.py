@@ -61,6 +61,7 @@ class Task(nn.Module, ABC):
     can_average = True  # false if it holds state that `trainer.ema` would blur
     can_resize = True  # false if `trainer.progressive_sizes` must not shrink its training batches
     only_feeds_model = False  # true if its one use of its images is to hand them to the model as they are
+    takes_tiles = False  # true if it scores and answers for the `tiled` images of a batch
     predicts_on = ""  # the one of `sets` whose preprocessing `predict` and `export` use, if not `dataset`'s
 
     def __init__(self, model: nn.Module) -> None:

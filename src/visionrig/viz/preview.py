@@ -52,7 +52,7 @@ def _preview(feed: Feed, name: str, count: int) -> Image.Image:
 
 
 def _feeds_by_name(feed: Feed) -> dict[str, Feed]:
-    return {"": feed} | {f" of sets.{name}": own for name, own in feed.sets.items()}
+    return {"": feed.as_learnt} | {f" of sets.{name}": own for name, own in feed.sets.items()}
 
 
 def _pictures(loader: Loader, epoch: int = 0) -> list[Image.Image]:

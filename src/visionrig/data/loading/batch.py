@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,6 +13,9 @@ from torch import Tensor
 from visionrig.augment import Normalize
 from visionrig.augment.placement import Placement
 from visionrig.data.stores.rasters import unit_picture
+
+if TYPE_CHECKING:
+    from visionrig.data.loading.tiled import TiledImage
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Batch:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # the set's other columns
     views: Mapping[str, Tensor] = field(default_factory=dict)  # the same images through other steps
     placements: Sequence[Placement] = ()  # with a list of `Annotation`s
+    tiled: Sequence["TiledImage"] = ()  # for large images, of which `images` then has no pixels
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -67,6 +71,7 @@ def join_batches(batches: Sequence[Batch]) -> Batch:
         images=concatenate([batch.images for batch in batches]),
         targets=list(chain.from_iterable(targets)) if first.placements else torch.cat(targets),
         placements=[placement for batch in batches for placement in batch.placements],
+        tiled=[image for batch in batches for image in batch.tiled],
         rows=np.concatenate([batch.rows for batch in batches]),
         total=sum(batch.total for batch in batches),
         extras={name: np.concatenate([batch.extras[name] for batch in batches]) for name in first.extras},

@@ -10,16 +10,21 @@ import numpy as np
 import torch
 
 from visionrig.augment.pipeline import Pipeline
-from visionrig.data.imageset import ImageSet
+from visionrig.augment.placement import Size
+from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.loading.config import Loading
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.order import Order, balanced, batch_spans, in_laps, shuffled
 from visionrig.data.loading.spatial import loader_class
+from visionrig.data.loading.tiled import TiledLoader
 from visionrig.data.loading.workers import WorkerPool
 from visionrig.data.stores.images import ArrayImages
 from visionrig.data.targets.labels import UNLABELLED
+from visionrig.data.tiles import TileImages
 from visionrig.errors import UserError
 from visionrig.randomness import Draws
+
+IN_TILES = "+tiles"
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class Feed:
     world: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     pool: WorkerPool = field(default_factory=WorkerPool)
+    tile: Size | None = None  # in the originals' pixels, if they are scored tile by tile
+    training_tiles: ImageSet | None = None  # what training then sees in place of the images
     count_epochs: Callable[[int], float] | None = None  # of the run, given the batches in each
     trains: bool = False  # false while a config is only tried, or a finished run is scored
 
@@ -60,6 +67,10 @@ class Feed:
         With `batches`, an epoch has that many full batches, and goes through the rows as often as it takes.
         A view that the config does not define is another draw of the main steps.
         """
+        if self.training_tiles:
+            return self.as_learnt.training(
+                rows, stream, batch_size=batch_size, batches=batches, views=views, order=order
+            )
         rows = self.data.rows("train") if rows is None else rows
         size = batch_size or self.settings.batch_size
         count = size * batches if batches else len(rows)
@@ -83,9 +94,44 @@ class Feed:
 
     def evaluation(self, rows: np.ndarray) -> Loader:
         """In order, each sample once, through the eval steps."""
+        if self.tile:
+            return self._tiled(rows, self.tile)
         spans = batch_spans(len(rows), self.settings.eval_batch_size)
         draws = Draws.of("evaluation")
         return self._loader(rows, spans, self.eval_pipeline, draws, views=self.eval_views, scoring=True)
+
+    def _tiled(self, rows: np.ndarray, tile: Size) -> Loader:
+        store = TileImages.of(self.data.images, tile, rows)
+        every = np.arange(len(store.places))
+        digest = digest_of(self.data.digest, store.places, repr(tile))
+        data = ImageSet(
+            store.store,
+            every * 0,
+            self.data.classes,
+            {},
+            digest,
+            kind=self.data.kind,
+            targets=[None] * len(every),
+        )
+        tiles = self.of_tiles(data).evaluation(every)
+        spans = batch_spans(len(rows), self.world)
+        return self._loader(
+            rows, spans, self.eval_pipeline, tiles.draws, TiledLoader, store=store, tiles=tiles
+        )
+
+    def of_tiles(self, data: ImageSet) -> "Feed":
+        """For scoring. Each rank takes all the tiles of its own images."""
+        settings = replace(self.settings, workers=0)
+        return replace(self, data=data, tile=None, training_tiles=None, settings=settings, rank=0, world=1)
+
+    @property
+    def as_learnt(self) -> "Feed":
+        """With the samples that training really sees as its `data`."""
+        return (
+            replace(self, data=self.training_tiles, tile=None, training_tiles=None)
+            if self.training_tiles
+            else self
+        )
 
     def without_labels(self) -> "Feed":
         """The same images, whose labels can reach neither a batch nor the order."""
@@ -111,18 +157,25 @@ class Feed:
 
     @property
     def fingerprint(self) -> str:
-        """Each set's own, with spaces between."""
-        return " ".join(feed.data.fingerprint for feed in (self, *self.sets.values()))
+        """Each set's own, with spaces between. Its tiles are other data than the set is as a whole."""
+        own = " ".join(feed.data.fingerprint for feed in (self, *self.sets.values()))
+        return own + IN_TILES * bool(self.training_tiles)
 
     @property
     def unsplit_fingerprint(self) -> str:
         return " ".join(feed.data.unsplit for feed in (self, *self.sets.values()))
 
     def _loader(
-        self, rows: np.ndarray, spans: list[tuple[int, int]], pipeline: Pipeline, draws: Draws, **more: Any
+        self,
+        rows: np.ndarray,
+        spans: list[tuple[int, int]],
+        pipeline: Pipeline,
+        draws: Draws,
+        kind: Any = None,
+        **more: Any,
     ) -> Loader:
         workers = self.settings.workers
-        return loader_class(self.data)(
+        return (kind or loader_class(self.data))(
             self.data,
             rows,
             spans,

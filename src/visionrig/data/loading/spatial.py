@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from visionrig.augment.tensors import channels_first, to_device
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Chunk, Loader
+from visionrig.data.stores.decode import LARGE, taking_turns
 from visionrig.data.stores.images import pixels_of
 from visionrig.data.targets.sides import Mirroring
 from visionrig.data.targets.spatial import Annotation
@@ -134,6 +136,10 @@ class SpatialLoader(Loader):
         """Training keeps what it has opened for its later epochs, as far as there is room."""
         if row in self._kept.rows:
             return self._kept.rows[row]
+        with taking_turns() if self.data.images.sizes[row].prod() > LARGE else nullcontext():
+            return self._decode(row)
+
+    def _decode(self, row: int) -> _Opened:
         (target,) = self.data.kind.collate(self.data, np.array([row]))
         image = pixels_of(self.data.images, row, self.channels)
         size = size_of(image)

@@ -1,7 +1,7 @@
 """Decoding every image once, to find those that are damaged, and those that are more than pictures."""
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from visionrig.data.imageset import digest_of
 from visionrig.data.stores import cache
-from visionrig.data.stores.decode import decode, known_formats, opened, raster_in
+from visionrig.data.stores.decode import LARGE, alone_if_large, decode, known_formats, opened, raster_in
 from visionrig.data.stores.images import Files
 from visionrig.data.stores.rasters import overview
 from visionrig.data.stores.sketches import SIDE, as_sketches, sketch_of
@@ -59,10 +59,10 @@ def _inspect(data: bytes) -> tuple[bytes, list[int], bool]:
         values = stored.values
         facts += [short_hash(repr(values.shape).encode() + values.tobytes()), values.shape[2], patient]
         return sketch_of(overview(values)), facts, stored.has_more_frames
-    is_detailed = min(image.size) >= SIDE
+    is_detailed = min(image.size) >= SIDE and image.width * image.height <= LARGE
     facts += [short_hash(repr(size).encode() + image.tobytes() if is_detailed else data), 0, patient]
     has_frames = stored.has_more_frames if stored else image.format != "JPEG" and _has_frames(data)
-    if not is_detailed and image.size != size[::-1]:
+    if min(image.size) < SIDE and image.size != size[::-1]:
         image = decode(data, min(size) / SIDE)[0]
     return sketch_of(image, size), facts, has_frames
 
@@ -78,7 +78,9 @@ def _check(files: Files, folder: Path) -> None:
     def inspect(row: int) -> bytes:
         """The sketch, and then the facts and the notes as JSON."""
         try:
-            sketch, facts, has_frames = _inspect(files.read(row))
+            data = files.read(row)
+            with nullcontext() if data.startswith(b"\xff\xd8") else alone_if_large(data):  # A JPEG is shrunk.
+                sketch, facts, has_frames = _inspect(data)
         except (UnreadableImage, OSError, ValueError) as error:
             fault = {"faults": getattr(error, "strerror", None) or str(error)}
             return bytes(SIDE**2) + json.dumps([[0] * _COLUMNS, fault]).encode()

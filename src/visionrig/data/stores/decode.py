@@ -1,11 +1,14 @@
 """Image files, read as an image viewer shows them."""
 
 import io
+import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -14,6 +17,7 @@ from PIL import ExifTags, Image, ImageCms
 from visionrig.data.stores.rasters import as_shown
 from visionrig.data.stores.values import MAX_PIXELS, Stored, check_size, read_values
 from visionrig.errors import UnreadableImage, install_command
+from visionrig.system.processes import release_freed_memory
 
 # JPEG XL is here so that it is reported as unreadable, not passed over as if it were a note.
 _SUFFIXES = "jpg jpeg jpe jfif mpo png apng bmp gif tif tiff webp ppm pgm pbm pnm avif jp2 heic heif jxl"
@@ -33,6 +37,8 @@ _UPRIGHT = {
 SIDEWAYS = [turn for orientation, turn in _UPRIGHT.items() if orientation > 4]
 
 _DEEP_GREY = b"P5", b"P2", b"\0\0\0\x0cjP"  # the starts of PGM and JPEG 2000, which can have 16 bits
+LARGE = 1 << 24  # pixels, beyond which an image is never copied without need
+_one_large = threading.Lock()
 _FAINT = 192  # Nothing lighter than this grey shows well on white.
 
 # The markers of a JPEG, and where two facts stand in its frame's header.
@@ -84,6 +90,24 @@ def _with_pillow(data: bytes, shrink: float) -> tuple[Image.Image, tuple[int, in
         image = image.transpose(turn)
         width, height = (height, width) if turn in SIDEWAYS else (width, height)
     return viewable(image), (height, width)
+
+
+def alone_if_large(source: Path | bytes) -> AbstractContextManager[Any]:
+    """Threads take turns with a large image, as several at once could fill the memory."""
+    try:
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(file, formats=known_formats()) as image:
+            is_large = image.width * image.height > LARGE
+    except Exception:  # It is damaged, or a raster that Pillow does not know.
+        is_large = isinstance(source, bytes) and len(source) > LARGE
+    return taking_turns() if is_large else nullcontext()
+
+
+@contextmanager
+def taking_turns() -> Iterator[None]:
+    with _one_large:
+        yield
+        release_freed_memory()
 
 
 def opened(data: bytes) -> Image.Image:

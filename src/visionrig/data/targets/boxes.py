@@ -61,6 +61,18 @@ class Boxes(Annotation):
         columns = {name: [getattr(own, name) for own in (self, *others)] for name in self.arrays}
         return replace(self, **{name: np.concatenate(arrays) for name, arrays in columns.items()})
 
+    def placed(self, start: np.ndarray, size: Size) -> Self:
+        """From a tile that begins at this (x, y), into an image of this size."""
+        boxes = (self.boxes + np.tile(start, 2)).clip(0, np.tile(size[::-1], 2)).astype(np.float32)
+        return replace(self, boxes=boxes).only((boxes[:, 2:] > boxes[:, :2]).all(1))
+
+    def united(self, groups: Sequence[np.ndarray]) -> Self:
+        """An object for each group of numbers, which covers all its members and is otherwise as the first."""
+        boxes = [(*self.boxes[own, :2].min(0), *self.boxes[own, 2:].max(0)) for own in groups]
+        return replace(
+            self.only([own[0] for own in groups]), boxes=np.array(boxes, np.float32).reshape(-1, 4)
+        )
+
     def draw(self, picture: Image.Image, scale: float, classes: Sequence[str]) -> None:
         for number, label in enumerate(self.labels):
             self.draw_object(picture, scale, number, ink_of(label))

@@ -71,6 +71,22 @@ class Instances(Boxes):
         boxes = kept.boxes.clip(np.tile(low, 2), np.tile(high, 2))
         return replace(kept, boxes=boxes).only((boxes[:, 2:] > boxes[:, :2]).all(1))
 
+    def placed(self, start: np.ndarray, size: Size) -> Self:
+        masks = []
+        for mask in self.masks:
+            pixels, (rows, columns) = cut_out(mask, self.size)
+            top, left = rows.start + start[1], columns.start + start[0]
+            pixels = pixels[: max(0, size[0] - top), : max(0, size[1] - left)]
+            masks.append(pack(pixels, (slice(top, None), slice(left, None)), size))
+        return Boxes.placed(self.of(self.bare(), masks, size), start, size)
+
+    def united(self, groups: Sequence[np.ndarray]) -> Self:
+        masks = [
+            self.masks[own[0]] if len(own) == 1 else coco.merge(self.only(own).run_lengths)["counts"]
+            for own in groups
+        ]
+        return replace(super().united(groups), masks=np.array(masks, bytes))
+
     def draw_object(self, picture: Image.Image, scale: float, number: int, ink: Ink) -> None:
         from scipy.ndimage import binary_erosion
 

@@ -10,7 +10,7 @@ from PIL import Image
 from visionrig.augment.moving import MovingMask
 from visionrig.augment.placement import Size, TvTensors
 from visionrig.data.targets.spatial import Annotation, SpatialKind
-from visionrig.pictures import PALETTE
+from visionrig.pictures import PALETTE, count_bytes
 
 MASKS = SpatialKind("masks")
 IGNORED = 255  # the value of a pixel that counts in neither the loss nor the score
@@ -43,19 +43,23 @@ class Mask(Annotation):
         across, down = self.mask[:, 1:] != self.mask[:, :-1], self.mask[1:] != self.mask[:-1]
         edges = self.mask[:, 1:][across], self.mask[:, :-1][across], self.mask[1:][down], self.mask[:-1][down]
         outlines = np.bincount(np.concatenate(edges), minlength=256)
-        areas = np.bincount(self.mask.ravel(), minlength=256)
+        areas = count_bytes(self.mask)
         return [
             (label, 4 * areas[label] / outlines[label])
             for label in np.flatnonzero(outlines[:IGNORED]).tolist()
         ]
 
+    @property
+    def is_empty(self) -> bool:
+        return not count_bytes(self.mask)[1:IGNORED].any()
+
     def classes_shown(self) -> np.ndarray:
-        return np.setdiff1d(self.mask, [IGNORED])
+        return np.flatnonzero(count_bytes(self.mask)[:IGNORED])
 
     def renumbered(self, table: np.ndarray) -> Self:
         """The pixels of a dropped class are ignored."""
         values = np.append(np.where(table < 0, IGNORED, table), IGNORED).astype(np.uint8)
-        return replace(self, mask=values.take(self.mask, mode="clip"))
+        return replace(self, mask=np.pad(values, (0, 256), "edge")[self.mask])
 
     def as_palette_picture(self) -> Image.Image:
         """A picture whose values are the class numbers, and which shows them in colour."""

@@ -42,6 +42,10 @@ class Points(Annotation):
         for x, y in (self.points * scale).tolist():
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), "red", "white")
 
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.points)
+
     def classes_shown(self) -> np.ndarray:
         return np.zeros(1, np.int64)
 

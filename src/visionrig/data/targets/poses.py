@@ -104,6 +104,9 @@ class Poses(Boxes):
         poses = replace(self, points=np.where(flags[..., None], points, 0), flags=flags, areas=None)
         return poses.at(self.numbered().from_tv_tensors(moved, size))
 
+    def placed(self, start: np.ndarray, size: Size) -> Self:
+        return Boxes.placed(replace(self, points=(self.points + start).astype(np.float32)), start, size)
+
     def mirrored(self, classes: Sequence[int]) -> Self:
         order = self.skeleton.opposites
         return replace(super().mirrored(classes), points=self.points[:, order], flags=self.flags[:, order])

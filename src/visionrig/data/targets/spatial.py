@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import methodcaller
@@ -16,6 +17,8 @@ from visionrig.data.targets.sides import Mirroring
 
 if TYPE_CHECKING:
     from visionrig.data.imageset import ImageSet
+
+_MEASURED = 64  # images
 
 Ink = tuple[int, ...]  # red, green and blue
 
@@ -50,6 +53,10 @@ class Annotation(ABC):
     def arrays(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.object_sides()
+
     def object_sides(self) -> list[tuple[int, float]]:
         """Each object's class, and about how many pixels wide it is, if that can be told."""
         return []
@@ -72,7 +79,18 @@ class Annotation(ABC):
 def resized_copy(image: Image.Image, side: int | None) -> Image.Image:
     scale = side / max(image.size) if side else 1
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    return image.convert("RGB").resize(size, Image.Resampling.BICUBIC)
+    image = image if image.mode in ("L", "RGB") else image.convert("RGB")
+    return image.resize(size, Image.Resampling.BICUBIC).convert("RGB")
+
+
+def smallest_objects(data: "ImageSet") -> float:
+    """How much of an image's side the objects of the smallest class span, in some training images."""
+    rows = data.rows("train") if data.counts["train"] else data.scored_rows
+    shares = defaultdict(list)
+    for row in rows[:: 1 + len(rows) // _MEASURED].tolist():
+        for label, side in data.targets[row].object_sides():
+            shares[label].append(side / np.sqrt(data.images.sizes[row].prod()))
+    return float(min(map(np.median, shares.values()), default=1.0))
 
 
 def line_width(picture: Image.Image) -> int:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ _LEAST_REGION = 50  # flat pixels
 _DRIFT = 3 * 4**2  # the squared distance within which two colours are one
 _JPEG_DRIFT = 3 * 48**2
 _NAME_COLOURS = "dataset.colors=FILE, or 'dataset.colors={sky:[128,128,128],road:[128,64,128]}'"
+_AT_ONCE = 1 << 22  # pixels, each of which takes 30 bytes on the way
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ class ByColour:
     table: np.ndarray  # [2, K] of the colours in rising order, and their class numbers
 
     def numbers(self, mask: Stored) -> np.ndarray:
+        if len(mask.values) > 1 and mask.values.size > _AT_ONCE:
+            halves = np.array_split(mask.values, 2)
+            return np.concatenate([self.numbers(replace(mask, values=half)) for half in halves])
         colours = mask.colours
         known, numbers = self.table
         nearest = np.searchsorted(known, colours).clip(max=len(known) - 1)

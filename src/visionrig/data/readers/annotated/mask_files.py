@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,9 @@ from visionrig.data.files import files_in, read_text
 from visionrig.data.imageset import digest_of
 from visionrig.data.readers.annotated.pairing import Pairs
 from visionrig.data.stores import cache
+from visionrig.data.stores.decode import alone_if_large
 from visionrig.errors import UserError
+from visionrig.pictures import count_bytes
 from visionrig.ranges import Byte
 from visionrig.system.storage import read_json
 
@@ -109,7 +112,7 @@ def survey_mask(file: Path, further: Sequence[Path] = ()) -> Survey:
     values = mask.values
     inner = values[1:-1, 1:-1]
     neighbours = values[:-2, 1:-1], values[2:, 1:-1], values[1:-1, :-2], values[1:-1, 2:]
-    flat = inner[np.logical_and.reduce([inner == neighbour for neighbour in neighbours])]
+    flat = inner[reduce(np.logical_and, (inner == neighbour for neighbour in neighbours))]
     used = _distinct(values, mask)
     margin = 32 if mask.is_jpeg else 1
     return Survey(
@@ -129,7 +132,8 @@ def _distinct(values: np.ndarray, mask: Stored) -> Stored:
     values = values.ravel()
     if mask.is_colour:  # Dropping repeats first leaves little to sort.
         return replace(mask, values=np.unique(values[np.diff(values, prepend=-1) != 0])[:_MOST_LISTED])
-    return replace(mask, values=np.flatnonzero(np.bincount(values))[:_MOST_LISTED])
+    counts = count_bytes(values) if values.dtype == np.uint8 and len(values) else np.bincount(values)
+    return replace(mask, values=np.flatnonzero(counts)[:_MOST_LISTED])
 
 
 def stamp_further(pairs: Pairs) -> str:
@@ -141,7 +145,8 @@ def survey_masks(pairs: Pairs) -> dict[Path, Survey]:
     identity = "mask surveys", str(pairs.top), [str(file.parent) for file in files[:1]], stamp_further(pairs)
 
     def survey(file: Path) -> dict[str, Any]:
-        return vars(survey_mask(file, pairs.further.get(file, ())))
+        with alone_if_large(file):
+            return vars(survey_mask(file, pairs.further.get(file, ())))
 
     found = cache.cached_for_each(identity, "Checking masks", survey, files)
     return {file: Survey(**fields) for file, fields in found.items()}
