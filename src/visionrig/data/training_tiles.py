@@ -61,19 +61,17 @@ def cut_training_tiles(data: ImageSet, tile: Size, size: Size, interpolation: st
                 advance(1)
         np.save(folder / "places.npy", places)
 
-    identity = "tiles", data.unsplit, digest_of(rows), tile, size
-    folder = cache.cached(identity, digest, build)
+    folder = cache.cached(("tiles", digest), "", build)
     places = cache.load(folder / "places.npy")
     names = list(map(data.name, places[:, 0].tolist()))
     records = Members(names, [str(folder / "tiles")], places * [0, 1, 1])
     first = data.targets[rows[0]]
-    template = replace(
-        first, **dict.fromkeys(first.arrays), **{"size": size} if hasattr(first, "size") else {}
-    )
+    sized = {"size": size} if hasattr(first, "size") else {}
+    template = replace(first, **dict.fromkeys(first.arrays), **sized)
     tiles = _CutTiles(records, np.broadcast_to(size, (len(places), 2)), data.images.channels, template)
-    images: Images = (
-        RasterImages(tiles.values, tiles.sizes, tiles.channels, None, [0, 255]) if data.has_rasters else tiles
-    )
+    images: Images = tiles
+    if data.has_rasters:  # `as_array` has scaled their values already.
+        images = RasterImages(tiles.values, tiles.sizes, tiles.channels, value_range=[0, 255])
     every = np.arange(len(places))
     targets = LazyColumn(tiles.target, every)
     return ImageSet(

@@ -23,6 +23,8 @@ from visionrig.inference.video import VIDEOS, Frame, read_frames
 from visionrig.runs.folder import RunFolder
 from visionrig.system.console import log
 
+_FRAMES_AT_ONCE = 16
+
 
 def is_table(path: str | Path) -> bool:
     return Path(path).suffix.lower() in TABLES and through_archives(path).is_file()
@@ -95,6 +97,18 @@ def list_images(inputs: Any, bands: bool = False) -> Iterator[Any]:
     else:
         for item in inputs:
             yield from list_images(item, bands)
+
+
+def in_batches(sources: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """A video's frames come decoded, so only a few of them are held at once."""
+    batch = []
+    for source in sources:
+        batch.append(source)
+        if len(batch) >= (min(size, _FRAMES_AT_ONCE) if isinstance(source, Frame) else size):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 def _is_one_array(inputs: Any, bands: bool) -> bool:

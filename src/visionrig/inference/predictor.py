@@ -1,7 +1,6 @@
 """A run's model on new images, prepared exactly as its own evaluation images were."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.labels import LABELS
 from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UnreadableImage, UserError
-from visionrig.inference.inputs import list_images, open_image
+from visionrig.inference.inputs import in_batches, list_images, open_image
 from visionrig.inference.labels import Labelled
 from visionrig.inference.video import Frame, VideoWriter, annotated
 from visionrig.lifecycle.stored_run import StoredRun
@@ -68,28 +67,28 @@ class Predictor:
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
         for source, store, answer in self._map(inputs, lambda batch: self.task.predict(batch, top_k)):
-            is_frame = isinstance(source, Frame)
-            row: Answer = (
-                source.columns if is_frame else {"path": source if isinstance(source, str) else None}
-            )
-            if store is None:
-                yield row | {"error": answer}
+            if not isinstance(source, Frame):
+                yield {"path": source if isinstance(source, str) else None} | self._shown(
+                    answer, store, draws
+                )
                 continue
-            side = LARGEST_DRAWN if store.sizes.max() > LARGEST_DRAWN else None
-            is_drawn = video is not None if is_frame else draws
-            for name, value in answer.items():
-                if not isinstance(value, Annotation):
-                    row[name] = value
-                elif is_drawn:
-                    row[name] = value.drawn(store.open(0), self.classes, side)
-            if is_frame and video:
-                video.add(annotated(store.open(0), {name: row[name] for name in answer}), source.time)
+            answer = self._shown(answer, store, draws=bool(video))
+            if video and store:
+                video.add(annotated(store.open(0), answer), source.time)
             # A picture for each frame would soon fill the memory or the disk.
-            yield {
-                name: value
-                for name, value in row.items()
-                if not (is_frame and isinstance(value, Image.Image))
+            yield source.columns | {
+                name: own for name, own in answer.items() if not isinstance(own, Image.Image)
             }
+
+    def _shown(self, answer: Any, store: Images | None, draws: bool) -> Answer:
+        if store is None:
+            return {"error": answer}
+        side = LARGEST_DRAWN if store.sizes.max() > LARGEST_DRAWN else None
+        return {
+            name: value.drawn(store.open(0), self.classes, side) if isinstance(value, Annotation) else value
+            for name, value in answer.items()
+            if draws or not isinstance(value, Annotation)
+        }
 
     def labels(self, inputs: Any) -> Iterator[Labelled | str]:
         """Each file's objects, or else what is wrong with it."""
@@ -136,7 +135,7 @@ class Predictor:
     ) -> Iterator[tuple[Any, Images | None, Any]]:
         config = self.preprocessing.config
         sources = list_images(inputs, bands=bool(config.dataset.bands) or config.channels not in (1, 3))
-        while batch := list(islice(sources, config.loader.eval_batch_size)):
+        for batch in in_batches(sources, config.loader.eval_batch_size):
             stores = {}
             ready = {}
             results = dict[int, Any]()

@@ -142,10 +142,14 @@ class Segmentation(Task):
 
     def _score_tiles(self, image: TiledImage, target: Mask, *, averaged: bool) -> tuple[Tensor, Tensor]:
         """The summed loss, and the counts of pixels."""
-        pieces = blend(image, partial(self._chances, averaged=averaged))
-        pairs = ((chances, torch.tensor(target.mask[window]).long()) for window, chances in pieces)
-        losses, counts = zip(*((_summed_loss(*pair), _count_pixels(*pair)) for pair in pairs), strict=True)
-        return torch.stack(losses).sum(), torch.stack(counts).sum(0)
+        # The sums are made in place, because small results that outlive their pieces would pin the heap.
+        loss = torch.zeros((), dtype=torch.float64)
+        counts = torch.zeros(3, len(self.classes), dtype=torch.int64)
+        for window, chances in blend(image, partial(self._chances, averaged=averaged)):
+            mask = torch.tensor(target.mask[window]).long()
+            loss += _summed_loss(chances, mask)
+            counts += _count_pixels(chances, mask)
+        return loss.float(), counts
 
     def _observe_tiles(self, batch: Batch, final: bool) -> Records:
         if self.chosen_metrics:
@@ -241,7 +245,7 @@ class Segmentation(Task):
         masks = [torch.zeros(image.size, dtype=torch.uint8) for image in batch.tiled]
         for mask, image in zip(masks, batch.tiled, strict=True):
             for window, chances in blend(image, compute):
-                mask[window] = chances.argmax(0)
+                mask[window] = chances.max(0).indices
         return masks
 
     def format_answers(self, outputs: list[Tensor], top_k: int) -> list[Answer]:
@@ -252,7 +256,7 @@ class Segmentation(Task):
 
 
 def _likeliest(chances: Tensor) -> Mask:
-    return Mask((chances if chances.ndim == 2 else chances.argmax(0).byte()).cpu().numpy())
+    return Mask((chances if chances.ndim == 2 else chances.max(0).indices.byte()).cpu().numpy())
 
 
 def _within_memory(size: Size) -> Size:

@@ -69,7 +69,7 @@ def join_objects(image: TiledImage, found: Sequence[Boxes]) -> Boxes:
     def is_within(sides: np.ndarray, share: float) -> np.ndarray:
         """Of an edge of their tile beyond which the image goes on."""
         depths = (sides - frames[tiles]) * [1, 1, -1, -1] / np.tile(image.store.tile[::-1], 2)
-        return ((depths < share) & is_inner).any(1)  # type: ignore[return-value]
+        return ((depths < share) & is_inner).any(1)
 
     is_cut = is_within(objects.boxes, _NEAR_EDGE)
     # A box that lies wholly in a tile's margin is for the neighbour to judge, which sees more around it.

@@ -71,8 +71,8 @@ def pair_galleries(
     def card(number: int, guess: Guess = guess) -> Card:
         data = loader.data
         row = int(loader.rows[number])
-        original = data.images.open(row)
         answer, line = guess(number)
+        original = data.images.open(row)  # only now, so that a large image is not in memory twice
         if isinstance(answer, Annotation):
             answer = answer.drawn(original, data.classes, CARD_SIDE)
         truth = data.targets[row].drawn(original, data.classes, CARD_SIDE)
