@@ -227,3 +227,57 @@ def test_floats_that_are_pictures_stay_on_the_path_of_bytes():
         np.savez(name, x_train=array, y_train=samples.labels(30, 3))
         data = setup_of(*TINY, "dataset=arrays", f"dataset.root={name}.npz").feed.data
         assert data.has_rasters if name == "faint" else (data.images.array == pixels).all()
+
+
+def test_small_bright_spots_are_within_the_range():
+    image = np.random.default_rng(0).normal(100, 5, (256, 256, 1))
+    for number, value in enumerate(np.linspace(500, 4000, 8)):
+        image[20 * number + 1 : 20 * number + 5, 7:11] = value
+    assert find_range([image])[0][1] >= 3500
+
+
+def test_a_rare_class_of_patients_is_validated():
+    scan = pydicom.dcmread(Path(pydicom.__file__).parent / "data/test_files/CT_small.dcm")
+    for n in range(20):
+        scan.PatientID, scan.PixelData = str(n), raster(n, 1, (128, 128)).tobytes()
+        (folder := Path("set", "ill" if n < 4 else "healthy")).mkdir(parents=True, exist_ok=True)
+        scan.save_as(folder / f"{n}.dcm")
+    for seed in range(4):
+        data = setup_of(*FOLDER, "split=holdout", "split.size=5", f"split.seed={seed}").feed.data
+        assert data.labels[data.rows("val")].sum() == 1
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_with_the_bands_and_the_range_that_its_weights_know():
+    write_rasters(bands=3)
+    first = visionrig.run([*FOLDER, "dataset.bands=[3,1]"]).dir
+    known = StoredRun.open(first, trust_code=False).config.dataset
+    for factor, is_kept in ((0.99, True), (10, False)):
+        for file in Path("set").rglob("*.tif"):
+            tifffile.imwrite(file, np.uint16(tifffile.imread(file) * factor), photometric="minisblack")
+        dataset = setup_of(*FOLDER, f"init_from={first}").config.dataset
+        assert dataset.bands == [3, 1] and (dataset.value_range == known.value_range) == is_kept
+
+
+def test_deep_arrays_with_a_given_range_have_the_fingerprint_of_their_bytes():
+    values = np.stack([raster(n, 1) for n in range(20)])
+    np.savez("deep.npz", x_train=values, y_train=np.arange(20) % 2)
+    np.savez("bytes.npz", x_train=np.rint(values / 8).astype("u1"), y_train=np.arange(20) % 2)
+    deep, plain = (
+        setup_of(*TINY, "dataset=arrays", "split.copies=keep", *more).feed
+        for more in (["dataset.root=deep.npz", "dataset.value_range=[0,2040]"], ["dataset.root=bytes.npz"])
+    )
+    assert deep.fingerprint == plain.fingerprint
+
+
+def test_deep_grey_images_with_a_given_range_can_be_cached():
+    write_rasters(bands=1)
+    feed = setup_of(*FOLDER, "dataset.value_range=[0,2040]", "loader.cache=28", "norm=none").feed
+    expected = tifffile.imread(Path("set", feed.data.name(0))) / 2040
+    np.testing.assert_allclose(first_batch(feed, [0]).images[0, 0], expected, atol=0.002)
+
+
+def test_a_range_for_bytes_is_said_to_have_no_effect(printed):
+    np.savez("set.npz", x_train=samples.pixels(20), y_train=np.arange(20) % 2)
+    setup_of(*TINY, "dataset=arrays", "dataset.root=set.npz", "dataset.value_range=[0,60]")
+    assert "value_range has no effect" in printed()

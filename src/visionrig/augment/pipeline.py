@@ -212,6 +212,10 @@ def plan(
             raise UserError(f"{key} mixes the images of a batch, so it belongs under aug.after_norm.")
         if bands not in (0, 1, 3) and needs_colours(step):
             raise UserError(f"{key} works on grey or RGB, and these images have {bands} bands. Leave it out.")
+        if bands and str(getattr(step, "interpolation", "")).lower().endswith(("hamming", "box")):
+            raise UserError(
+                f"{key} cannot resize deep images or bands in this way. Set interpolation=bicubic."
+            )
         if isinstance(step, Mosaic):
             _check_mosaic(key, [steps[earlier] for earlier in keys[:position]], spatial)
         if not callable(step):

@@ -91,18 +91,25 @@ def decide_range(config: Config, data: ImageSet) -> Config:
     found = getattr(data.images, "value_range", None)
     if found:
         pairs = (f"{black:g} to {white:g}" for black, white in found)
-        log.info(f"input: values from {some(pairs, 6)} are black to white, as in the training images")
+        log.info(f"input: values from {some(pairs, 6)} are black to white")
     return config.updated(dataset=replace(config.dataset, value_range=found))
+
+
+def read_earlier(config: Config) -> Config:
+    """That of the run in `init_from`."""
+    path = Path(str(config.init_from))
+    return read_config(RunFolder.open(path.parents[1] if path.is_file() else path))
 
 
 def expected_input(config: Config) -> ExpectedInput | None:
     """What the starting weights expect, if the run does not start from scratch."""
     undecided = "auto" in (*(getattr(config, key) for key in _INPUT_KEYS), *config.norm.undecided.values())
     if config.init_from is not None and undecided:
-        path = Path(config.init_from)
-        earlier = read_config(RunFolder.open(path.parents[1] if path.is_file() else path))
+        earlier = read_earlier(config)
         if len(earlier.norm.nested()) > 1:
-            raise UserError(f"init_from: the preprocessing of {path} names code, where numbers should be.")
+            raise UserError(
+                f"init_from: the preprocessing of {config.init_from} names code, where numbers should be."
+            )
         values = (getattr(earlier, key) for key in _INPUT_KEYS)
         return ExpectedInput("the run in init_from", *values, norm=earlier.norm.arguments)  # type: ignore[misc]
     describe = getattr(config.model.locate(), "preprocessing", None)

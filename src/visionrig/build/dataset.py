@@ -15,6 +15,7 @@ from visionrig.data.loading.config import Loading
 from visionrig.data.naming import without_excluded
 from visionrig.data.readers.labelled.datasets import from_datasets
 from visionrig.data.splits import check_groups
+from visionrig.data.stores.rasters import is_given
 from visionrig.data.stores.shrunk import with_short_side
 from visionrig.data.subset import subset
 from visionrig.data.targets.labels import LABELS, NO_LABELS
@@ -27,7 +28,7 @@ def read_whole(config: Config) -> ImageSet:
     dataset = config.dataset
     reader = dataset.reader
     # Chosen bands are rasters whatever they hold. To a reader, that is all that a range for each band says.
-    value_range = [[0, 1]] if dataset.bands and dataset.value_range in (None, "auto") else dataset.value_range
+    value_range = [[0, 1]] if dataset.bands and dataset.value_range == "auto" else dataset.value_range
     common = {"classes": dataset.classes, "download": dataset.download, "value_range": value_range}
     data = reader.build(**common, target_kind=task_class(config).needs.targets)
     data = data if isinstance(data, ImageSet) else from_datasets(data, value_range)
@@ -78,13 +79,16 @@ def apply_exclusions(config: Config, data: ImageSet) -> ImageSet:
 
 def finish_images(config: Config, data: ImageSet) -> ImageSet:
     """This follows the split, which must not depend on a range that the split itself decides."""
-    return apply_cache(with_range(data, config.dataset.value_range), config.loader)
+    value_range = config.dataset.value_range
+    return apply_cache(with_range(data, value_range), config.loader, is_given(value_range))
 
 
-def apply_cache(data: ImageSet, loader: Loading) -> ImageSet:
+def apply_cache(data: ImageSet, loader: Loading, has_given_range: bool = False) -> ImageSet:
+    """Deep grey or RGB images are cached as bytes, if the user has said which values those stand for."""
     if not loader.cached_side:
         return data
-    if not data.kind.cacheable or data.has_rasters:
+    fits_bytes = not data.has_rasters or (has_given_range and data.images.channels in (1, 3))
+    if not data.kind.cacheable or not fits_bytes:
         what = "deep images or bands" if data.has_rasters else data.kind.name
         raise UserError(f"loader.cache is for plain photos, and this set has {what}. Shrink them in aug.")
     if data.in_memory:

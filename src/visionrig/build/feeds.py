@@ -1,13 +1,22 @@
 """From a config's data to a feed: each set is read, split, and given its preprocessing."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from visionrig.build.auto import decide_input, decide_norm, decide_range, expected_input, fit_to_size
+from visionrig.build.auto import (
+    decide_input,
+    decide_norm,
+    decide_range,
+    expected_input,
+    fit_to_size,
+    read_earlier,
+)
 from visionrig.build.dataset import apply_exclusions, finish_images, read_sets, read_whole
-from visionrig.build.preprocessing import Preprocessing, output_shape, tiles_of
+from visionrig.build.preprocessing import Preprocessing, output_shape, takes_tiles, tiles_of
+from visionrig.build.rasters import with_earlier_range
 from visionrig.build.tiles import decide_tiles
 from visionrig.checks.data import warn_of_missing_classes
 from visionrig.config.groups import MAIN_VIEW
@@ -17,9 +26,11 @@ from visionrig.data.copies.leaks import describe_left_out
 from visionrig.data.hashes import with_hashes
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
+from visionrig.data.stores.decode import LARGE
 from visionrig.data.training_tiles import cut_training_tiles
 from visionrig.errors import UserError, some
 from visionrig.models.pretrained import ExpectedInput
+from visionrig.runs.folder import RunFolder
 from visionrig.system.console import log
 
 
@@ -27,7 +38,7 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Any]]:
     """The config with its preprocessing decided, the feed, and what result.json keeps under `input`."""
     config = with_absolute_paths(config)
     weights = expected_input(config)
-    sets = read_sets(config)
+    config, sets = _read_as_earlier(config) if _has_earlier_run(config) else (config, read_sets(config))
     for name, found in sets.items():
         _describe(found, f"sets.{name}" if name else "data")
     data, further = sets.pop(""), sets
@@ -47,6 +58,27 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Any]]:
         config = config.with_set(name, preprocessing.config)
         records[name] = preprocessing.record()
     return config, replace(feed, sets=feeds), main.record() | {"sets": records}
+
+
+def _has_earlier_run(config: Config) -> bool:
+    """A stored config has nothing left to decide, and its `init_from` may be gone."""
+    is_open = "auto" in (config.dataset.value_range, config.tile_scale)
+    return is_open and config.init_from is not None and bool(RunFolder.holding(Path(config.init_from)))
+
+
+def _read_as_earlier(config: Config) -> tuple[Config, dict[str, ImageSet]]:
+    """The starting weights get the bands, the range and the scale that they know."""
+    earlier = read_earlier(config)
+    if earlier.dataset.bands and not config.dataset.bands and config.dataset.value_range:
+        log.info(f"input: dataset.bands={earlier.dataset.bands} from the run in init_from")
+        config = config.updated(dataset=replace(config.dataset, bands=earlier.dataset.bands))
+    if earlier.tile_scale and config.tile_scale == "auto" and takes_tiles(config):
+        log.info(f"input: tile_scale={earlier.tile_scale} from the run in init_from")
+        config = config.updated(tile_scale=earlier.tile_scale)
+    sets = read_sets(config)
+    if config.dataset.value_range == "auto" and earlier.dataset.value_range:
+        sets[""] = with_earlier_range(sets[""], earlier.dataset.value_range, always=not config.trainer.trains)
+    return config, sets
 
 
 def feed_of_whole(config: Config) -> tuple[Config, Feed]:
@@ -88,6 +120,15 @@ def _count_related(data: ImageSet) -> int:
     return len(rows) - len(np.unique(data.families[rows]))
 
 
+def _for_measuring(whole: ImageSet, tiles: ImageSet | None) -> ImageSet:
+    """The tiles of a small image are partly padding, and a large image is too large to measure whole."""
+    if tiles is None:
+        return whole
+    rows = whole.rows("train")
+    small = rows[whole.images.sizes[rows].prod(1) <= LARGE]
+    return replace(whole, parts={"train": small}) if 2 * len(small) > len(rows) else tiles
+
+
 def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> tuple[Preprocessing, Feed]:
     if config.loader.balanced and not data.kind.single_label:
         raise UserError(f"loader=balanced needs one label for each image, and this set has {data.kind.name}.")
@@ -106,7 +147,7 @@ def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> t
         raise UserError(
             f"aug.train gives {channels} channels and other steps {other.pop()}. Set channels= instead."
         )
-    config = decide_norm(config, data, weights, channels)
+    config = decide_norm(config, _for_measuring(whole, tiles), weights, channels)
     preprocessing = Preprocessing(config, train[0], evaluation[0], data.size, data.in_memory)
     preprocessing.normalize.check(channels)
     views = preprocessing.pipelines(config, data, "train")

@@ -25,6 +25,7 @@ from visionrig.data.stores.rasters import RasterImages
 from visionrig.data.stores.shrunk import as_if_cached
 from visionrig.data.targets.kind import TargetKind
 from visionrig.data.targets.labels import NO_CLASS
+from visionrig.errors import UserError
 from visionrig.randomness import Draws
 
 Shape = tuple[int, int, int]  # (C, H, W)
@@ -90,6 +91,11 @@ class Preprocessing:
 
     def scoring_feed(self, data: ImageSet) -> Feed:
         """For any images, not only the run's own. It builds no training steps, which may need other files."""
+        bands = {data.images.channels, int(self.config.channels)}
+        if len(bands) > 1 and bands != {1, 3}:
+            raise UserError(
+                f"These images have {data.images.channels} bands, and the run takes {self.config.channels}."
+            )
         tile = self._tile_for(data)
         size = tile or data.size
         key = size == self.source_size, data.in_memory, data.has_rasters, data.kind.spatial

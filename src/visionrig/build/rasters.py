@@ -10,19 +10,21 @@ from visionrig.config.groups import DatasetConfig
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.stores.cache import cached_value
 from visionrig.data.stores.images import Images, values_of
-from visionrig.data.stores.rasters import RasterImages, find_range, sampled
+from visionrig.data.stores.rasters import RasterImages, find_range, is_given, sampled_blocks
 from visionrig.errors import UserError
 from visionrig.randomness import Draws
+from visionrig.system.console import log
 from visionrig.system.threads import in_threads
 
 _MEASURED = 200  # images
 _MOST_SAMPLED = 1 << 26  # values
+_MOST_CLIPPED = 0.25  # of a range's span, at either end
 
 
 def with_bands(data: ImageSet, dataset: DatasetConfig) -> ImageSet:
     images = data.images
     if not isinstance(images, RasterImages):
-        if np.ndim(dataset.value_range or 0) == 1:
+        if is_given(dataset.value_range):
             raise UserError(f"dataset.value_range has no effect: {dataset.reader.target} does not take it.")
         if not dataset.bands:
             return data
@@ -52,13 +54,28 @@ def with_range(data: ImageSet, value_range: Any) -> ImageSet:
         rows = np.sort(rows[Draws.of("range").permutation(len(rows))[:count]])
 
         def measure() -> list[list[float]]:
-            return find_range(
-                list(in_threads("Measuring values", lambda n: sampled(images.values(rows[n])), len(rows)))
+            samples = in_threads(
+                "Measuring values", lambda n: sampled_blocks(images.values(rows[n])), len(rows)
             )
+            return find_range(list(samples))
 
-        value_range = cached_value(("range", data.digest, digest_of(rows)), measure)
+        value_range = cached_value(("value range", data.digest, digest_of(rows)), measure)
+    few = range(0, len(images.sizes), 1 + len(images.sizes) // _MEASURED)
+    if is_given(value_range) and all(images.read(row).dtype == np.uint8 for row in few):
+        log.warning("dataset.value_range has no effect: no image has more than 8 bits a value.")
     if np.ndim(value_range) == 2 and len(value_range) != images.channels:
         raise UserError(
             f"dataset.value_range is for {len(value_range)} bands, and the images have {images.channels}."
         )
     return replace(data, images=replace(images, value_range=value_range))
+
+
+def with_earlier_range(data: ImageSet, value_range: Any, *, always: bool) -> ImageSet:
+    """The range that the starting weights know, unless much of these images' own would be clipped."""
+    images = data.images
+    if not isinstance(images, RasterImages) or np.size(value_range) not in (2, 2 * images.channels):
+        return data
+    pairs = np.broadcast_to(np.reshape(value_range, (-1, 2)), (images.channels, 2))
+    beyond = (images.value_range - pairs) * [-1, 1] / np.diff(pairs)
+    is_kept = always or beyond.max() <= _MOST_CLIPPED
+    return replace(data, images=replace(images, value_range=pairs.tolist())) if is_kept else data

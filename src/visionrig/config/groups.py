@@ -38,6 +38,10 @@ class DatasetConfig:
         common = {setting.name: value[setting.name] for setting in fields(cls)[1:] if setting.name in value}
         check_arguments(cls, common, key)
         ends = common.get("value_range")
+        if common.get("bands") and common.get("value_range", "auto") is None:
+            raise UserError(
+                f"{key}.value_range=null reads pictures as a viewer does, so it takes no {key}.bands."
+            )
         pairs = [] if ends in (None, "auto") else ends if isinstance(ends[0], list) else [ends]
         if any(black >= white for black, white in pairs):
             raise UserError(f"{key}.value_range={ends} is not valid: black must be less than white.")

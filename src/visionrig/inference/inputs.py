@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -66,8 +67,12 @@ def open_image(image: Any, config: Config) -> Images:
         pairs = np.reshape(dataset.value_range, (-1, 2))
         is_fitting = dataset.bands or len(pairs) in (1, values.shape[2])
         ends = pairs if is_fitting else pairs.mean(0)  # A grey image has come to a run of colour ones.
+        # A batch of large ones could not be held, so those are read again.
+        read = (
+            partial(_read_values, file) if is_file and values.nbytes > LARGE else partial(np.asarray, values)
+        )
         return RasterImages(
-            lambda _: values, np.array([values.shape[:2]]), values.shape[2], dataset.bands, ends
+            lambda _: read(), np.array([values.shape[:2]]), values.shape[2], dataset.bands, ends
         )
     if not is_file:
         return OneImage(as_picture(image))

@@ -159,7 +159,7 @@ def test_stacks_get_a_warning(printed):
     first.save("set/a/stack.tif", save_all=True, append_images=others)
     readers.folder("set", value_range=[0, 9])
     out = printed()
-    assert all(each in out for each in ("first frame is read of 1", "value_range has no effect"))
+    assert "first frame is read of 1" in out
 
 
 @pytest.mark.parametrize("suffix", ["heic", "avif"])

@@ -136,3 +136,44 @@ def test_what_cannot_be_read_is_told_in_one_line(monkeypatch):
     monkeypatch.setattr("visionrig.errors.find_spec", lambda _: None)
     with pytest.raises(UnreadableImage, match="'dicom' extra"):
         decode(SHIPPED / "CT_small.dcm")
+
+
+def test_a_fourth_band_stays_in_a_tile_that_is_mostly_without_data():
+    pixels = noise(20, 24, 4, dtype="u1")
+    pixels[:15] = 0
+    np.testing.assert_array_equal(values_in(tiff(pixels, photometric="rgb", extrasamples=[2])), pixels)
+
+
+def test_a_mask_page_and_further_positions_are_no_bands():
+    image = noise(20, 24)
+    with tifffile.TiffWriter(masked := io.BytesIO()) as file:
+        file.write(image, metadata=None)
+        file.write(image > 0, subfiletype=4, photometric=4, metadata=None)
+    with tifffile.TiffWriter(positions := io.BytesIO(), ome=True) as file:
+        for shift in range(3):
+            file.write(image + shift, metadata={"axes": "YX"})
+    for written in (masked, positions):
+        np.testing.assert_array_equal(values_in(written.getvalue()), image[..., None])
+
+
+def test_imagejs_channels_are_read_whatever_their_colour_table():
+    planes = noise(2, 20, 24, dtype="u1")
+    table = np.tile(np.arange(256, dtype="u2") * 256, (3, 1))
+    written = tiff(planes, imagej=True, colormap=table, metadata={"axes": "CYX"})
+    np.testing.assert_array_equal(values_in(written), planes.transpose(1, 2, 0))
+
+
+def test_a_file_of_a_series_that_spans_several_gives_its_own_plane():
+    planes = "".join(
+        f'<TiffData FirstT="{n}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="{n}.tif">urn:uuid:{n}</UUID></TiffData>'
+        for n in range(2)
+    )
+    description = (
+        '<?xml version="1.0"?><OME UUID="urn:uuid:1"><Image><Pixels DimensionOrder="XYZCT" Type="uint16" '
+        f'SizeX="24" SizeY="20" SizeZ="1" SizeC="1" SizeT="2">{planes}</Pixels></Image></OME>'
+    )
+    image = noise(20, 24)
+    np.testing.assert_array_equal(
+        values_in(tiff(image, description=description, metadata=None))[..., 0], image
+    )

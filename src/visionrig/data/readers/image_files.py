@@ -88,9 +88,8 @@ def from_files(
     prefix = os.path.join(root, "")  # noqa: PTH118
     names = [path.removeprefix(prefix).replace(os.sep, "/") for path in files.paths]
     columns = {name: column[kept] for name, column in columns.items()}
-    if "groups" not in columns and len(np.unique(patients[readable][patients[readable] != 0])) > 1:
-        columns["groups"] = np.where(patients[readable], first_equal(patients[readable]), -1)
-        log.info(f"data: the images of each of {len(set(columns['groups']) - {-1}):,} patients stay together")
+    if "groups" not in columns:
+        columns |= _group_by_patient(patients[readable], names)
     data = ImageSet(images, labels, classes, rows, digest, names, faults, options.mirror_safe, **columns)
     if data.size and max(data.size) <= SMALL_SIDE and not are_rasters:
         pixels = decoded_pixels(("small", identity), digest, images, images.sizes)
@@ -99,11 +98,20 @@ def from_files(
     return replace(data, hashes=hashes[readable], sketches=sketches[readable] if faults else sketches)
 
 
+def _group_by_patient(patients: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    """A group is named after its first file, so that no patient's id gets into a run."""
+    count = len(np.unique(patients[patients != 0]))
+    if count < 2:
+        return {}
+    log.info(f"data: the images of each of {count:,} patients stay together")
+    firsts = np.where(patients, first_equal(patients), np.arange(len(patients)))
+    rows, groups = np.unique(firsts, return_inverse=True)
+    return {"groups": groups, "group_names": [f"the patient of {names[row]}" for row in rows.tolist()]}
+
+
 def _are_rasters(bands: np.ndarray, paths: Sequence[str], value_range: ValueRange | None) -> bool:
     """A few deep images among photos are more photos."""
     if value_range != "auto":
-        if value_range and np.ndim(value_range) == 1 and not bands.any():
-            log.warning("dataset.value_range has no effect: no image has more than 8 bits a value.")
         return bool(value_range)
     deep = int(np.count_nonzero(bands))
     if 0 < 2 * deep <= len(bands):

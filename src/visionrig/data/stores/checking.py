@@ -35,7 +35,7 @@ class Checked(NamedTuple):
 def check_images(files: Files, identity: str) -> Checked:
     stamp, as_of = cache.stamp_with_time(files.on_disk)
     state = digest_of(stamp, "\n".join(files.paths), repr([known_formats(), is_installed("pydicom")]))
-    folder = cache.cached(("checked files", identity), state, partial(_check, files), resumes=True)
+    folder = cache.cached(("inspected files", identity), state, partial(_check, files), resumes=True)
     facts = cache.load(folder / "facts.npy")
     notes = cache.load(folder / "notes.json")
     if stacks := notes["frames"]:

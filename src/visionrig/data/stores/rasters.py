@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 from visionrig.errors import UnreadableImage, UserError, some
 
 _CORE = 0.5, 99.5  # percentiles
-_FENCE = 0.5  # of the core's span. What lies further beyond it is a hot or a dead pixel.
+_FENCE = 0.5  # of the core's span, beyond which a value is far from the others
 _FEW_LEVELS = 64  # of the 256 that a byte has
 _SAMPLED_PIXELS, _OVERVIEW_PIXELS = 1 << 16, 1 << 22  # of one image
 
@@ -69,7 +69,8 @@ def as_shown(values: np.ndarray, value_range: Any = None) -> Image.Image:
 
 def overview(values: np.ndarray) -> Image.Image:
     """A picture in which every band has a part, by the image's own range."""
-    pixels = to_unit(sampled(values, _OVERVIEW_PIXELS), None)
+    step = int(np.ceil(np.sqrt(values.shape[0] * values.shape[1] / _OVERVIEW_PIXELS)))
+    pixels = to_unit(values[::step, ::step], None)
     return unit_picture(
         np.dstack([pixels[..., colour::3].mean(2) for colour in range(min(3, pixels.shape[2]))])
     )
@@ -83,29 +84,39 @@ def unit_picture(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(np.pad(shown, [(0, 0), (0, 0), (0, 3 - shown.shape[2])]))
 
 
-def sampled(values: np.ndarray, pixels: int = _SAMPLED_PIXELS) -> np.ndarray:
-    """Evenly spaced rows and columns of a large image."""
-    step = int(np.ceil(np.sqrt(values.shape[0] * values.shape[1] / pixels)))
-    return values[::step, ::step].copy()
+def sampled_blocks(values: np.ndarray) -> np.ndarray:
+    """Evenly spaced blocks of 2 × 2 pixels, side by side as a smaller image."""
+    step = 2 * int(np.ceil(np.sqrt(values.shape[0] * values.shape[1] / _SAMPLED_PIXELS)))
+    rows, columns = (
+        np.add.outer(np.arange(0, side, step), [0, 1]).ravel().clip(max=side - 1) for side in values.shape[:2]
+    )
+    return values[np.ix_(rows, columns)]
 
 
 def find_range(images: Sequence[np.ndarray]) -> list[list[float]]:
     """Black and white for each band of these [H, W, bands]."""
-    deep = [sampled(image).reshape(-1, image.shape[2]) for image in images if image.dtype != np.uint8]
+    deep = [sampled_blocks(image) for image in images if image.dtype != np.uint8]
     if not deep:
         return [[0.0, 255.0] for _ in range(images[0].shape[2])]
-    return [_range_of_band(band.astype(float)) for band in np.concatenate(deep).T]
+    blocks = [
+        np.stack([image[top::2, left::2] for top in (0, 1) for left in (0, 1)]).reshape(4, -1, image.shape[2])
+        for image in deep
+    ]
+    return [_range_of_band(band.astype(float)) for band in np.moveaxis(np.concatenate(blocks, 1), 2, 0)]
 
 
-def _range_of_band(values: np.ndarray) -> list[float]:
-    values = values[np.isfinite(values)]
+def _range_of_band(blocks: np.ndarray) -> list[float]:
+    """Of [4, N]. A value far from the others is a hot or a dead pixel, unless a whole block reaches it."""
+    values = blocks[np.isfinite(blocks)]
     if not len(values):
         return [0.0, 1.0]
     values = _without_fill(_without_fill(values, values.min()), values.max())
+    blocks = blocks[:, ((blocks >= values.min()) & (blocks <= values.max())).all(0)]
     low, high = np.percentile(values, _CORE)
     if high > low:
         values = values[np.abs(values - (low + high) / 2) <= (0.5 + _FENCE) * (high - low)]
-    black, white = float(values.min()), float(values.max())
+    black = float(blocks.max(0).min(initial=values.min()))
+    white = float(blocks.min(0).max(initial=values.max()))
     return [black, white if white > black else black + max(1, abs(black))]
 
 
@@ -140,9 +151,14 @@ def common_bands(counts: np.ndarray, name: Callable[[int], str]) -> int:
     return usual
 
 
+def is_given(value_range: Any) -> bool:
+    """Whether it is one pair for all bands, which only a user writes."""
+    return np.ndim(value_range) == 1
+
+
 def range_in_digest(value_range: Any) -> str:
     """`auto` and the pairs that it stands for must give a set one fingerprint."""
-    return repr(list(map(float, value_range))) if np.ndim(value_range) == 1 else "rasters"
+    return repr(list(map(float, value_range))) if is_given(value_range) else "rasters"
 
 
 def fits_bytes(values: np.ndarray, white: float) -> bool:

@@ -17,6 +17,7 @@ _PNG_DEPTH, _DICOM_MARK = 24, slice(128, 132)  # where they stand in the header
 _PAGES = "IQ"  # tifffile's letters for an axis of which the file does not say what it is
 
 logging.getLogger("tifffile").setLevel(logging.ERROR)  # It warns of metadata that is not used.
+logging.getLogger("PIL.TiffImagePlugin").setLevel(logging.CRITICAL)  # It complains of many bands.
 
 
 class Stored(NamedTuple):
@@ -73,17 +74,22 @@ def _read_png(data: bytes) -> Stored:
     return Stored(values[..., : 1 if values.shape[2] < 3 else 3])
 
 
-def _read_tiff(data: bytes) -> Stored | None:
+def _read_tiff(data: bytes, is_ome: bool | None = None) -> Stored | None:
     import tifffile
 
-    with tifffile.TiffFile(io.BytesIO(data)) as file:
+    with tifffile.TiffFile(io.BytesIO(data), is_ome=is_ome) as file:
         page: Any = file.pages.first
-        if page.photometric.name not in ("MINISBLACK", "MINISWHITE", "RGB") or page.bitspersample < 8:
+        if file.is_ome and any(plane is None for plane in file.series[0].pages):
+            return _read_tiff(data, is_ome=False)  # Its other planes lie in other files.
+        axes = file.series[0].axes
+        has_values = page.photometric.name in ("MINISBLACK", "MINISWHITE", "RGB") or "C" in axes
+        if not has_values or page.bitspersample < 8:
             return None
         # Pages that were appended one by one each form a series of their own.
-        is_appended = all(own.shape == page.shape and own.axes == "YX" for own in file.series)
-        series = file.series if is_appended else file.series[:1]
-        axes = series[0].axes
+        series = [own for own in file.series if not own.keyframe.is_mask]
+        if file.is_ome or not all(own.shape == page.shape and own.axes == "YX" for own in series):
+            series = series[:1]
+        has_more = file.is_ome and len(file.series) > 1
         is_band = [axis in "SC" or (axis in _PAGES and not set(axes) & set("SC")) for axis in axes]
         count = len(series) * int(np.prod(series[0].shape, where=is_band))
         is_plain = page.dtype == np.uint8 and count == page.samplesperpixel
@@ -102,18 +108,23 @@ def _read_tiff(data: bytes) -> Stored | None:
         values = np.moveaxis(array[:, *first], (1 + axes.index("Y"), 1 + axes.index("X")), (0, 1))
         values = values.reshape(*values.shape[:2], count)
         is_alpha = [sample.name != "UNSPECIFIED" for sample in map(tifffile.EXTRASAMPLE, page.extrasamples)]
-        if is_alpha == [True] and count == page.samplesperpixel and is_transparency(values[..., -1]):
+        if is_alpha == [True] and count == page.samplesperpixel and is_transparency(values):
             if is_plain:
                 return None
             values = values[..., :-1]
         if "GDAL_NODATA" in page.tags and values.dtype != np.uint8:
             values = np.where(values == page.nodata, np.float32("nan"), values)
         orientation = int(page.tags.valueof("Orientation", 1))
-    return Stored(_upright(values, orientation), array.size > count * page.imagelength * page.imagewidth)
+    return Stored(
+        _upright(values, orientation), has_more or array.size > count * page.imagelength * page.imagewidth
+    )
 
 
-def is_transparency(band: np.ndarray) -> bool:
-    """Programs tag any fourth band as alpha. A real one is mostly clear or opaque, and infrared is not."""
+def is_transparency(values: np.ndarray) -> bool:
+    """Programs tag any last band as alpha. A real one is mostly clear or opaque, and infrared is not."""
+    if not values[..., :-1].any():  # It is a black drawing, or else a tile without any data.
+        return bool(values.any())
+    band = values[..., -1][values.any(2)]
     opaque = np.iinfo(band.dtype).max if band.dtype.kind in "ui" else 1
     return bool(np.mean((band == 0) | (band == opaque)) > 0.5)
 

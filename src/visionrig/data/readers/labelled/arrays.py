@@ -1,5 +1,6 @@
 """numpy arrays as Keras gives them: `x_train`, `y_train`, `x_test`, … in one .npz, or as .npy files."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,9 +13,9 @@ import numpy as np
 from visionrig.data.files import existing_folder, parsing, part_named
 from visionrig.data.imageset import PARTS, ImageSet, digest_of, from_arrays
 from visionrig.data.stores.archives import through_archives
-from visionrig.data.stores.cache import cached_set
+from visionrig.data.stores.cache import cached_set, cached_value
 from visionrig.data.stores.images import ArrayImages
-from visionrig.data.stores.rasters import RasterImages, fits_bytes, range_in_digest
+from visionrig.data.stores.rasters import RasterImages, fits_bytes, is_given, range_in_digest
 from visionrig.data.targets.labels import class_names, class_numbers, label_text
 from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
@@ -41,7 +42,19 @@ def arrays(
     if array.dtype == np.uint8 and array.shape[3] in (1, 3) and value_range in (None, "auto"):
         return data
     images = RasterImages(array.__getitem__, data.images.sizes, array.shape[3])
-    return replace(data, images=images, digest=digest_of(data.digest, range_in_digest(value_range)))
+    digest = digest_of(data.digest, range_in_digest(value_range))
+    if is_given(value_range) and array.shape[3] in (1, 3):
+        digest = cached_value(("digest in range", digest), partial(_digest_in_range, array, *value_range))  # type: ignore[misc]
+    return replace(data, images=images, digest=digest)
+
+
+def _digest_in_range(array: np.ndarray, black: float, white: float) -> str:
+    """Stored runs know such a set by its images as bytes."""
+    digest = hashlib.sha256(str(array.shape).encode())
+    for image in array:
+        scaled = (image.astype(np.float32) - np.float32(black)) * np.float32(255 / (white - black))
+        digest.update(np.rint(np.nan_to_num(scaled).clip(0, 255)).astype(np.uint8).tobytes())
+    return digest.hexdigest()
 
 
 def _read(

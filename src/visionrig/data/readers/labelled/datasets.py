@@ -176,7 +176,7 @@ def _are_rasters(items: Sequence[Item]) -> bool:
     if {values.shape[2] for values in few} - {1, 3, 4}:
         return True
     if all(values.dtype == np.uint8 for values in few):
-        return all(values.shape[2] == 4 and not is_transparency(values[..., 3]) for values in few)
+        return all(values.shape[2] == 4 and not is_transparency(values) for values in few)
     return (
         not fits_bytes(np.concatenate([values.reshape(-1, 1) for values in few]), 1) or few[0].shape[2] == 4
     )
