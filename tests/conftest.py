@@ -9,6 +9,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """A process that only hands the tests out to others need not keep them waiting while it imports torch."""
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would look for a newer version of itself.
     if config.getoption("device") == "cpu":  # `auto` must choose the same on a machine that has a GPU.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if hasattr(config, "workerinput") or not config.getoption("numprocesses", None):

@@ -28,6 +28,7 @@ from visionrig.cli import main
 from visionrig.config.composition import compose_with_hydra
 from visionrig.config.request import compose
 from visionrig.distributed.ranks import Ranks
+from visionrig.errors import Interrupted
 from visionrig.lifecycle.start import prepare_task
 from visionrig.system.signals import never
 from visionrig.training.loop import TrainingLoop
@@ -367,3 +368,14 @@ def snapshot(folder):
 def composed_once(overrides):
     """Composing takes a fifth of a second. The result is shared, so do not change it."""
     return compose_with_hydra(overrides, ())
+
+
+def assert_resumes_exactly(monkeypatch, settings, step=3):
+    """Returns the folder of the run that went straight through."""
+    straight = visionrig.run(settings).dir
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        signal_in_step(patch, step, signal.SIGTERM)
+        visionrig.run([*settings, "name=cut"])
+    cli("resume", "outputs/cut", "--trust-code")
+    assert outcome("outputs/cut") == outcome(straight)
+    return straight

@@ -15,9 +15,9 @@ import visionrig
 from visionrig.build.dataset import read_whole
 from visionrig.config.request import compose
 from visionrig.config.stored import read_config
+from visionrig.data.targets.kind import TASK_FOR
 from visionrig.data_override import for_training
 from visionrig.runs.folder import RunFolder
-from visionrig.tasks.needs import TASK_FOR
 
 QUICK = TINY[1:]
 BOX, XML = "0 .5 .5 .2 .2", samples.voc_xml([("cat", 2, 2, 20, 20, 0)], (150, 160))

@@ -1,6 +1,7 @@
 """If one of these fails after an upgrade, that library has dropped or changed a private name that we use."""
 
 import inspect
+from pathlib import Path
 
 import pytest
 import torch
@@ -22,6 +23,17 @@ def hydra_argument_parser():
     assert (args.overrides, args.multirun, args.config_dir) == (["a=1"], True, "mine")
     flags = "config_path config_name experimental_rerun help hydra_help cfg info shell_completion"
     assert set(flags.split()) <= set(vars(args))
+
+
+def with_fill():
+    step = private_apis.with_fill(v2.Pad(1), 9)
+    assert step(Image.new("L", (1, 1))).getpixel((0, 0)) == step.fill == 9
+
+
+def read_timm_repository():
+    Path("config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {"crop_pct": 0.5}}')
+    weights, name, _ = private_apis.read_timm_repository(".", is_local=True)
+    assert (weights["crop_pct"], name) == (0.5, "resnet18")
 
 
 def set_deterministic_algorithms():

@@ -9,6 +9,7 @@ defaults:
   - override /schedule: cosine
 
 loader: {batch_size: 2, eval_batch_size: 4}
+model: {freeze: true}
 optimizer: {lr: 0.001, backbone_lr_scale: 0.1, weight_decay: 0.0001}
 schedule: {warmup: 0.05}
 task: {nms: 1.0, scoring_nms: 1.0}

@@ -13,7 +13,7 @@ from visionrig import experiment
 from visionrig.build.setup import resolve
 from visionrig.config.composition import compose_with_hydra
 from visionrig.config.from_python import Overrides, as_overrides
-from visionrig.config.overrides import has_data
+from visionrig.config.overrides import has_data, with_fitting_task
 from visionrig.config.passwords import hide_in_override
 from visionrig.config.request import compose
 from visionrig.data.loading.loader import Loader
@@ -33,6 +33,8 @@ from visionrig.system.processes import keep_freed_memory
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from visionrig.sweeps.multirun import Outcome
+
 
 def run(overrides: Overrides = (), config_dir: str | Path | None = None) -> Result:
     """Train as `visionrig train OVERRIDES…` does. The result has `.metrics` and `.dir`.
@@ -40,7 +42,7 @@ def run(overrides: Overrides = (), config_dir: str | Path | None = None) -> Resu
     The overrides are a list of strings, or a dict whose values may also be classes and functions.
     """
     with _reading(overrides, config_dir) as (texts, config_dirs):
-        return experiment.run(*compose(texts, config_dirs))
+        return with_fitting_task(lambda fitting: experiment.run(*compose(fitting, config_dirs)), texts)
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,13 @@ class Sweep:
 
 def sweep(overrides: Overrides, config_dir: str | Path | None = None) -> Sweep:
     """Train as `visionrig train -m OVERRIDES…` does. In a dict, each list or range is swept."""
-    with _reading(overrides, config_dir, sweeping=True) as (texts, config_dirs):
-        flags = ["--multirun", *(f"--config-dir={folder}" for folder in config_dirs)]
+
+    def launch(texts: list[str]) -> "Outcome":
         grid = parse_grid(texts, config_dirs)
-        outcome = run_sweep(flags, grid, compose_with_hydra(grid.first, config_dirs))
+        return run_sweep(["--multirun"], grid, compose_with_hydra(grid.first, config_dirs))
+
+    with _reading(overrides, config_dir, sweeping=True) as (texts, config_dirs):
+        outcome = with_fitting_task(launch, texts)
     if outcome.failure and not outcome.completed:
         raise UserError(outcome.failure)
     if outcome.failure:
@@ -109,7 +114,8 @@ class Loaders:
 def loaders(overrides: Overrides = (), config_dir: str | Path | None = None) -> Loaders:
     """The batches that a run would see, on `trainer.device`, for a loop of one's own."""
     with _reading(overrides, config_dir) as (texts, config_dirs):
-        setup = resolve(compose(["tile_scale=null", *texts], config_dirs)[0])  # Only a task can join tiles.
+        whole = ["tile_scale=null", *texts]  # Only a task can join tiles.
+        setup = with_fitting_task(lambda fitting: resolve(compose(fitting, config_dirs)[0]), whole)
     keep_freed_memory()
     feed = setup.feed_for(Ranks(), torch.device(setup.config.trainer.device))
     val, test = (Epochs(feed.evaluation(feed.data.rows(part)), advances=False) for part in ("val", "test"))

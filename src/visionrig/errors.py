@@ -12,6 +12,18 @@ class UserError(Exception):
     """A fault in the input. Its message names the cause and the way out, and needs no traceback."""
 
 
+class OtherTask(UserError):
+    """A user's dataset has other targets than labels. A command that names no task goes on with this one."""
+
+    def __init__(self, targets: str, task: str) -> None:
+        super().__init__(targets, task)
+        self.targets = targets
+        self.task = task
+
+    def __str__(self) -> str:
+        return f"The dataset has {self.targets}, and the task learns from labels. Use task={self.task}."
+
+
 class Diverged(UserError):
     """The loss or the weights stopped being finite."""
 

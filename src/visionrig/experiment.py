@@ -7,6 +7,7 @@ from signal import SIGINT, SIGTERM
 
 from visionrig.build.feature_cache import build_feature_cache, start_vit_head
 from visionrig.build.observers import build_callbacks, build_loggers
+from visionrig.build.optimizers import build_optimizers, build_rates
 from visionrig.build.setup import Setup, resolve
 from visionrig.checks.settings import require_extras
 from visionrig.config.request import Request
@@ -109,10 +110,9 @@ def train_rank(
         trained = sum(parameter.numel() for parameter in task.parameters() if parameter.requires_grad)
         # A callback may unfreeze any parameter later, so the optimiser and DDP must then know them all.
         with thawed(task.model.parameters() if callbacks else ()):
-            learning = [parameter for parameter in task.parameters() if parameter.requires_grad]
-            # An optimiser's `model` is the whole task, so that it also sees a learnt loss or a second head.
-            optimizer = config.optimizer.build(model=task, params=learning, precision=trainer.precision)
-            state = TrainState(task, optimizer, trainer, device, ranks)
+            state = TrainState(task, build_optimizers(config, task), trainer, device, ranks)
+        stream = task.stream(feed) if trainer.trains else NoBatches()
+        state.rates = [build_rates(config, task, own, len(stream)) for own in state.optimizers.values()]
         hooks = stack.enter_context(closing(Hooks(callbacks, state, folder.path if folder else None)))
         state.progress.seconds = initializing
         if checkpoint:
@@ -123,12 +123,10 @@ def train_rank(
         if folder:
             loggers = stack.enter_context(running_loggers(build_loggers(config), folder))
             writer = stack.enter_context(closing(RunWriter(folder, loggers, state.progress.closed)))
-        stream = task.stream(feed) if trainer.trains else NoBatches()
         validation = task.evaluation(feed, "val")
         loop = TrainingLoop(
             state,
             hooks,
-            schedule=config.schedule.build(),
             stream=features.for_training(stream) if features else stream,
             validation=list(map(features.for_training, validation)) if features else validation,
             writer=writer,

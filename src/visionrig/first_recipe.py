@@ -12,9 +12,9 @@ from visionrig.config.options import CONF
 from visionrig.data.discovery.candidates import Candidate, common_size
 from visionrig.data.files import any_files
 from visionrig.data.stores.archives import through_archives
+from visionrig.data.targets.kind import TASK_FOR
 from visionrig.model_names import is_plain_vit
 from visionrig.runs.folder import RunFolder
-from visionrig.tasks.needs import TASK_FOR
 
 _ON_LABELS = "vit_labels", "vit_classifier"
 _ON_VIT = {  # by task, the recipe and its model
@@ -24,7 +24,7 @@ _ON_VIT = {  # by task, the recipe and its model
     "segmentation": ("vit_masks", "vit_segmenter"),
     "detection": ("vit_boxes", "vit_detector"),
 }
-_FINETUNED = {"timm", "torchvision", "vit_classifier"}
+_FINETUNED = {"timm", "torchvision", "transformers", "vit_classifier"}
 _OTHER_STEPS = re.compile(r"aug\.\w+\.(crop|flip|letterbox)(\.(?!_target_).*)?")  # of the other recipes
 _CROP = 512
 

@@ -1,9 +1,10 @@
-"""Every use of a name that torch, torchvision, Hydra or Optuna keeps private, and so may drop in any version.
+"""Every use of a name that torch, torchvision, timm, Hydra or Optuna keeps private, and so may drop.
 
 tests/test_private_apis.py tries each of them. Each function imports its library itself, because the commands
 that only read configs must not wait for torch.
 """
 
+import copy
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
@@ -122,3 +123,19 @@ def running_trial(study: Any, trial: Any) -> Any:
     from optuna import Trial
 
     return Trial(study, trial._trial_id)
+
+
+def read_timm_repository(place: str, is_local: bool) -> tuple[dict[str, Any], str, dict[str, Any] | None]:
+    """The description of a repository's weights, its architecture's name, and the arguments for that."""
+    from timm.models import _hub
+
+    return _hub.load_model_config_from_path(place) if is_local else _hub.load_model_config_from_hf(place)
+
+
+def with_fill(step: Any, fill: Any) -> Any:
+    """A copy of one of torchvision's v2 steps with another `fill`."""
+    from torchvision.transforms.v2._utils import _setup_fill_arg
+
+    step = copy.copy(step)
+    step.fill, step._fill = fill, _setup_fill_arg(fill)
+    return step

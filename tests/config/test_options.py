@@ -27,6 +27,7 @@ WRITERS = {
     "webdataset": samples.write_webdataset,
 }
 NEEDS = {
+    "schedule=torch": ["schedule._target_=torch.optim.lr_scheduler.CosineAnnealingLR"],
     "dataset=folder": ["dataset.root=photos"],
     "dataset=unlabelled": ["dataset.root=photos"],
     "dataset=masks": ["dataset.root=${data_dir}/camvid"],

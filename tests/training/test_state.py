@@ -13,7 +13,7 @@ def test_ddp_finds_every_parameter_used_so_that_it_need_not_wait_for_the_gpu(tmp
     task, batch = prepare_task(setup, fresh=True), next(setup.feed.training().batches())
     dist.init_process_group("gloo", store=dist.FileStore(str(tmp_path / "store"), 1), rank=0, world_size=1)
     try:
-        state = TrainState(task, sgd(task, 0.1), setup.config.trainer, torch.device("cpu"), Ranks(0, 2))
+        state = TrainState(task, {"": sgd(task, 0.1)}, setup.config.trainer, torch.device("cpu"), Ranks(0, 2))
         for _ in range(2):
             state.ddp(batch, 0.0)["loss"].backward()
             used.append(state.ddp.reducer._get_local_used_map().tolist())

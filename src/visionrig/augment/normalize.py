@@ -40,6 +40,18 @@ class Normalize:
                     "Choose another norm, or set channels=1 or channels=3."
                 )
 
+    def ends(self, channels: int) -> list[list[float]] | None:
+        """What black and white become in each of so many channels, if it is for that many."""
+        if {len(self.mean), len(self.std)} - {1, channels}:
+            return None
+        ends = (np.array([[0], [self.scale]]) - self.mean) / self.std
+        return np.broadcast_to(ends, (2, channels)).T.tolist()
+
+    def is_like(self, other: "Normalize") -> bool:
+        channels = max(map(len, (self.mean, self.std, other.mean, other.std)))
+        ours, theirs = self.ends(channels), other.ends(channels)
+        return bool(ours and theirs and self.bgr == other.bgr and np.allclose(ours, theirs, atol=1e-4))
+
     def __call__(self, images: Tensor) -> Tensor:
         """[N, H, W, C] from 0 to 255 to float32 [N, H, W, C], with the bits that torchvision gives."""
         if self.bgr:

@@ -52,10 +52,11 @@ class Pipeline:
     reference: bool = False
     fixed: int = 0  # how many of the first steps do the same to an annotated image every time
     rest_is_quick: bool = False  # whether only crops and flips follow those
+    before_norm: Steps = field(default_factory=dict)  # those of a `Compose` that take floats from 0 to 1
 
     @property
     def steps(self) -> Steps:
-        return {**self.per_image, **self.batched, **self.after_norm}
+        return {**self.per_image, **self.batched, **self.before_norm, **self.after_norm}
 
     @property
     def is_per_image(self) -> bool:
@@ -79,7 +80,9 @@ class Pipeline:
         def names(steps: Steps) -> list[str]:
             return [key.rpartition(".")[2] for key, step in steps.items() if getattr(step, "p", 1) != 0]
 
-        tail = ", ".join([*names(self.batched), "normalise"])
+        tail = ", ".join(
+            [*names(self.batched), *(f"{name} (per image)" for name in names(self.before_norm)), "normalise"]
+        )
         for name, step in self.after_norm.items():
             name = name.rpartition(".")[2]
             tail += f", {name}" if self._batches_after_norm(step) else f", {name} (per image)"
@@ -88,8 +91,19 @@ class Pipeline:
         head = ", ".join(names(self.per_image)) or "reading"
         return f"per-image path ({head}), because {self.reason}; then batched ({tail})"
 
+    def shrinks(self, sizes: np.ndarray, draws: Draws) -> list[float]:
+        """How many times smaller each image may be decoded."""
+        if not (self._shrinks_first and len(sizes)):
+            return [1.0] * len(sizes)
+        key, first = next(iter(self.per_image.items()))
+        return [
+            resize.shrink_for(first, box) for box in resize.draw_boxes(first, sizes, draws.at(key)).tolist()
+        ]
+
     def prepare(self, openers: Sequence[resize.Opener], sizes: np.ndarray, draws: Draws) -> list[Tensor]:
         """Run the per-image steps. The result is one uint8 batch, or batches of one if sizes differ."""
+        if not openers:
+            return []
         steps = list(self.per_image.items())
         images: Iterable[resize.Pixels] = (opener() for opener in openers)
         if self._shrinks_first:
@@ -159,10 +173,13 @@ class Pipeline:
 
     def finish(self, images: Tensor, labels: Tensor, classes: int, draws: Draws) -> tuple[Tensor, Tensor]:
         """Normalise one batch into channels-last [N, C, H, W], and run the steps that come after that."""
+        for key, step in self.before_norm.items():
+            with _blaming(key, step, on_floats=True):
+                images = _one_by_one(step, images / 255, draws.at(key)) * 255
         images = self.normalize(images)
         mixers = [step for step in self.after_norm.values() if isinstance(step, mix.LABEL_MIXERS)]
         for key, step in self.after_norm.items():
-            with _blaming(key, step):
+            with _blaming(key, step, on_floats=True):
                 if isinstance(step, mix.LABEL_MIXERS):
                     if step is mixers[0]:
                         images, labels = mix.mix_labels(mixers, images, labels, classes, draws)
@@ -196,6 +213,7 @@ def plan(
     reference: bool = False,
     spatial: bool = False,
     bands: int = 0,
+    before_norm: Steps | None = None,
 ) -> Pipeline:
     """Batch the longest tail of steps that have a batched form, once images are of one size.
 
@@ -224,13 +242,14 @@ def plan(
             cut = position + 1
             reason = f"{key} ({type(step).__name__}) has no batched form as it is set"
     if spatial:
-        _check_for_targets(steps, after_norm or {})
+        _check_for_targets(steps, {**(before_norm or {}), **(after_norm or {})})
     if spatial or reference or bands:
         cut = len(keys)
         reason = "the images are deep or have bands" if bands else "of loader=reference"
         reason = "targets move with each image" if spatial else reason
     head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
     pipeline = Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial or bool(bands))
+    pipeline = replace(pipeline, before_norm=before_norm or {})
     if spatial and (pipeline.mosaic or not reference):
         rest = list(dropwhile(is_fixed, steps.values()))
         return replace(pipeline, fixed=len(steps) - len(rest), rest_is_quick=all(map(is_quick, rest)))
@@ -296,6 +315,8 @@ def _one_by_one(step: Any, images: Tensor, draws: Draws) -> Tensor:
             results.append(step(image))
     if isinstance(results[0], tuple):
         raise UserError("A step that takes a batch and its targets must require both, without any default.")
+    if getattr(results[0], "ndim", 0) != 3:
+        raise UserError(f"The step {step!r:.60} must return a [C, H, W] tensor. Let the model flatten it.")
     return channels_last(torch.stack(results)).to(images.device)
 
 
@@ -315,7 +336,7 @@ def _as_picture(image: Any, key: str) -> Image.Image:
 
 
 @contextmanager
-def _blaming(key: str, step: object) -> Iterator[None]:
+def _blaming(key: str, step: object, on_floats: bool = False) -> Iterator[None]:
     """A stock step fails only for its settings. A user's own step keeps its traceback."""
     try:
         yield
@@ -323,7 +344,7 @@ def _blaming(key: str, step: object) -> Iterator[None]:
         stock = type(step).__module__.startswith(("torchvision.", "visionrig."))
         if stock and not is_out_of_memory(error):
             raise UserError(f"{key} cannot run on these images: {error}") from error
-        if ".after_norm." not in key:
+        if not on_floats:
             error.add_note(
                 f"{key} was given a PIL image. A step for float tensors belongs under aug.after_norm."
             )

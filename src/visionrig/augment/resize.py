@@ -122,6 +122,13 @@ def can_shrink(step: object) -> bool:
     return resizes and isinstance(getattr(step, "interpolation", None), InterpolationMode | str)
 
 
+def shrink_for(step: v2.Resize | v2.RandomResizedCrop, box: list[int]) -> float:
+    """How many times smaller an image may be decoded, if the step keeps this box of it."""
+    height, width = box[2:]
+    rows, columns = resized_size((height, width), step.size, getattr(step, "max_size", None))
+    return min(height / rows, width / columns) / _MARGINS[type(step)]
+
+
 def open_resized(
     step: v2.Resize | v2.RandomResizedCrop, opener: Opener, size: list[int], box: list[int]
 ) -> Pixels:
@@ -132,7 +139,7 @@ def open_resized(
     """
     top, left, height, width = box
     rows, columns = resized_size((height, width), step.size, getattr(step, "max_size", None))
-    shrink = min(height / rows, width / columns) / _MARGINS[type(step)]
+    shrink = shrink_for(step, box)
     image = opener(shrink) if shrink >= 2 else opener(rows=top + height)
     mode = InterpolationMode(step.interpolation)
     if isinstance(image, Image.Image) and image.height != size[0]:

@@ -14,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from visionrig.augment.normalize import Normalize
 from visionrig.build.preprocessing import keeps_sizes, lacks_resize, output_shape, resize_step, with_resize
+from visionrig.build.steps import build_stages, norm_of_steps
 from visionrig.config.groups import Section
 from visionrig.config.request import Request
 from visionrig.config.schema import Config
@@ -23,6 +25,7 @@ from visionrig.config.tree import USUAL_CROP_FRACTION
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
 from visionrig.data.statistics import measure
+from visionrig.data.stores.rasters import RasterImages
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError, some
 from visionrig.models.pretrained import ExpectedInput
@@ -134,21 +137,42 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
         weights = weights and replace(weights, channels=bands)
     elif config.channels not in ("auto", 1, 3):
         raise UserError(f"channels={config.channels}, and the images are grey or RGB. Set 1 or 3.")
-    decided = {}
-    sources = defaultdict(list)
+    decided, sources_of = {}, {}
     for key, (value, source) in fallbacks.items():
         if getattr(config, key) != "auto":
             value, source = getattr(config, key), "the config"
         elif weights and getattr(weights, key) is not None:
             value, source = getattr(weights, key), weights.source
-            if key == "crop_fraction" and not crops and _would_crop_too_much(config, sets[0]):
+            if key == "crop_fraction" and sets[0].kind.spatial and config.init_from is None:
+                value = None  # A crop would lose some of the targets.
+            elif key == "crop_fraction" and not crops and _would_crop_too_much(config, sets[0]):
                 log.info("input: some images are long, so they are resized whole, and not cropped")
                 value = None
-        decided[key] = value
+        decided[key], sources_of[key] = value, source
+    if config.image_size == "auto" and (size := _size_of_compose(config, decided, sets[0])):
+        decided["image_size"], sources_of["image_size"] = size, "the Compose"
+    sources = defaultdict(list)
+    for key, value in decided.items():
         if value is not None:
-            sources[source].append(f"{key}={value}")
+            sources[sources_of[key]].append(f"{key}={value}")
     log.info("input: " + "; ".join(f"{', '.join(keys)} from {source}" for source, keys in sources.items()))
     return config.updated(**decided)
+
+
+def _size_of_compose(config: Config, decided: dict[str, Any], data: ImageSet) -> int | list[int] | None:
+    """A script's `Compose` is all that is done to its images, so it alone decides their size."""
+    if config.refers_to("image_size", "aug"):
+        return None
+    config = config.updated(**decided)
+    for section in _with_own_size(config):
+        _, height, width = output_shape(config, data, section)
+        return height if height == width else [height, width]
+    return None
+
+
+def _with_own_size(config: Config) -> list[Section]:
+    sections: list[Section] = ["eval", "train"]
+    return [section for section in sections if build_stages(config.aug, section).has_own_size]
 
 
 def _choose_size(config: Config, data: ImageSet, weights: ExpectedInput | None) -> tuple[Any, str]:
@@ -174,8 +198,9 @@ def fit_to_size(config: Config, data: ImageSet) -> Config:
     if data.size == tuple(size) or keeps_sizes(config.aug):
         return config
     sections: list[Section] = ["train", "eval"]
-    lacking = [section for section in sections if lacks_resize(config.aug, section)]
-    if not lacking:
+    whole = _with_own_size(config)
+    lacking = [section for section in sections if section not in whole and lacks_resize(config.aug, section)]
+    if not lacking or (whole and data.kind.spatial):
         return config
     with suppress(UserError):  # The eval steps may be unable to take the set's images as they are.
         if "eval" in lacking and list(output_shape(config, data, "eval")[1:]) == size:
@@ -191,14 +216,39 @@ def fit_to_size(config: Config, data: ImageSet) -> Config:
     return with_resize(config, fit, lacking)
 
 
+def _norm_of_users_code(config: Config, data: ImageSet, is_open: bool) -> Normalize | None:
+    """That of a `Compose` or of a dataset, if `norm` is left to them. It may not contradict them."""
+    own, normalizes = norm_of_steps(config.aug)
+    whose = "The Compose in aug"
+    if isinstance(data.images, RasterImages) and data.images.is_normalized:
+        if normalizes:
+            raise UserError(
+                "The dataset's images are normalised already, and the Compose in aug would do it again."
+            )
+        black, white = np.reshape(data.images.value_range, (-1, 2)).T
+        mean, std = ((values / (white - black)).round(9).tolist() for values in (0 - black, 1))
+        own, normalizes, whose = Normalize(mean, std), True, "The dataset"
+    if own and normalizes and not is_open and (config.norm.undecided or not own.is_like(config.norm.build())):
+        raise UserError(
+            f"{whose} normalises by mean {list(own.mean)} and std {list(own.std)}, and norm says otherwise. "
+            "Use norm=auto."
+        )
+    return own if is_open else None
+
+
 def decide_norm(config: Config, data: ImageSet, weights: ExpectedInput | None, channels: int) -> Config:
     """`channels` are those that reach the normalisation, which a step may have changed."""
     norm = config.norm
     decided = {}
     source = "the config"
     all_auto = set(norm.undecided.values()) == {"auto"}
-    # Statistics of red, green and blue say nothing of other bands.
-    if all_auto and weights and (channels in (1, 3) or np.size(weights.norm.get("mean", 0)) == channels):
+    # The weights' statistics of red, green and blue say nothing of other bands.
+    if own := _norm_of_users_code(config, data, all_auto):
+        decided = {"mean": list(own.mean), "std": list(own.std)} | (
+            {"scale": own.scale} if own.scale != 1 else {}
+        )
+        source = "your own code"
+    elif all_auto and weights and (channels in (1, 3) or np.size(weights.norm.get("mean", 0)) == channels):
         for key, value in weights.norm.items():
             if key in norm.undecided or key not in norm.arguments:
                 decided[key] = [float(np.mean(value))] if np.size(value) > channels else value

@@ -13,13 +13,14 @@ from visionrig.data.hashes import with_hashes
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.config import Loading
 from visionrig.data.naming import without_excluded
-from visionrig.data.readers.labelled.datasets import from_datasets
+from visionrig.data.readers.own.datasets import from_datasets
 from visionrig.data.splits import check_groups
 from visionrig.data.stores.rasters import is_given
 from visionrig.data.stores.shrunk import with_short_side
 from visionrig.data.subset import subset
 from visionrig.data.targets.labels import LABELS, NO_LABELS
 from visionrig.errors import UserError
+from visionrig.randomness import seeded_by
 from visionrig.system.console import log
 
 
@@ -30,8 +31,10 @@ def read_whole(config: Config) -> ImageSet:
     # Chosen bands are rasters whatever they hold. To a reader, that is all that a range for each band says.
     value_range = [[0, 1]] if dataset.bands and dataset.value_range == "auto" else dataset.value_range
     common = {"classes": dataset.classes, "download": dataset.download, "value_range": value_range}
-    data = reader.build(**common, target_kind=task_class(config).needs.targets)
-    data = data if isinstance(data, ImageSet) else from_datasets(data, value_range)
+    wanted = task_class(config).needs.targets
+    with seeded_by("dataset"):  # It may divide its images at random, and must do so alike in every run.
+        data = reader.build(**common, target_kind=wanted)
+    data = data if isinstance(data, ImageSet) else from_datasets(data, value_range, wanted)
     data = with_bands(data, dataset)
     if not config.trainer.trains:
         data = as_test_part(config, data)
@@ -48,8 +51,19 @@ def read_split(config: Config) -> ImageSet:
         )
     elif not asks_for_no_split(config):
         raise UserError("split has no effect: the dataset has no training images to take any from.")
+    _refuse_random_scoring(data)
     data = with_classes_of_head(config, apply_exclusions(config, data))
     return replace(finish_images(config, data), unsplit=whole.fingerprint)
+
+
+def _refuse_random_scoring(data: ImageSet) -> None:
+    for part in ("val", "test"):
+        if data.random_rows is not None and data.random_rows[data.rows(part)].any():
+            raise UserError(
+                f"The {part} images would be augmented at random by the dataset, and so would their scores. "
+                f"Give it a {part} part without that, or move its random steps to aug.train"
+                f"{', or train without validation by split=none' if part == 'val' else ''}."
+            )
 
 
 def read_sets(config: Config) -> dict[str, ImageSet]:
@@ -87,6 +101,10 @@ def apply_cache(data: ImageSet, loader: Loading, has_given_range: bool = False) 
     """Deep grey or RGB images are cached as bytes, if the user has said which values those stand for."""
     if not loader.cached_side:
         return data
+    if data.is_random:
+        raise UserError(
+            "loader.cache would keep one draw of each image, which the dataset augments by itself."
+        )
     fits_bytes = not data.has_rasters or (has_given_range and data.images.channels in (1, 3))
     if not data.kind.cacheable or not fits_bytes:
         what = "deep images or bands" if data.has_rasters else data.kind.name

@@ -12,7 +12,7 @@ from visionrig.augment.normalize import Normalize
 from visionrig.augment.operations import rescales, takes_any_size
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.augment.placement import Size
-from visionrig.build.steps import build_steps
+from visionrig.build.steps import build_stages, build_steps
 from visionrig.config.groups import MAIN_VIEW, AugConfig, Section
 from visionrig.config.schema import Config
 from visionrig.data.imageset import ImageSet
@@ -35,10 +35,13 @@ OWN_SCALE_TILE = 512  # its least side, under aug steps that keep an image's sca
 def build_pipeline(config: Config, data: ImageSet, section: Section, view: str, norm: Normalize) -> Pipeline:
     """The `train` or the `eval` pipeline of a view, for images that are stored as this set's are."""
     aug = config.aug
+    stages = build_stages(aug, section, view, data.kind.spatial, data.has_rasters)
+    after_norm = build_steps(aug, "after_norm", view, classes=len(data.classes)) if section == "train" else {}
     return plan(
-        build_steps(aug, section, view, data.kind.spatial, floats=data.has_rasters),
+        stages.on_bytes,
         norm,
-        build_steps(aug, "after_norm", view, classes=len(data.classes)) if section == "train" else {},
+        {**stages.after_norm, **after_norm},
+        before_norm=stages.before_norm,
         in_memory=data.in_memory,
         spatial=data.kind.spatial,
         bands=int(config.channels) if data.has_rasters else 0,

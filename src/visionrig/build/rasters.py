@@ -35,7 +35,7 @@ def with_bands(data: ImageSet, dataset: DatasetConfig) -> ImageSet:
         raise UserError(
             f"dataset.bands names band {max(dataset.bands)}, and the images have {images.stored_bands}."
         )
-    picked = replace(images, bands=list(dataset.bands))
+    picked = replace(images, bands=list(dataset.bands), value_range=None)
     return replace(data, images=picked, digest=digest_of(data.digest, repr(picked.bands)))
 
 
@@ -47,6 +47,8 @@ def with_range(data: ImageSet, value_range: Any) -> ImageSet:
     """A range that is not given comes from the training images, or else from those that are only scored."""
     images = data.images
     if not isinstance(images, RasterImages):
+        return data
+    if value_range == "auto" and images.value_range:  # The dataset's own transform has told it.
         return data
     if value_range in (None, "auto"):
         rows = data.rows("train") if data.counts["train"] else data.scored_rows
@@ -73,7 +75,11 @@ def with_range(data: ImageSet, value_range: Any) -> ImageSet:
 def with_earlier_range(data: ImageSet, value_range: Any, *, always: bool) -> ImageSet:
     """The range that the starting weights know, unless much of these images' own would be clipped."""
     images = data.images
-    if not isinstance(images, RasterImages) or np.size(value_range) not in (2, 2 * images.channels):
+    if (
+        not isinstance(images, RasterImages)
+        or images.is_normalized
+        or np.size(value_range) not in (2, 2 * images.channels)
+    ):
         return data
     pairs = np.broadcast_to(np.reshape(value_range, (-1, 2)), (images.channels, 2))
     beyond = (images.value_range - pairs) * [-1, 1] / np.diff(pairs)

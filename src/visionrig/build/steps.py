@@ -1,16 +1,19 @@
 """The steps of an `aug` section, as transforms."""
 
 import copy
+from itertools import pairwise
 from typing import Any, get_args
 
 import numpy as np
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.augment import Cutout, Mosaic
+from visionrig.augment import Cutout, Mosaic, Normalize
+from visionrig.augment.albumentations import Albumentations
 from visionrig.augment.moving import MovingMask
 from visionrig.augment.pipeline import Steps
+from visionrig.augment.unpacking import Stages, unpack
 from visionrig.config.component import Component
-from visionrig.config.groups import MAIN_VIEW, AugConfig, Section
+from visionrig.config.groups import MAIN_VIEW, AugConfig, Section, section_key
 from visionrig.errors import UserError, suggest
 from visionrig.ranges import Interpolation
 
@@ -33,21 +36,54 @@ def build_steps(
     floats: bool = False,
 ) -> Steps:
     """A step of the user's that takes `num_classes` gets that, if `classes` is given."""
-    steps = {
+    if section != "after_norm":
+        return build_stages(aug, section, view, spatial, floats).on_bytes
+    return {
         step.key: _build(_with_fills(step, spatial, floats), classes) for step in aug.steps(section, view)
     }
-    for key, step in steps.items():
-        kind = type(step)
-        stock_random = kind.__module__.startswith("torchvision.") and kind.__name__.startswith("Random")
-        if section == "eval" and (stock_random or isinstance(step, _RANDOM)):
+
+
+def build_stages(
+    aug: AugConfig, section: Section, view: str = MAIN_VIEW, spatial: bool = False, floats: bool = False
+) -> Stages:
+    """The steps of `train` or `eval`, with any `Compose` among them taken apart."""
+    built = {step.key: _build(_with_fills(step, spatial, floats), 0) for step in aug.steps(section, view)}
+    stages = unpack(built, spatial, floats)
+    for key, step in (stages.on_bytes | stages.before_norm | stages.after_norm).items():
+        if section == "eval" and _is_random(step):
             raise UserError(
                 f"{key} is random, and evaluation is never augmented. For averaging, see task.tta."
             )
-    return steps
+    return stages
+
+
+def _is_random(step: Any) -> bool:
+    kind = type(step)
+    stock_random = kind.__module__.startswith("torchvision.") and kind.__name__.startswith("Random")
+    return stock_random or isinstance(step, _RANDOM) or (isinstance(step, Albumentations) and step.is_random)
+
+
+def norm_of_steps(aug: AugConfig) -> tuple[Normalize | None, bool]:
+    """What any `Compose` makes of bytes, and whether that is more than floats from 0 to 1."""
+    sections: list[Section] = ["train", "eval"]
+    found = {
+        section_key(section, view): stages
+        for section in sections
+        for view in aug.view_names(section)
+        if (stages := build_stages(aug, section, view)).norm
+    }
+    for (first, one), (second, other) in pairwise(found.items()):
+        if not (one.norm and other.norm and one.norm.is_like(other.norm)):
+            raise UserError(
+                f"{first} and {second} normalise differently, and a model needs the same in both."
+            )
+    return next(((stages.norm, stages.normalizes) for stages in found.values()), (None, False))
 
 
 def _with_fills(step: Component, spatial: bool, floats: bool) -> Component:
     """A `fill` is given in bytes. torchvision would also pad a mask with it, where it would be a class."""
+    if step.target.startswith("torchvision.") and step.target.endswith(".Compose"):
+        return step  # Its steps get theirs when it is taken apart.
     step = copy.deepcopy(step)
     for inner in step.nested():
         if (fill := inner.tree.get("fill")) and inner.target.startswith("torchvision."):

@@ -14,6 +14,7 @@ from visionrig.config.schema import Config
 from visionrig.data.loading.feed import Feed
 from visionrig.errors import UserError
 from visionrig.models.head import head_names, output_layer_names
+from visionrig.models.outputs import PlainOutput
 from visionrig.randomness import seeded_by
 from visionrig.runs.checkpoints import load_best, load_file, load_weights
 from visionrig.runs.folder import RunFolder
@@ -55,6 +56,7 @@ def build_task(
     outputs = list(facts.get("classes", classes))
     with seeded_by(config.seed, "weights"):
         model = _build_model(config, outputs, shape, facts, fresh)
+        _take_any_output(config, model, len(outputs))
         constructor = config.task.constructor(config.metrics)
         task = constructor.build(model=model, classes=outputs, facts=facts, load_teacher=load_teacher)
         if config.loss:
@@ -66,6 +68,19 @@ def build_task(
         has_classes = config.model.takes("num_classes") or config.model.takes("class_names")
         _start_from(task, Path(config.init_from), outputs if has_classes else None)
     return task
+
+
+def _take_any_output(config: Config, model: nn.Module, width: int) -> None:
+    """A task of the user's gets what the model returns, as it may want all of that."""
+    kind = task_class(config)
+    is_dense = kind.needs.targets == "masks"
+    wants_tensor = is_dense or kind.traits.has_plain_head
+    if (
+        wants_tensor
+        and kind.__module__.startswith("visionrig.")
+        and not config.model.target.startswith("visionrig.")
+    ):
+        model.register_forward_hook(PlainOutput(width, is_dense, kind.traits.compares_with == "classes"))
 
 
 def build_backbone(config: Config, classes: Sequence[str], shape: Shape) -> nn.Module:
@@ -87,6 +102,7 @@ def _build_model(
         num_classes=len(classes),
         class_names=list(classes),
         facts=facts,
+        target_kind=task_class(config).needs.targets,
         load_weights=fresh and config.init_from is None,
         size_varies=bool(config.trainer.progressive_sizes),
         **({"kept_outputs": outputs_for(classes, ids)} if ids else {}),

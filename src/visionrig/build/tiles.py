@@ -3,6 +3,7 @@
 import numpy as np
 
 from visionrig.build.preprocessing import OWN_SCALE_TILE, keeps_sizes, takes_tiles
+from visionrig.build.steps import build_stages
 from visionrig.config.schema import Config
 from visionrig.data.imageset import ImageSet
 from visionrig.data.stores.decode import LARGE
@@ -24,10 +25,13 @@ def decide_tiles(config: Config, data: ImageSet, weights: ExpectedInput | None) 
         if scale not in (None, "auto"):
             raise UserError("tile_scale is for segmentation, detection, instances, keypoints and counting.")
         return config.updated(tile_scale=None)
+    if data.is_random and scale != "auto":
+        raise UserError("tile_scale would cut one draw of each image, which the dataset augments by itself.")
     # The steps are built only to see their kinds, so any values will do for what is still undecided.
-    own_scale = keeps_sizes(
-        config.updated(image_size=_USUAL_SIDE, interpolation="bilinear", crop_fraction=1.0).aug
-    )
+    aug = config.updated(image_size=_USUAL_SIDE, interpolation="bilinear", crop_fraction=1.0).aug
+    if scale == "auto" and (data.is_random or build_stages(aug, "train").has_own_size):
+        return config.updated(tile_scale=None)
+    own_scale = keeps_sizes(aug)
     size = config.image_size
     if size == "auto":
         size = (

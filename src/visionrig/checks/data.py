@@ -10,6 +10,7 @@ from visionrig.config.request import Request
 from visionrig.config.schema import Config
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
+from visionrig.data.targets.boxes import BOXES
 from visionrig.data.targets.label_sets import LABEL_SETS
 from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError, some
@@ -38,7 +39,8 @@ def check_data_fits(config: Config, feed: Feed) -> None:
     ]
     if flips:
         log.warning(f"{MIRRORED.format(flips[0])} aug=shift has no flip.")
-    if config.model.target.endswith(".TransformersDetector") and config.trainer.clip_norm is None:
+    is_detr = config.model.target.endswith(".from_transformers") and feed.data.kind == BOXES
+    if is_detr and config.trainer.clip_norm is None:
         log.warning("model=transformers learns badly without its own recipe. Add experiment=detr.")
     sides = feed.data.kind.sides(feed.data)
     if sides.matter:
@@ -98,8 +100,12 @@ def warn_of_missing_classes(data: ImageSet) -> None:
 
 def warn_of_idle_overrides(overridden: Collection[str], config: Config, feed: Feed) -> None:
     keeps_sizes = any(map(takes_any_size, feed.train_pipeline.steps.values()))
-    if "image_size" in overridden and keeps_sizes and not config.refers_to("image_size"):
+    is_unused = "image_size" in overridden and not config.refers_to("image_size")
+    size = tuple(np.resize(config.image_size, 2))
+    if is_unused and keeps_sizes:
         log.warning("image_size has no effect: these aug steps keep each image's own size")
+    elif is_unused and not config.tile_scale and size not in (feed.shape[1:], feed.eval_shape[1:]):
+        log.warning("image_size has no effect: these aug steps have a size of their own")
     for key in ("interpolation", "crop_fraction"):
         if key in overridden and not config.refers_to(key):
             log.warning(f"{key} has no effect: no aug step uses it, and the images need no resizing")

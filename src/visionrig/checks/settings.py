@@ -28,9 +28,11 @@ SUPPLIED = {
         "facts",
         "size_varies",
         "kept_outputs",
+        "target_kind",
     ),
     "task": ("model", "classes", "facts", "load_teacher"),
     "optimizer": ("model", "params", "precision"),
+    "schedule": ("optimizer", "T_max", "num_training_steps", "total_steps", "epochs", "steps_per_epoch"),
     "loss": ("num_classes", "classes", "class_counts", "label_smoothing", "multilabel"),
     "metrics": ("num_classes", "num_labels", "task", "ignore_index"),
     "after_norm": ("num_classes",),
@@ -52,10 +54,12 @@ def validate(config: Config, *, reads_data: bool = True) -> None:
     config = config.updated(**undecided)
     _check_side("image_size", config.image_size)
     _check_side("aug.size", config.aug_size)
-    groups = [getattr(config, key) for key in KEYS if key != "norm"]  # Reading a key checks it.
+    groups = [getattr(config, key) for key in KEYS if key not in ("norm", "schedule")]  # Reading checks it.
     _check_preprocessing(config)
     _check(*(group for group in groups if isinstance(group, Component)))
-    _check(config.split.divider, *config.callbacks.values(), *config.logger.values())
+    _check(
+        config.schedule.constructor, config.split.divider, *config.callbacks.values(), *config.logger.values()
+    )
     _check(*(metric.component for metric in config.metrics.values()))
     if reads_data:
         _check(config.dataset.reader)
@@ -85,8 +89,8 @@ def _check(*components: Component) -> None:
         if role in ("loss", "metrics", "after_norm"):
             component = component.as_comparison(supplied)
         component.check(supplied)
-        for argument in component.nested()[1:]:  # Nothing is supplied to those.
-            argument.check()
+        for argument in component.nested()[1:]:
+            argument.check(["optimizer"] if role == "schedule" else ())
 
 
 def _check_task(config: Config) -> None:

@@ -26,7 +26,7 @@ from visionrig.randomness import forked_rng, seeded_by
 from visionrig.runs.folder import RunFolder
 from visionrig.system.console import console_log, log
 from visionrig.tasks import Task
-from visionrig.tasks.task import monitored_score
+from visionrig.tasks.task import monitored_score, watched_score
 from visionrig.training.evaluation import observe, score
 from visionrig.training.progressive import scale_sides
 
@@ -148,6 +148,20 @@ def check_metrics_are_scored(task: Task, config: Config, feed: Feed) -> None:
                 scores = score(trial, observe(trial, loaders, Ranks(), final=False))
     if scores is not None:
         monitored_score(task, scores)
+
+
+def check_watched_metric(task: Task, metric: str, feed: Feed) -> None:
+    loaders = task.evaluation(feed, "val")
+    if not loaders:
+        raise UserError("ReduceLROnPlateau needs validation images, and the split leaves none.")
+    scores = None
+    if metric not in (task.monitor, *task.chosen_metrics):
+        with _leaving_faults_to_the_run(MetricError):
+            trial = copy.deepcopy(task)
+            few = [loader.only(loader.some_rows(_TRIAL_IMAGES)) for loader in loaders]
+            scores = score(trial, observe(trial, few, Ranks(), final=False))
+    if scores is not None:
+        watched_score(metric, scores)
 
 
 def check_outputs_fit(task: Task, feed: Feed) -> None:

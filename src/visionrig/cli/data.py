@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from visionrig.cli.arguments import add_config_dir, add_out, add_overrides, check_out, with_data_read
-from visionrig.config.overrides import override_values
+from visionrig.config.overrides import override_values, with_fitting_task
 from visionrig.config.request import compose
 from visionrig.errors import UserError, shell_word, some
 from visionrig.system.console import log, say
@@ -24,12 +24,13 @@ def preview(parser: ArgumentParser, argv: Sequence[str]) -> None:
     from visionrig.pictures import FORMATS, save_picture
 
     check_out(args.out, *FORMATS)
-    request, _ = compose(with_data_read(args.overrides, args.config_dir, parser.prog), args.config_dir)
+    overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
 
     from visionrig.build.setup import resolve
     from visionrig.viz.preview import preview
 
-    save_picture(preview(resolve(request).feed), args.out)
+    setup = with_fitting_task(lambda fitting: resolve(compose(fitting, args.config_dir)[0]), overrides)
+    save_picture(preview(setup.feed), args.out)
     print(f"Preview: {args.out.absolute()}")
 
 

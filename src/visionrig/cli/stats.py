@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from visionrig.cli.arguments import add_config_dir, add_overrides, with_data_read
+from visionrig.config.overrides import with_fitting_task
 from visionrig.config.paths import with_absolute_paths
 from visionrig.config.request import compose
+from visionrig.config.schema import Config
 from visionrig.errors import indented, some
 
 if TYPE_CHECKING:
@@ -20,8 +22,12 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_config_dir(parser)
     args = parser.parse_intermixed_args(argv)
     overrides = with_data_read(args.overrides, args.config_dir, "visionrig stats")
-    config = compose(overrides, args.config_dir)[0].config
+    with_fitting_task(
+        lambda fitting: _print_statistics(compose(fitting, args.config_dir)[0].config), overrides
+    )
 
+
+def _print_statistics(config: Config) -> None:
     from visionrig.build.dataset import read_split
     from visionrig.checks.settings import validate
     from visionrig.data.statistics import measure

@@ -1,6 +1,6 @@
 """`visionrig train`: Hydra's own command line, with its mistakes explained."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,10 @@ from hydra.types import RunMode
 from visionrig.cli.arguments import with_data_read
 from visionrig.config.composition import choices_of, compose_with_hydra
 from visionrig.config.options import use_config_dirs
-from visionrig.config.overrides import quote_for_hydra
+from visionrig.config.overrides import quote_for_hydra, with_fitting_task
 from visionrig.config.passwords import hide_in_override
 from visionrig.config.recipes import fit_recipe
+from visionrig.config.roots import is_stored, with_root
 from visionrig.config.tree import plain
 from visionrig.errors import UserError, shell_word
 from visionrig.private_apis import hydra_argument_parser
@@ -24,18 +25,31 @@ def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     argv = list(map(hide_in_override, argv))
     args = hydra_argument_parser().parse_intermixed_args(argv)
     given = args.overrides or []
-    config_dirs = [args.config_dir] if args.config_dir else []
-    flags = [argument for argument in argv if argument not in given]
-    if args.config_dir and args.config_dir.startswith("~"):  # Neither the shell nor Hydra expands --flag=~.
-        flags = [flag.replace(args.config_dir, str(Path(args.config_dir).expanduser())) for flag in flags]
-    if args.config_path or args.config_name or args.experimental_rerun:
-        raise UserError(
-            "The root config is fixed. Keep your own recipes as experiment options in a --config-dir."
-        )
+    if args.experimental_rerun:
+        raise UserError("To run a stored run again, use: visionrig repeat RUN")
+    config_dirs = [str(Path(args.config_dir).expanduser())] if args.config_dir else []
+    written = [argument for argument in argv if argument not in given]
+    command = " ".join(["visionrig train", *map(shell_word, written)])
+    if args.config_path or args.config_name:
+        folder = Path(args.config_path or args.config_dir or ".").expanduser()
+        root = folder / f"{(args.config_name or 'config').removesuffix('.yaml')}.yaml"
+        given = with_root(root, given, args.multirun)
+        if not is_stored(root) and args.config_path:
+            config_dirs.append(str(folder))
     use_config_dirs(config_dirs)
-    command = " ".join(["visionrig train", *map(shell_word, flags)])
     overrides = drop_superseded(map(quote_for_hydra, with_data_read(given, config_dirs, command)))
+    with_fitting_task(partial(_train, args, _without_folders(written), config_dirs), overrides)
 
+
+def _without_folders(flags: Sequence[str]) -> list[str]:
+    """Hydra gets our root and the user's folders in other ways."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    for names in (("--config-dir", "-cd"), ("--config-path", "-cp"), ("--config-name", "-cn")):
+        parser.add_argument(*names)
+    return parser.parse_known_args(flags)[1]
+
+
+def _train(args: Namespace, flags: list[str], config_dirs: list[str], overrides: list[str]) -> None:
     launch = partial(hydra_app.run_hydra, flags, overrides, config_dirs)
     if args.help or args.hydra_help or args.info or args.shell_completion:
         launch()

@@ -3,8 +3,10 @@
 import re
 import sys
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
+from types import ModuleType
 from typing import Any, Self
 
 import hydra.utils
@@ -60,6 +62,8 @@ class Component:
         except (ImportError, ValueError, AttributeError) as error:
             reason = _why_missing(self.target, error.__cause__ or error)
             raise UserError(f"{self.key}._target_: cannot find '{self.target}'. {reason}") from None
+        if _is_ready(target):
+            return _Ready(target)
         if not callable(target):
             raise UserError(f"{self.key}._target_: '{self.target}' is neither a class nor a function.")
         return target
@@ -112,7 +116,7 @@ class Component:
     def build(self, **context: Any) -> Any:
         """Call the target with its settings, and with whatever it takes of `context`."""
         target = self.locate()
-        if not self.target.startswith("__main__."):
+        if not self.target.startswith("__main__.") and not isinstance(target, _Ready):
             target = _through_hydra(self.key, self.target, target)
         recursive = self.tree.get("_recursive_", True)
         settings = _build_nested(self.arguments, self.key) if recursive else self.arguments
@@ -147,6 +151,21 @@ class Component:
                 uncertain -= named
 
 
+@dataclass(frozen=True, eq=False)
+class _Ready:
+    """A script's dataset or `Compose` that exists already. It takes no arguments."""
+
+    value: Any
+
+    def __call__(self) -> Any:
+        return self.value
+
+
+def _is_ready(target: Any) -> bool:
+    is_dataset = hasattr(target, "__getitem__") and hasattr(target, "__len__") and not callable(target)
+    return not isinstance(target, type | str | ModuleType) and (is_dataset or hasattr(target, "transforms"))
+
+
 def _why_missing(name: str, cause: BaseException) -> str:
     owner, _, attribute = name.rpartition(".")
     try:
@@ -166,7 +185,14 @@ def _import_target(name: str) -> Any:
         found = interactive.locate(first)
         if found is not None:
             return reduce(getattr, attributes, found)
-    return import_object(name)
+    owner, _, key = name.rpartition(".")
+    try:
+        return import_object(name)
+    except ImportError:
+        with suppress(ImportError, ValueError):  # A script often keeps its transforms in a dict.
+            if isinstance(entries := import_object(owner), dict) and key in entries:
+                return entries[key]
+        raise
 
 
 @cache

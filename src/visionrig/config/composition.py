@@ -31,7 +31,7 @@ def choices_of(hydra_config: DictConfig) -> dict[str, str]:
     choices = {
         group: option
         for group, option in hydra_config.runtime.choices.items()
-        if option and "/" not in group and group not in ("launcher", "search")
+        if option and "/" not in group and group not in ("launcher", "search", "root")
     }
     for override in plain(hydra_config.overrides)["task"]:  # Hydra does not record a list of options.
         value = override.partition("=")[2]
@@ -42,10 +42,14 @@ def choices_of(hydra_config: DictConfig) -> dict[str, str]:
 
 def _compose(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
     use_config_dirs(config_dirs)
-    folders = ",".join(quote(f"file://{Path(folder).expanduser().absolute()}") for folder in config_dirs)
     with own_hydra(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        searching = [f"hydra.searchpath=[{folders}]"] if folders else []
-        return hydra.compose("config", [*searching, *overrides], return_hydra_config=True)
+        return hydra.compose("config", [*searching(config_dirs), *overrides], return_hydra_config=True)
+
+
+def searching(config_dirs: Sequence[str | Path]) -> list[str]:
+    """The override that makes Hydra look in these folders, if there are any."""
+    folders = ",".join(quote(f"file://{Path(folder).expanduser().absolute()}") for folder in config_dirs)
+    return [f"hydra.searchpath=[{folders}]"] if folders else []
 
 
 @contextmanager

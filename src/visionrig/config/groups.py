@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from itertools import product, takewhile
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt
@@ -86,6 +87,29 @@ class NormConfig(Component):
         return {key: self.tree[key] for key in ("mean", "std") if self.tree.get(key) in ("auto", "measured")}
 
 
+class ScheduleConfig(Component):
+    """A factor for each step, or else one of torch's schedulers, which has two settings of ours."""
+
+    @property
+    def is_scheduler(self) -> bool:
+        return self.takes("optimizer")
+
+    @property
+    def constructor(self) -> Component:
+        return self.without(["interval", "monitor"]) if self.is_scheduler else self
+
+    @property
+    def interval(self) -> str:
+        interval = self.tree.get("interval", "epoch")
+        if interval not in ("epoch", "step"):
+            raise UserError(f"schedule.interval={interval} is not valid. Use epoch or step.")
+        return interval
+
+    @property
+    def monitor(self) -> str | None:
+        return self.tree.get("monitor") and str(self.tree["monitor"])
+
+
 @dataclass(frozen=True)
 class ViewConfig:
     """The steps that make one view of an image, by name. A further view is scored only if it has `eval`."""
@@ -127,6 +151,27 @@ class AugConfig(ViewConfig):
         """In their order, without those that are null or have `enabled: false`."""
         nodes = (self.views[view] or {}).get(section, {}) if view else getattr(self, section)
         return list(_enabled(section_key(section, view), nodes, "a step").values())
+
+
+def name_whole_sections(aug: Any) -> list[str]:
+    """A section that has a `_target_` itself becomes one step, in place of any before it. Returns notes."""
+    if not isinstance(aug, dict):
+        return []
+    notes = []
+    views = aug.get("views")
+    for view, name in product([aug, *(views.values() if isinstance(views, dict) else ())], SECTIONS):
+        section = view.get(name) if isinstance(view, dict) else None
+        if isinstance(section, dict) and "_target_" in section:
+            steps = [key for key, node in section.items() if isinstance(node, dict) and "_target_" in node]
+            earlier = [key for key in takewhile("_target_".__ne__, section) if key in steps]
+            own = {key: node for key, node in section.items() if key not in steps}
+            view[name] = {"compose": own} | {key: section[key] for key in steps if key not in earlier}
+            for key in earlier:  # The eval steps may be written as references to these.
+                if (view.get("eval") or {}).get(key) == f"${{aug.{name}.{key}}}":
+                    view["eval"][key] = section[key]
+            if earlier:
+                notes.append(f"aug.{name}: its _target_ takes the place of {', '.join(earlier)}")
+    return notes
 
 
 def _enabled(key: str, nodes: Tree, what: str) -> dict[str, Component]:

@@ -1,12 +1,17 @@
 """The text of overrides, such as `optimizer.lr=0.1`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+
+from visionrig.errors import OtherTask
+from visionrig.system.console import log
+
+T = TypeVar("T")
 
 _SYNTAX = r"""['"\[{]|(choice|range|interval|glob|tag|sort|shuffle|int|float|str|bool)\("""
 _WORD = re.compile(r"(?!(null|true|false|inf|nan)$)[A-Za-z_/][\w./-]*", re.ASCII | re.IGNORECASE)
@@ -24,6 +29,18 @@ def override_key(override: str) -> str:
 
 def has_data(overrides: Iterable[str]) -> bool:
     return any(override.startswith("data=") for override in overrides)
+
+
+def with_fitting_task(work: Callable[[list[str]], T], overrides: Sequence[str]) -> T:
+    """If the user's dataset turns out to have other targets than labels, try again with their task."""
+    try:
+        return work(list(overrides))
+    except OtherTask as error:
+        if "task" in map(override_key, overrides):
+            raise
+        log.info(f"data: the dataset has {error.targets}, so task={error.task}")
+        fitting = [f"task={error.task}", *overrides]
+    return work(fitting)
 
 
 def quote(text: str) -> str:

@@ -7,10 +7,14 @@ from visionrig.config.tree import Tree
 
 _SGD, _ADAM, _MUON = (f"visionrig.training.optimizers.{name}" for name in ("sgd", "adam", "muon_adamw"))
 OWN_RATES = {_SGD: 0.2, _ADAM: 0.001, _MUON: 0.005}  # as in conf/optimizer
-_LIBRARIES = ("visionrig.models.TimmModel", "visionrig.models.TorchvisionModel")
+_LIBRARIES = tuple(
+    f"visionrig.models.{name}" for name in ("TimmModel", "TorchvisionModel", "from_transformers")
+)
 _WITHOUT_NORMS = ("visionrig.models.LeNet", "visionrig.models.MLP")
 _BATCH_NORMED = re.compile("resn|densenet|mobilenet|efficientnet|regnet|shufflenet|mnasnet|inception|_bn")
-_TRANSFORMERS = re.compile("(?<!mobile)(?<!le)vit|deit|beit|eva|swin|cait|xcit|former|hiera|aimv2")
+_TRANSFORMERS = re.compile(
+    "(?<!mobile)(?<!le)vit|deit|beit|eva|swin|cait|xcit|former|hiera|aimv2|dinov|nvidia/mit"
+)
 _TRANSFORMER_RATE = 3e-5  # Much more than this makes a pretrained transformer forget what it knows.
 _TOP_LAYER_RATE = 1e-4  # under layer decay
 

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
@@ -24,6 +25,7 @@ from visionrig.config.schema import SET_GROUPS
 from visionrig.config.tree import Tree, flatten, node_at, plain, remove_key, within
 from visionrig.errors import UserError
 
+_ABSENT = object()
 _STEP = re.compile(r"(.*\baug(\.views\.[^.]+)?\.(train|eval|after_norm)\.[^.]+)\..+")
 
 
@@ -62,8 +64,36 @@ def fit_recipe(
     recipe = choices.get("experiment")
     if recipe and swaps_option:
         _fit_to_options(fit, tree, recipe, overridden, choices, config_dirs)
-    _fit_rate(fit, fit.applied(tree) if fit.notes else tree, recipe, overridden, config_dirs)
+    _fit_to_targets(fit, tree, overridden, choices)
+    if _option_file("optimizer", choices):  # An option of the user's has the rate that they want.
+        _fit_rate(fit, fit.applied(tree) if fit.notes else tree, recipe, overridden, config_dirs)
     return fit
+
+
+def _option_file(group: str, choices: Mapping[str, str]) -> Tree:
+    """What the chosen option's file holds, if it is one of ours."""
+    file = CONF / group / f"{choices.get(group)}.yaml"
+    return _parsed(file.read_text("utf-8")) if file.is_file() else {}
+
+
+def _fit_to_targets(
+    fit: RecipeFit, tree: Tree, overridden: Sequence[str], choices: Mapping[str, str]
+) -> None:
+    """Another `_target_` keeps only those of the option's own settings that it takes."""
+    for group in ("dataset", "model", "optimizer", "schedule", "loss", "task"):
+        option, node = _option_file(group, choices), node_at(tree, group) or {}
+        option = option.get(group, option)  # Some options are written from the root.
+        if "_target_" not in option or option["_target_"] in ("???", node.get("_target_")):
+            continue
+        with suppress(UserError):  # A target that cannot be found is refused later.
+            component = Component.parse(group, node)
+            own = (name for name in option if name != "_target_" and node.get(name, _ABSENT) == option[name])
+            keys = [
+                f"{group}.{name}"
+                for name in own
+                if name not in parameters(DatasetConfig) and not component.takes(name)
+            ]
+            fit.removed.extend(key for key in keys if key not in overridden)
 
 
 def _fit_rate(

@@ -10,6 +10,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from visionrig.config.composition import choices_of, compose_with_hydra
+from visionrig.config.groups import name_whole_sections
 from visionrig.config.identity import Settings, settings_of
 from visionrig.config.options import use_config_dirs
 from visionrig.config.overrides import override_key, quote_for_hydra
@@ -83,5 +84,7 @@ def request_from(config: DictConfig, hydra_config: DictConfig, earlier: Snapshot
             hint = suggest(key, known)
             raise UserError(f"There is no setting '{key}', and nothing refers to ${{{key}}}. {hint}")
     fit = fit_recipe(tree, overrides, choices, folders)
-    fitted = Config(fit.applied(tree))
-    return Request(fitted, overrides, choices, folders, fit.notes, code=collect(fitted.targets(), earlier))
+    tree = fit.applied(tree)
+    notes = [*fit.notes, *name_whole_sections(tree.get("aug"))]
+    fitted = Config(tree)
+    return Request(fitted, overrides, choices, folders, notes, code=collect(fitted.targets(), earlier))

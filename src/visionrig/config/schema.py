@@ -17,6 +17,7 @@ from visionrig.config.groups import (
     LauncherConfig,
     MetricsConfig,
     NormConfig,
+    ScheduleConfig,
     Section,
     SplitConfig,
     Stack,
@@ -81,7 +82,7 @@ class Config:
     callbacks: Stack = _setting()
     logger: Stack = _setting()
     optimizer: Component = _setting()
-    schedule: Component = _setting()
+    schedule: ScheduleConfig = _setting()
     trainer: Trainer = _setting()
     launcher: LauncherConfig = _setting()
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from pathlib import Path
 
 import yaml
 
@@ -28,8 +29,11 @@ def write_config(config: Config, folder: RunFolder) -> None:
 
 
 def read_config(folder: RunFolder) -> Config:
+    return read_stored(folder.config_file)
+
+
+def read_stored(path: Path) -> Config:
     """The only way in for a stored config. Any `${…}` in it stays text, as it may be someone else's."""
-    path = folder.config_file
     try:
         tree = yaml.load(path.read_text(encoding="utf-8"), _SafeLoader)
     except (OSError, ValueError, yaml.YAMLError) as error:

@@ -47,6 +47,7 @@ class ImageSet:
     families: np.ndarray | None = None
     conflicts: Mapping[int, int] = field(default_factory=dict)  # rows that have a copy in another class
     left_out: Mapping[str, str] = field(default_factory=dict)  # training images that would leak, and why
+    random_rows: np.ndarray | None = None  # which rows a dataset augments by itself, if it does so to any
 
     def rows(self, part: str) -> np.ndarray:
         return self.parts.get(part, np.empty(0, np.int64))
@@ -75,6 +76,10 @@ class ImageSet:
     @property
     def counts(self) -> dict[str, int]:
         return {part: len(self.rows(part)) for part in PARTS}
+
+    @property
+    def is_random(self) -> bool:
+        return self.random_rows is not None
 
     @property
     def in_memory(self) -> bool:

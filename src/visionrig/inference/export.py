@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from visionrig.augment import Normalize
 from visionrig.build.preprocessing import Preprocessing
+from visionrig.build.steps import build_stages, build_steps
 from visionrig.build.task import task_class
 from visionrig.errors import UserError, require_extra
 from visionrig.lifecycle.stored_run import StoredRun
@@ -56,6 +57,11 @@ def _trace(task: Task, run: StoredRun, kind: str) -> tuple[bytes, str]:
     preprocessing = run.preprocessing(task.predicts_on)
     if len(preprocessing.config.aug.view_names("eval")) > 1:
         raise UserError("A run that is evaluated on several views cannot be exported. Use visionrig.load.")
+    stages = build_stages(preprocessing.config.aug, "eval")
+    if on_floats := [*stages.before_norm, *stages.after_norm]:
+        raise UserError(
+            f"An exported model would lack {on_floats[0]}, which works on floats. Use visionrig.load."
+        )
     model = _WithNormalization(network, preprocessing.normalize).eval()
     example = (torch.zeros(2, *preprocessing.eval_shape),)  # A size of 1 would be fixed.
     outputs = [output] if isinstance(output, str) else list(output)
@@ -90,7 +96,13 @@ def _as_pt2(program: torch.export.ExportedProgram, notes: str) -> bytes:
 def _notes(run: StoredRun, preprocessing: Preprocessing, outputs: list[str]) -> dict[str, Any]:
     shape = preprocessing.eval_shape
     dataset = preprocessing.config.dataset
-    steps = preprocessing.config_for(None).aug.steps("eval")
+    aug = preprocessing.config_for(None).aug
+    steps = []
+    for step in aug.steps("eval"):
+        parts = [
+            repr(part) for key, part in build_steps(aug, "eval").items() if key.startswith(f"{step.key}.")
+        ]
+        steps += [{"step": part} for part in parts] or [{"step": step.target, **step.arguments}]
     return {
         "format": _NOTES_FORMAT,
         "classes": run.result.output_classes,
@@ -102,7 +114,7 @@ def _notes(run: StoredRun, preprocessing: Preprocessing, outputs: list[str]) -> 
             **{key: value for key in ("bands", "value_range") if (value := getattr(dataset, key))},
         },
         **({"tile_scale": scale} if (scale := preprocessing.config.tile_scale) else {}),
-        "resize": [{"step": step.target, **step.arguments} for step in steps],
+        "resize": steps,
         "output": outputs[0],
         **({"further_outputs": outputs[1:]} if outputs[1:] else {}),
     }

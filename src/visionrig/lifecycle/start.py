@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from visionrig.build.objectives import require_direction, settle_monitor
 from visionrig.build.observers import build_callbacks, build_loggers
+from visionrig.build.optimizers import build_optimizers, build_rates
 from visionrig.build.score_only import head_ids
 from visionrig.build.setup import Setup
 from visionrig.build.task import build_task
@@ -14,6 +15,7 @@ from visionrig.checks.task import (
     check_model_fits,
     check_outputs_fit,
     check_settings_fit,
+    check_watched_metric,
 )
 from visionrig.config.request import Request
 from visionrig.config.stored import read_config, write_config
@@ -47,7 +49,7 @@ def prepare_task(setup: Setup, *, fresh: bool) -> Task:
     task = build_task(config, classes, feed.shape, setup.facts, fresh=fresh, load_teacher=load_teacher)
     check_model_fits(task, config, feed)
     if config.trainer.trains:
-        task.stream(feed.throughout(world=config.trainer.devices))
+        batches_per_epoch = len(task.stream(feed.throughout(world=config.trainer.devices)))
     elif config.init_from is not None:
         check_head_is_trained(task, config.init_from, classes, setup.facts)
     elif head_ids(config) is None and not getattr(task.model, "knows_classes", False):
@@ -61,7 +63,15 @@ def prepare_task(setup: Setup, *, fresh: bool) -> Task:
         check_outputs_fit(task, feed)
         check_metrics_are_scored(task, config, feed)
     require_direction(task, is_new=fresh and not setup.is_stored)
+    if config.trainer.trains and config.schedule.is_scheduler:
+        _try_scheduler(setup, task, batches_per_epoch)
     return task
+
+
+def _try_scheduler(setup: Setup, task: Task, batches_per_epoch: int) -> None:
+    for optimizer in build_optimizers(setup.config, task).values():
+        if metric := build_rates(setup.config, task, optimizer, batches_per_epoch).watches:
+            check_watched_metric(task, metric, setup.feed)
 
 
 def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) -> None:

@@ -5,6 +5,8 @@ import re
 from functools import cache
 
 from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from visionrig.config.component import Component
 from visionrig.config.options import CONF
@@ -14,6 +16,7 @@ from visionrig.errors import UserError, indented
 # A name outside these is not even looked up, as importing a module runs it.
 _LIBRARIES = (
     "torch.nn.",
+    "torch.optim.",
     "torchvision.models.",
     "torchvision.ops.",
     "torchvision.transforms.",
@@ -62,4 +65,6 @@ def _is_harmless(component: Component) -> bool:
     # The object decides, not its name: `torch.nn.functional.torch.load` starts innocently too.
     if not inspect.isclass(target) or not target.__module__.startswith(_LIBRARIES):
         return False
-    return issubclass(target, nn.Module) or target.__module__.startswith("torchvision.transforms.")
+    return issubclass(target, nn.Module | Optimizer | LRScheduler) or target.__module__.startswith(
+        "torchvision.transforms."
+    )

@@ -9,7 +9,7 @@ from visionrig.models.segmenters import DilatedCounter, TorchvisionSegmenter, UN
 from visionrig.models.small import MLP, ConvNet, LeNet
 from visionrig.models.speedrun import SpeedrunNet, WhitenedNet
 from visionrig.models.torchvision_detectors import FCOS, TorchvisionDetector
-from visionrig.models.transformers_detector import TransformersDetector
+from visionrig.models.transformers_models import from_transformers
 from visionrig.models.vit_classifier import VitClassifier
 from visionrig.models.vit_decoder import VitSegmenter
 from visionrig.models.vit_detector import VitDetector

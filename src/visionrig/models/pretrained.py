@@ -1,9 +1,9 @@
 """Networks from timm and torchvision: classifiers with a head for our classes."""
 
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from types import ModuleType
 from typing import Annotated, Any, Self
 
@@ -14,9 +14,11 @@ from torch import Tensor, nn
 from visionrig.errors import UserError, suggest
 from visionrig.model_names import is_plain_vit
 from visionrig.models.head import head_name, head_of, heads_of, keep_outputs
+from visionrig.private_apis import read_timm_repository
 from visionrig.ranges import Fraction
 
 RESNET18 = "resnet18.a1_in1k"
+_REPOSITORIES = "hf-hub:", "hf_hub:", "local-dir:"
 
 
 @dataclass(frozen=True)
@@ -82,17 +84,24 @@ class TimmModel(LibraryModel):
         load_weights: bool = True,
         size_varies: bool = False,
         kept_outputs: Sequence[int] | None = None,
+        facts: Mapping[str, Any] | None = None,
     ) -> None:
         """With `kept_outputs`, the head is the pretrained one, cut down to those."""
         arguments = {"num_classes": num_classes, "in_chans": in_channels, **(options or {})}
-        if size_varies and is_plain_vit(name):
+        architecture = (facts or {}).get("architecture")
+        if size_varies and is_plain_vit(architecture["name"] if architecture else name):
             arguments = {"dynamic_img_size": True, "dynamic_img_pad": True} | arguments
         if kept_outputs:
             del arguments["num_classes"]
-        net = build_timm_net(name, pretrained, load_weights, image_size, arguments)
+        net = build_timm_net(name, pretrained, load_weights, image_size, arguments, architecture)
         if kept_outputs:
             keep_outputs(net, kept_outputs)
         super().__init__(net, pretrained, freeze)
+
+    @staticmethod
+    def study(name: str = RESNET18, **_: Any) -> dict[str, Any]:
+        """The run keeps what a repository says of its model, so that it opens without that."""
+        return {"architecture": _read_repository(name)} if name.startswith(_REPOSITORIES) else {}
 
     @staticmethod
     def wordnet_ids(name: str = RESNET18, pretrained: bool = True, **_: Any) -> list[str] | None:
@@ -181,21 +190,46 @@ def _imagenet_ids(count: int) -> list[str] | None:
 
 
 def build_timm_net(
-    name: str, pretrained: bool, load_weights: bool, image_size: tuple[int, int], arguments: dict[str, Any]
+    name: str,
+    pretrained: bool,
+    load_weights: bool,
+    image_size: tuple[int, int],
+    arguments: dict[str, Any],
+    architecture: Mapping[str, Any] | None = None,
 ) -> Any:
     """A model that is made for one input size is made for `image_size`."""
     import timm
 
-    known = _timm_config(name, pretrained)
     fetches = pretrained and load_weights
+    if architecture and not fetches:
+        name, known = architecture["name"], timm.models.PretrainedCfg(**architecture["weights"])
+        stored = {"pretrained_cfg": known, **architecture["arguments"]}
+    else:
+        known, stored = _timm_config(name, pretrained), {}
     sized: dict[str, Any] = {"img_size": image_size} if known and known.fixed_input_size else {}
     with building(name, fetches):
-        return timm.create_model(name, pretrained=fetches, **sized | arguments)
+        return timm.create_model(name, pretrained=fetches, **stored | sized | arguments)
+
+
+def _read_repository(name: str) -> dict[str, Any]:
+    import timm
+
+    source, _, place = name.partition(":")
+    with building(name, fetches=True):
+        weights, model, arguments = read_timm_repository(place, is_local=source == "local-dir")
+    known = {setting.name for setting in fields(timm.models.PretrainedCfg)} - {
+        "label_names",
+        "label_descriptions",
+    }
+    weights = {key: value for key, value in weights.items() if key in known}
+    return {"name": model, "arguments": arguments or {}, "weights": weights}
 
 
 def _timm_config(name: str, pretrained: bool) -> Any:
     import timm
 
+    if name.startswith(_REPOSITORIES):
+        return timm.models.PretrainedCfg(**_read_repository(name)["weights"])
     if not timm.is_model(name):
         raise UserError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
     try:

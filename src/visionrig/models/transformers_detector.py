@@ -1,31 +1,27 @@
 """The DETR family from Hugging Face's transformers, with the head that has learnt COCO and its own loss."""
 
-import json
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torchvision import ops
 
 from visionrig.augment.tensors import on_device
 from visionrig.data.loading.batch import Batch
 from visionrig.data.targets.boxes import Boxes
-from visionrig.errors import UserError, require_extra, some
+from visionrig.errors import UserError
 from visionrig.models.detections import as_boxes, best_candidates, in_rows, thin_out
 from visionrig.models.layers import Computed
-from visionrig.models.pretrained import ExpectedInput, LibraryModel, building, grey_as_rgb, take_bands
-from visionrig.ranges import Fraction
+from visionrig.models.pretrained import LibraryModel, grey_as_rgb, take_bands
+from visionrig.models.transformers_library import library, load_pretrained
 from visionrig.system.console import log
 
-_DEFAULT = "facebook/detr-resnet-50"
 _FAMILY = "detr", "conditional_detr", "deformable_detr", "rt_detr", "rt_detr_v2", "d_fine"
 _BY_CLASS = re.compile(r"(class_labels_classifier|class_embed|enc_score_head)(\.\d+)?$")
 # Some of the weights have Pascal VOC's names for COCO's classes.
@@ -41,18 +37,22 @@ class TransformersDetector(LibraryModel):
     def __init__(
         self,
         class_names: Sequence[str],
-        facts: Mapping[str, Any],
-        name: str = _DEFAULT,
-        pretrained: bool = True,
-        freeze: bool | Fraction = True,
-        load_weights: bool = True,
-        in_channels: int = 3,
+        architecture: Mapping[str, Any],
+        name: str,
+        pretrained: bool,
+        freeze: bool | float,
+        fetches: bool,
+        in_channels: int,
     ) -> None:
-        with _library(name, fetches=pretrained and load_weights) as transformers:
-            config = transformers.AutoConfig.for_model(**facts["architecture"])
-            net = transformers.AutoModelForObjectDetection.from_config(config)
-            if pretrained and load_weights:  # A model that is loaded as a whole would train other parameters.
-                net.load_state_dict(_read_weights(transformers, name))
+        if (family := architecture["model_type"]) not in _FAMILY:
+            raise UserError(
+                f"{name} is a {family}. As a detector, model=transformers takes: {', '.join(_FAMILY)}."
+            )
+        with library(name, fetches=False) as transformers:
+            kind = transformers.AutoModelForObjectDetection
+            net = kind.from_config(transformers.AutoConfig.for_model(**architecture))
+        if fetches:
+            load_pretrained(net, kind, name)
         known = {_spelling(label): number for number, label in net.config.id2label.items()}
         keys = list(map(_spelling, class_names))
         is_new = [key not in known or keys.index(key) < number for number, key in enumerate(keys)]
@@ -63,33 +63,6 @@ class TransformersDetector(LibraryModel):
         _add_classes(net, sum(is_new))
         take_bands(net.model.backbone, in_channels)
         super().__init__(net.float(), pretrained, freeze)
-
-    @staticmethod
-    def study(name: str = _DEFAULT, **_: Any) -> dict[str, Any]:
-        """The run keeps the architecture, so that it opens without the Hub."""
-        with _library(name) as transformers:
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if config.model_type not in _FAMILY:
-            raise UserError(
-                f"{name} is a {config.model_type}. model=transformers takes: {', '.join(_FAMILY)}."
-            )
-        settings = json.loads(config.to_json_string(use_diff=False))
-        return {
-            "architecture": {
-                key: settings[key] for key in settings if key not in ("transformers_version", "_name_or_path")
-            }
-        }
-
-    @staticmethod
-    def preprocessing(name: str = _DEFAULT, **_: Any) -> ExpectedInput:
-        with _library(name) as transformers:
-            own = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        size = own.size.get("shortest_edge") or [own.size["height"], own.size["width"]]
-        mean, std = (own.image_mean, own.image_std) if own.do_normalize else ([0.0] * 3, [1.0] * 3)
-        interpolation = Image.Resampling(own.resample).name.lower()
-        return ExpectedInput(
-            f"the weights of {name}", size, 3, interpolation, norm={"mean": list(mean), "std": list(std)}
-        )
 
     def get_classifier(self) -> tuple[nn.Module, ...]:
         return tuple(_layers_by_class(self.net))
@@ -175,30 +148,6 @@ def _length(value: Any) -> int:
 def _thin_out(candidates: Tensor, side: int, confidence: float, overlap: float) -> Tensor:
     images, count, _ = candidates.shape
     return thin_out(in_rows(candidates), images, confidence, overlap, side, count)[:, :7]
-
-
-@contextmanager
-def _library(name: str, fetches: bool = True) -> Iterator[Any]:
-    require_extra("transformers", "transformers", "model=transformers")
-    import transformers
-
-    with building(name, fetches):
-        yield transformers
-
-
-def _read_weights(transformers: Any, name: str) -> dict[str, Tensor]:
-    """The library's own report would list harmless keys at length."""
-    level = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        net, report = transformers.AutoModelForObjectDetection.from_pretrained(name, output_loading_info=True)
-    finally:
-        transformers.logging.set_verbosity(level)
-    if report["missing_keys"]:
-        log.warning(
-            f"{name} has no weights for {some(sorted(report['missing_keys']), 3)}, which start at random."
-        )
-    return net.state_dict()
 
 
 def _spelling(name: str) -> str:

@@ -9,7 +9,7 @@ from visionrig.config.identity import digest, identity, varied_incidentally
 from visionrig.config.overrides import override_key
 from visionrig.config.request import Request, compose
 from visionrig.distributed.ranks import Ranks
-from visionrig.errors import UserError
+from visionrig.errors import OtherTask, UserError
 from visionrig.lifecycle.changes import choose_folder, refuse_changes
 from visionrig.lifecycle.start import prepare_task, with_earlier_choices
 from visionrig.own_code.definitions import why_unwritable
@@ -81,6 +81,8 @@ def check_jobs(requests: Sequence[Request], code: Snapshot, sweep: SweepFolder, 
                     if launching.sweeper != "grid":
                         plan.validation.add(identify_samples(task.evaluation(setup.feed, "val"))[0].digest)
                         check_same_validation(plan.validation)
+            except OtherTask:
+                raise
             except UserError as error:
                 job = " ".join(word for word in request.overrides if override_key(word) in request.swept)
                 where = f"In the job {job}: " if job else ""

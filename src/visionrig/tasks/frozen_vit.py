@@ -117,7 +117,9 @@ class FeatureCache:
 def why_features_vary(feed: Feed) -> str | None:
     """The step that gives a training image other pixels than it has in evaluation, if there is one."""
     train, evaluation = feed.train_pipeline, feed.eval_pipeline
-    for key, step in {**train.steps, **train.after_norm}.items():
+    if feed.data.is_random:
+        return "the dataset augments its images"
+    for key, step in train.steps.items():
         if not is_fixed(step):
             return f"{key} draws at random"
     scored = [step for key, step in evaluation.steps.items() if key != "aug.eval.tile"]

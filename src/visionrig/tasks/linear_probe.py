@@ -51,7 +51,7 @@ class LinearProbe(Classification):
     def stream(self, feed: Feed) -> Stream:
         train = list(map(type, feed.train_pipeline.steps.values()))
         evaluation = list(map(type, feed.eval_pipeline.steps.values()))
-        if train != evaluation or feed.shape != feed.eval_shape:
+        if train != evaluation or feed.data.is_random or feed.shape != feed.eval_shape:
             raise UserError(
                 f"A linear probe sees each image once, so it cannot be augmented. Use aug=none. {_INSTEAD}"
             )

@@ -5,21 +5,8 @@ from fnmatch import fnmatchcase
 
 from visionrig.augment.mix import takes_labels
 from visionrig.data.loading.feed import Feed
+from visionrig.data.targets.kind import TASK_FOR
 from visionrig.errors import UserError
-
-# The option of `task` that is the usual one for each kind of target.
-TASK_FOR = {
-    "labels": "classification",
-    "label sets": "multilabel",
-    "numbers": "regression",
-    "masks": "segmentation",
-    "boxes": "detection",
-    "instances": "instances",
-    "keypoints": "keypoints",
-    "points": "counting",
-    "questions": "vqa",
-    "no labels": "autoencoder",
-}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The seam between the one loop and any learning problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from PIL import Image
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
@@ -94,6 +95,13 @@ class Task(nn.Module, ABC):
 
         `progress` runs from 0 to 1 over the run.
         """
+
+    def optimizers(self, build: Callable[..., Optimizer]) -> dict[str, Optimizer]:
+        """`build(module, **changes)` makes the config's optimiser for a module, with any changed settings.
+
+        With several, each step has a phase for each in turn, whose name `forward` gets as a third argument.
+        """
+        return {"": build(self)}  # The whole task, so that a learnt loss or a second head is trained too.
 
     def after_step(self, batches: Sequence[Any], step: int) -> None:
         """Called on every rank, once the optimiser has learnt from these batches. Steps count from 0."""
@@ -193,6 +201,15 @@ def monitored_score(task: Task, scores: Mapping[str, float]) -> float:
             + suggest(task.monitor, scores)
         )
     return scores[task.monitor]
+
+
+def watched_score(metric: str, scores: Mapping[str, float]) -> float:
+    if metric not in scores:
+        raise UserError(
+            f"The schedule follows val/{metric}, which is not scored. Set schedule.monitor. "
+            + suggest(metric, scores)
+        )
+    return scores[metric]
 
 
 def select_samples(records: Records, samples: np.ndarray) -> Records:

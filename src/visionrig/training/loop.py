@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
@@ -21,13 +22,12 @@ from visionrig.runs.scores import figure
 from visionrig.runs.writer import RunWriter
 from visionrig.system.console import log, progress_bar
 from visionrig.system.signals import Stop, never
-from visionrig.tasks.task import monitored_score
+from visionrig.tasks.task import monitored_score, watched_score
 from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.hooks import Hooks
 from visionrig.training.progress import StepValues, gather_values, take_means
 from visionrig.training.progressive import resize_batch
-from visionrig.training.schedules import Schedule
-from visionrig.training.state import TrainState
+from visionrig.training.state import TrainState, parameters_of
 from visionrig.training.waiting import DataWaits
 
 
@@ -35,7 +35,6 @@ from visionrig.training.waiting import DataWaits
 class TrainingLoop:
     state: TrainState
     hooks: Hooks
-    schedule: Schedule
     stream: Stream
     validation: list[Loader]
     writer: RunWriter | None
@@ -92,32 +91,15 @@ class TrainingLoop:
         epoch = step // self.steps_per_epoch
         batches = self._next_batches(stream)
         self._seed(step)
-        factor = self.schedule(step, self.total_steps, self.steps_per_epoch)
-        for group, base_rate in zip(state.optimizer.param_groups, state.base_rates, strict=True):
-            group["lr"] = base_rate * factor
+        for rates in state.rates:
+            rates.set_for(step)
 
         logged = StepValues(total=sum(batch.total for batch in batches))
-        half = HALF_TYPES.get(trainer.precision)
-        for batch in batches:
-            with state.ddp.no_sync() if state.ddp and batch is not batches[-1] else nullcontext():
-                with torch.autocast(state.device.type, half, enabled=half is not None):
-                    values = (state.ddp or state.task)(batch, step / self.total_steps)
-                if len(batch) < logged.total:  # Each batch counts by its share of all ranks' samples.
-                    values = {name: value * (len(batch) / logged.total) for name, value in values.items()}
-                # DDP averages the ranks' gradients, where the shares need them added.
-                loss = values["loss"] * self.ranks.world if state.ddp else values["loss"]
-                state.scaler.scale(loss).backward()
-            logged.add(values, len(batch))
-
-        if trainer.clip_norm or self.hooks.callbacks:
-            state.scaler.unscale_(state.optimizer)
-        self._call("on_before_optimizer_step", epoch, logged)
-        if trainer.clip_norm:
-            nn.utils.clip_grad_norm_(state.trained, trainer.clip_norm)
-        state.scaler.step(state.optimizer)
+        for phase, optimizer in state.optimizers.items():
+            with state.only_training(optimizer):
+                self._backward(batches, phase, logged)
+            self._update(optimizer, logged)
         state.scaler.update()
-        for parameter in state.trained:
-            parameter.grad = None
 
         state.task.after_step(batches, step)
         if state.task_ema and trainer.ema:
@@ -129,6 +111,39 @@ class TrainingLoop:
         self._call("on_train_batch_end", epoch, logged)
         self.hooks.agree_on_stopping()
         return logged.total
+
+    def _backward(self, batches: list[Any], phase: str, logged: StepValues) -> None:
+        state = self.state
+        half = HALF_TYPES.get(self.trainer.precision)
+        phases = [phase] if len(state.optimizers) > 1 else []
+        is_first = not logged.shares
+        for batch in batches:
+            with state.ddp.no_sync() if state.ddp and batch is not batches[-1] else nullcontext():
+                with torch.autocast(state.device.type, half, enabled=half is not None):
+                    values = (state.ddp or state.task)(batch, self.progress.step / self.total_steps, *phases)
+                if len(batch) < logged.total:  # Each batch counts by its share of all ranks' samples.
+                    values = {name: value * (len(batch) / logged.total) for name, value in values.items()}
+                # DDP averages the ranks' gradients, where the shares need them added.
+                loss = values["loss"] * self.ranks.world if state.ddp else values["loss"]
+                state.scaler.scale(loss).backward()
+            if phases:  # The step's loss is the sum of its phases' losses.
+                logged.add({"loss": values["loss"]}, len(batch) if is_first else 0)
+                values = {f"{phase}_{name}": value for name, value in values.items()}
+            logged.add(values, len(batch))
+
+    def _update(self, optimizer: Optimizer, logged: StepValues) -> None:
+        scaler, clip_norm = self.state.scaler, self.trainer.clip_norm
+        parameters = parameters_of(optimizer)
+        if clip_norm or self.hooks.callbacks:
+            scaler.unscale_(optimizer)
+        self.hooks.optimizer = optimizer
+        self._call("on_before_optimizer_step", self.progress.step // self.steps_per_epoch, logged)
+        self.hooks.optimizer = self.state.optimizer
+        if clip_norm:
+            nn.utils.clip_grad_norm_(parameters, clip_norm)
+        scaler.step(optimizer)
+        for parameter in parameters:
+            parameter.grad = None
 
     def _next_batches(self, stream: Iterator[Any]) -> list[Any]:
         step = self.progress.step
@@ -198,16 +213,11 @@ class TrainingLoop:
 
     def _close_row(self, ends_epoch: bool, *, validates: bool) -> None:
         self._read_values()
+        rates = self._read_rates()  # The validation may change them.
         scores = self._validate(self.stop) if validates else {}
         step = self.progress.step
-        groups = self.state.optimizer.param_groups
-        row = {
-            "step": step,
-            "epoch": round(step / self.steps_per_epoch, 6),
-            "lr": groups[0]["lr"],
-            **{f"lr/{number}": group["lr"] for number, group in enumerate(groups) if len(groups) > 1},
-            **take_means(self.progress.row_sums),
-        }
+        row = {"step": step, "epoch": round(step / self.steps_per_epoch, 6), **rates}
+        row |= take_means(self.progress.row_sums)
         self._publish(row, scores)
         if ends_epoch:
             self._call("on_train_epoch_end", self._epoch)
@@ -221,6 +231,12 @@ class TrainingLoop:
         row |= self.hooks.take_logged(row)
         if self.writer:
             self.writer.log(row)
+
+    def _read_rates(self) -> dict[str, float]:
+        rates = [group["lr"] for own in self.state.optimizers.values() for group in own.param_groups]
+        return {"lr": rates[0]} | {
+            f"lr/{number}": rate for number, rate in enumerate(rates) if len(rates) > 1
+        }
 
     def _publish(self, row: dict[str, float], scores: dict[str, float]) -> None:
         self.hooks.publish(row | scores)
@@ -241,6 +257,10 @@ class TrainingLoop:
             self.state.task.train()
             finite = all(map(math.isfinite, scores.values()))
             self._require(finite, "the validation scores are", self.progress.step)
+            if metric := self.state.rates[0].watches:
+                self.state.watched.append(float(watched_score(metric, scores)))
+                for rates in self.state.rates:
+                    rates.follow(self.state.watched[-1])
         watched = monitored_score(task, scores) if scores and not task.keeps_last else None
         if self.progress.record_score(watched, bool(task.higher_is_better)):
             self.state.keep_as_best(task)

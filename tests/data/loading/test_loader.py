@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from running import setup_of
 
 import visionrig
 from visionrig.data.loading.order import balanced, batch_spans, repeats
+from visionrig.data.stores.images import Files
 from visionrig.randomness import Draws
 
 OWN_STEP = "+aug.train.noise._target_=plugins.Noise"
@@ -117,3 +119,26 @@ def test_a_small_set_lives_on_a_cuda_device_and_any_device_gives_the_cpus_batche
     loader = replace(feed, device=torch.device(device)).training()
     assert loader.data.images.near(loader.device).is_cuda == (device == "cuda")
     torch.testing.assert_close(next(loader.batches()).images.cpu(), next(feed.training().batches()).images)
+
+
+def test_all_views_of_a_photo_come_from_one_decoding(monkeypatch):
+    samples.class_folders(Path("set"), each=10, photos=True)
+    crop = "{crop:{_target_:torchvision.transforms.v2.RandomResizedCrop,size:160}}"  # No view can be decoded smaller.
+    settings = (
+        "dataset=folder",
+        "dataset.root=set",
+        f"+aug.train={crop}",
+        "image_size=160",
+        "loader.workers=0",
+    )
+    loader = setup_of(*settings).feed.training(views=["second", "third"])
+    apart = [
+        next(own.batches()).images
+        for own in (replace(loader, views={}), loader.as_view("third", loader.pipeline))
+    ]
+    reads = []
+    read = Files.read
+    monkeypatch.setattr(Files, "read", lambda files, row: reads.append(row) or read(files, row))
+    (batch,) = loader.batches()
+    assert reads == batch.rows.tolist()
+    torch.testing.assert_close([batch.images, batch.views["third"]], apart, rtol=0, atol=0)

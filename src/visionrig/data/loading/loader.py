@@ -1,28 +1,35 @@
 """Batches of augmented images. A loader has no state: batch number n is always the same batch."""
 
+import copy
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self
+from itertools import repeat, tee
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from visionrig.augment.pipeline import Pipeline
+from visionrig.augment.placement import size_of
+from visionrig.augment.resize import Opener, Pixels
 from visionrig.augment.tensors import to_device
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.order import Order, fixed, repeats
 from visionrig.data.loading.streams import Together
 from visionrig.data.loading.workers import WorkerPool
+from visionrig.data.stores.drawing import drawing
 from visionrig.data.stores.images import ArrayImages, convert_channels, pixels_of
 from visionrig.randomness import Draws
+from visionrig.system.threads import map_in_threads
 
 # How many pixels are augmented at once: enough to hide the cost of a call, few enough for a CPU's cache.
 _CHUNK_PIXELS = {"cpu": 1 << 22, "cuda": 1 << 23}
+_AT_ONCE = 16  # decoded photos that views share
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,7 @@ class Loader:
     pool: WorkerPool = field(default_factory=WorkerPool)
     pin_memory: bool = False
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    prepared: Iterator[tuple[Chunk, list[Tensor]]] | None = None  # for one pass, if views share a decoding
 
     def __len__(self) -> int:
         """The batches in an epoch."""
@@ -82,9 +90,17 @@ class Loader:
         return replace(self, pipeline=pipeline, view=f"view {name}", views={})
 
     def _with_views(self, start: int, stop: int) -> Generator[Batch, None, None]:
-        others = (self.as_view(name, pipeline) for name, pipeline in self.views.items())
-        with closing(Together([replace(self, views={}), *others]).batches(start, stop)) as together:
-            for batches in together:
+        loaders = [replace(self, views={}), *(self.as_view(*view) for view in self.views.items())]
+        with ExitStack() as stack:
+            if type(self) is Loader and not (self.data.in_memory or self.data.is_random):
+                chunks = zip(*(loader._chunks(start, stop) for loader in loaders), strict=True)  # noqa: SLF001
+                done = self.pool.map(partial(_prepare_views, loaders), chunks, self.workers, self.pin_memory)
+                shared = tee(stack.enter_context(closing(done)), len(loaders))
+                loaders = [
+                    replace(loader, prepared=_of_view(own, number))
+                    for number, (loader, own) in enumerate(zip(loaders, shared, strict=True))
+                ]
+            for batches in stack.enter_context(closing(Together(loaders).batches(start, stop))):
                 batch, *views = batches.parts
                 yield replace(batch, views=dict(zip(self.views, (v.images for v in views), strict=True)))
 
@@ -141,11 +157,63 @@ class Loader:
             yield chunk, rest.augment([images], chunk.draws)
 
     def _from_images(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Tensor]]:
-        for chunk, groups in self.pool.map(self._prepare, chunks, self.workers, self.pin_memory):
+        for chunk, groups in self.prepared or self.pool.map(
+            self._prepare, chunks, self.workers, self.pin_memory
+        ):
             placed = [to_device(group, self.device) for group in groups]
             yield chunk, self.pipeline.augment(placed, chunk.draws) if placed else torch.empty(0)
 
     def _prepare(self, chunk: Chunk) -> list[Tensor]:
         images = self.data.images
-        openers = [partial(pixels_of, images, row, self.channels) for row in chunk.rows.tolist()]
-        return self.pipeline.prepare(openers, images.sizes[chunk.rows], chunk.draws) if openers else []
+        openers: list[Opener] = [
+            partial(pixels_of, images, row, self.channels) for row in chunk.rows.tolist()
+        ]
+        sizes = images.sizes[chunk.rows]
+        if self.data.is_random and not self.scoring:
+            drawn = []
+            for opener, key in zip(openers, chunk.draws.at("item").keys, strict=True):
+                with drawing(key):
+                    drawn.append(opener())
+            openers, sizes = list(map(_opener_of, drawn)), np.array(list(map(size_of, drawn)))
+        return self.pipeline.prepare(openers, sizes, chunk.draws)
+
+
+def _opener_of(pixels: Pixels) -> Opener:
+    return lambda shrink=1, rows=0: pixels
+
+
+def _prepare_views(loaders: Sequence[Loader], chunks: Sequence[Chunk]) -> list[list[Tensor]]:
+    """Each image is decoded once, at the size that its most detailed view needs."""
+    images, rows = loaders[0].data.images, chunks[0].rows
+    pairs = list(zip(loaders, chunks, strict=True))
+    shrinks = np.min([loader.pipeline.shrinks(images.sizes[rows], chunk.draws) for loader, chunk in pairs], 0)
+
+    def prepare(number: int) -> list[list[Tensor]]:
+        own = slice(number, number + _AT_ONCE)
+        open_row = partial(pixels_of, images)
+        threads = torch.get_num_threads()
+        decoded = map_in_threads(
+            open_row, rows[own].tolist(), repeat(loaders[0].channels), shrinks[own], threads=threads
+        )
+        return [
+            loader.pipeline.prepare(
+                [_opener_of(copy.copy(pixels)) for pixels in decoded],
+                images.sizes[rows[own]],
+                chunk.draws[own],
+            )
+            for loader, chunk in pairs
+        ]
+
+    pieces = list(map(prepare, range(0, len(rows), _AT_ONCE)))
+    return [_regrouped([group for piece in pieces for group in piece[view]]) for view in range(len(pairs))]
+
+
+def _regrouped(groups: list[Tensor]) -> list[Tensor]:
+    """One batch, or batches of one if the sizes differ."""
+    if len({group.shape[1:] for group in groups}) == 1:
+        return [torch.cat(groups)]
+    return [image for group in groups for image in group.split(1)]
+
+
+def _of_view(done: Iterable[tuple[Any, Any]], view: int) -> Iterator[tuple[Chunk, list[Tensor]]]:
+    return ((chunks[view], groups[view]) for chunks, groups in done)

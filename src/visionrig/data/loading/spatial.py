@@ -20,6 +20,7 @@ from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Chunk, Loader
 from visionrig.data.stores.decode import LARGE, taking_turns
+from visionrig.data.stores.drawing import drawing
 from visionrig.data.stores.images import pixels_of
 from visionrig.data.targets.sides import Mirroring
 from visionrig.data.targets.spatial import Annotation
@@ -86,7 +87,7 @@ class SpatialLoader(Loader):
 
     def _load_samples(self, chunk: Chunk) -> list[_Sample]:
         threads = torch.get_num_threads() if self.pipeline.is_threaded else 1
-        opened = map_in_threads(self._open, chunk.rows.tolist(), threads=threads)
+        opened = map_in_threads(self._open, chunk.rows.tolist(), chunk.draws.at("item").keys, threads=threads)
         mosaic = self.pipeline.mosaic
         if mosaic and chunk.first < mosaic.until * self.run_epochs * len(self):
             opened = [
@@ -122,7 +123,7 @@ class SpatialLoader(Loader):
     def _in_mosaic(self, mosaic: Mosaic, first: _Opened, draws: Draws) -> _Opened:
         draws = draws.at("mosaic")
         partners = self.rows[draws.at("partners").integers(np.arange(PIECES - 1), len(self.rows))]
-        pieces = [first, *map(self._open, partners.tolist())]
+        pieces = [first, *map(self._open, partners.tolist(), draws.at("item", np.arange(len(partners))).keys)]
         pieces = [pieces[number] for number in draws.permutation(PIECES)]
         shape = size_of(first.annotated[0])
         canvas, placed = mosaic.lay_out(shape, [piece.annotated for piece in pieces], draws)
@@ -132,8 +133,11 @@ class SpatialLoader(Loader):
         target = one.joined(others)
         return _Opened(first.size, target, (canvas, target.to_tv_tensors(shape)))
 
-    def _open(self, row: int) -> _Opened:
+    def _open(self, row: int, key: np.integer) -> _Opened:
         """Training keeps what it has opened for its later epochs, as far as there is room."""
+        if self.data.is_random and not self.scoring:
+            with drawing(key):
+                return self._decode(row)
         if row in self._kept.rows:
             return self._kept.rows[row]
         with taking_turns() if self.data.images.sizes[row].prod() > LARGE else nullcontext():
@@ -145,7 +149,7 @@ class SpatialLoader(Loader):
         size = size_of(image)
         moving = corners(size) if self.scoring else target.to_tv_tensors(size)
         opened = _Opened(size, target, self.pipeline.run_fixed((image, moving)))
-        if not self.scoring:
+        if not self.scoring and not self.data.is_random:
             self._kept.add(row, opened)
         return opened
 

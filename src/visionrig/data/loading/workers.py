@@ -10,7 +10,7 @@ import signal
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
@@ -50,7 +50,7 @@ class WorkerPool:
 
     def map(
         self, work: Callable[[Job], Result], jobs: Iterable[Job], workers: int, pin_memory: bool
-    ) -> Iterator[tuple[Job, Result]]:
+    ) -> Generator[tuple[Job, Result], None, None]:
         """Each job with its result, in order."""
         if not workers or start_method() == "fork":
             yield from _Team(workers, pin_memory, work).results(None, jobs)

@@ -24,6 +24,7 @@ class RasterImages:
     stored_bands: int
     bands: Sequence[int] | None = None  # those that are used, counted from 1
     value_range: Any = None  # [black, white], or such a pair for each used band. None is each image's own.
+    is_normalized: bool = False  # whether the model is to get the values as they are, and so unclipped
 
     @property
     def channels(self) -> int:
@@ -37,7 +38,9 @@ class RasterImages:
 
     def planes(self, row: int, channels: int) -> tv_tensors.Image:
         """[C, H, W] from 0 to 1, and channels last in memory."""
-        planes = torch.from_numpy(to_unit(self.values(row), self.value_range)).permute(2, 0, 1)
+        planes = torch.from_numpy(
+            to_unit(self.values(row), self.value_range, not self.is_normalized)
+        ).permute(2, 0, 1)
         if channels == 1 and len(planes) == 3:
             planes = torch.tensordot(torch.tensor([0.299, 0.587, 0.114]), planes, 1)[None]
         return tv_tensors.Image(planes.expand(channels, -1, -1))
@@ -49,7 +52,7 @@ class RasterImages:
         return as_shown(self.values(row), np.reshape(self.value_range, (-1, 2))[:3])
 
 
-def to_unit(values: np.ndarray, value_range: Any) -> np.ndarray:
+def to_unit(values: np.ndarray, value_range: Any, clips: bool = True) -> np.ndarray:
     """Bytes keep their own black and white. A value beyond the range is clipped, and NaN is black."""
     if values.dtype == np.uint8:
         return values * np.float32(1 / 255)
@@ -59,7 +62,8 @@ def to_unit(values: np.ndarray, value_range: Any) -> np.ndarray:
     shifted = values - black.astype(np.float32 if values.itemsize <= 2 else np.float64)
     with np.errstate(over="ignore"):
         scaled = (shifted / (white - black).astype(shifted.dtype)).astype(np.float32, copy=False)
-    return np.nan_to_num(scaled, copy=False).clip(0, 1, out=scaled)
+    np.nan_to_num(scaled, copy=False)
+    return scaled.clip(0, 1, out=scaled) if clips else scaled
 
 
 def as_shown(values: np.ndarray, value_range: Any = None) -> Image.Image:

@@ -15,6 +15,20 @@ from visionrig.errors import UserError
 if TYPE_CHECKING:
     from visionrig.data.imageset import ImageSet
 
+# The option of `task` that is the usual one for each kind of target.
+TASK_FOR = {
+    "labels": "classification",
+    "label sets": "multilabel",
+    "numbers": "regression",
+    "masks": "segmentation",
+    "boxes": "detection",
+    "instances": "instances",
+    "keypoints": "keypoints",
+    "points": "counting",
+    "questions": "vqa",
+    "no labels": "autoencoder",
+}
+
 
 @dataclass(frozen=True)
 class TargetKind(ABC):

@@ -21,7 +21,7 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from visionrig.config.composition import explaining_errors, own_hydra
+from visionrig.config.composition import explaining_errors, own_hydra, searching
 from visionrig.config.options import CONF
 from visionrig.config.request import request_from
 from visionrig.errors import JobFailed, UserError, require_extra
@@ -73,7 +73,7 @@ def run_sweep(flags: Sequence[str], grid: Grid, config: DictConfig) -> "Outcome"
 def run_hydra(flags: Sequence[str], overrides: Sequence[str], config_dirs: Sequence[str], *more: str) -> None:
     """Hand Hydra a command line. `more` are overrides that the user has not written."""
     own_argv = sys.argv
-    sys.argv = [sys.argv[0], *flags, *overrides, *more]
+    sys.argv = [sys.argv[0], *flags, *searching(config_dirs), *overrides, *more]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, instead of printing them.
     try:
         with explaining_errors(overrides, config_dirs), own_hydra():

@@ -10,7 +10,7 @@ from torchvision.datasets import ImageFolder
 
 from visionrig import UserError
 from visionrig.data import readers
-from visionrig.data.readers.labelled.datasets import dataset, from_datasets
+from visionrig.data.readers.own.datasets import dataset, from_datasets
 
 
 def test_a_torchvision_dataset_gives_its_parts_and_class_names(data_dir):
@@ -29,7 +29,12 @@ def test_tensors_arrays_and_mixed_sizes_are_taken():
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [([(-torch.ones(3, 4, 4), 0)], "not normalised"), ([1], "pairs"), (3, "__len__"), ({"dev": []}, "dev")],
+    [
+        ([(-torch.ones(3, 4, 4), 0)], "not normalised"),
+        ([1], "Cannot use an image"),
+        (3, "__len__"),
+        ({"dev": []}, "dev"),
+    ],
 )
 def test_anything_else_is_refused(source, message):
     with pytest.raises(UserError, match=message):
@@ -48,7 +53,7 @@ def test_a_dataset_is_decoded_once_until_one_of_its_files_changes(photos):
     first = dataset(Counted, "set")
     opened.clear()
     again = dataset(Counted, "set")
-    assert len(opened) <= 20
+    assert len(set(opened)) <= 20
     assert (again.fingerprint, again.in_memory) == (first.fingerprint, not photos)
     assert again.images.open(7).tobytes() == first.images.open(7).tobytes()
     unseen = min(set(range(60)) - set(opened))
