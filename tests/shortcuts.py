@@ -9,6 +9,7 @@ import re
 import sys
 from dataclasses import replace
 from hashlib import sha256
+from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from visionrig.model_names import DINOV2_SMALL
 from visionrig.runs.provenance import git_state
 from visionrig.viz import page
 
+_KNOWS_HYDRA = version("hydra-core").startswith("1.3.")  # Under any other, configs take their full time.
 DRAWING = (
     "viz.charts.curves",
     "viz.preview.samples",
@@ -60,6 +62,8 @@ def made_in_python(paths):
 
 def remember_composed_options(patch):
     """Hydra reads and merges the same built-in files for every run, and in every process."""
+    if not _KNOWS_HYDRA:
+        return
     load, merge = ConfigRepository.load_config, ConfigLoaderImpl._compose_config_from_defaults_list
     kept = Path(os.environ["COMPOSED_OPTIONS"])
 
@@ -116,6 +120,8 @@ def remember_composed_options(patch):
 
 def remember_parsing(patch):
     """Most runs have the same overrides, the same options and the same `${…}`."""
+    if not _KNOWS_HYDRA:
+        return
     parse, list_defaults, resolve = (
         OverridesParser.parse_rule,
         defaults_list.create_defaults_list,

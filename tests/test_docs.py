@@ -41,9 +41,8 @@ FITTED = {
     "experiment=linear_probe": [*OFFLINE, "image_size=64"],
     "dataset=coco": [*OFFLINE, "image_size=64"],
     "search=race dataset": ["optimizer.lr=0.01", "seed=0,1,2", "model.widths=[8]"],
-    r"^\$ visionrig train (?!.*(model|experiment|task=turns|data=|dataset=coco|init_from|--cfg))": [
-        "model.widths=[4]"
-    ],
+    r"^\$ visionrig train (?!.*(model|experiment|task=turns|data=|dataset=coco|init_from|--cfg"
+    r"|--config-path|autoencoder))": ["model.widths=[4]"],
     "task=continual": ["trainer.max_steps=5"],
     "task.method=finetune": ["task.ewc_samples=2", "loader.batch_size=4"],
     "task=reid": ["dataset=cifar10", "split.test_size=null"],
@@ -165,8 +164,22 @@ def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys, jobs_here):
         elif language == "console":
             for line in re.findall(r"^\$ .*", text, re.MULTILINE):  # The other lines show its output.
                 capsys.readouterr()
-                words = run_command(line, one_job=page.name not in ("sweeps.md", "reports.md"))
+                words = run_command(
+                    line, one_job=page.name not in ("sweeps.md", "reports.md", "from-a-script.md")
+                )
                 check_effect(words, capsys.readouterr().out)
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_the_script_that_is_moved_over_runs_by_itself():
+    (text,) = (
+        text
+        for file, _, text in BLOCK.findall((ROOT / "docs/from-a-script.md").read_text())
+        if file == "cifar.py"
+    )
+    exec(text, script := {"__name__": "cifar"})
+    assert 0 <= script["main"](epochs=1) <= 1
 
 
 def shown(page, start):

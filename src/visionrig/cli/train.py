@@ -26,7 +26,7 @@ def main(_: ArgumentParser, argv: Sequence[str]) -> None:
     args = hydra_argument_parser().parse_intermixed_args(argv)
     given = args.overrides or []
     if args.experimental_rerun:
-        raise UserError("To run a stored run again, use: visionrig repeat RUN")
+        raise UserError("To run a stored run again, use: visionrig rerun RUN")
     config_dirs = [str(Path(args.config_dir).expanduser())] if args.config_dir else []
     written = [argument for argument in argv if argument not in given]
     command = " ".join(["visionrig train", *map(shell_word, written)])

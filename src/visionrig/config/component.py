@@ -13,6 +13,7 @@ import hydra.utils
 from hydra.errors import InstantiationException
 
 from visionrig.config.checking import check_arguments, parameters, takes_any_keyword
+from visionrig.config.hydra_versions import allowing
 from visionrig.config.tree import Tree, find_targets
 from visionrig.errors import UserError, suggest
 from visionrig.own_code import interactive
@@ -203,7 +204,7 @@ def _through_hydra(key: str, name: str, located: object) -> Callable[..., Any]:
     in someone else's stored config, and it would wrap the context's objects as configs.
     """
     try:
-        return hydra.utils.instantiate({"_target_": name, "_partial_": True})
+        return hydra.utils.instantiate({"_target_": name, "_partial_": True}, **allowing(name))
     except InstantiationException as error:
         raise UserError(f"Cannot build {key}: {error.__cause__ or error}") from None
 

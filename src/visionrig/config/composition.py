@@ -14,6 +14,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from visionrig.config.hydra_versions import VERSION_BASE
 from visionrig.config.options import CONF, options, options_with, use_config_dirs
 from visionrig.config.overrides import override_key, quote, quote_for_hydra
 from visionrig.config.tree import flatten, plain
@@ -42,7 +43,7 @@ def choices_of(hydra_config: DictConfig) -> dict[str, str]:
 
 def _compose(overrides: Sequence[str], config_dirs: Sequence[str | Path]) -> DictConfig:
     use_config_dirs(config_dirs)
-    with own_hydra(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with own_hydra(), hydra.initialize_config_dir(str(CONF), **VERSION_BASE):
         return hydra.compose("config", [*searching(config_dirs), *overrides], return_hydra_config=True)
 
 

@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from platformdirs import user_cache_path
 
+from visionrig.config.hydra_versions import register_resolver
 from visionrig.errors import UserError
 
 Tree = dict[str, Any]
@@ -129,6 +130,4 @@ _RESOLVERS: dict[str, Callable[..., Any]] = {
     "folder_name": folder_name,
 }
 for _name, _resolver in _RESOLVERS.items():
-    OmegaConf.register_new_resolver(
-        f"visionrig.{_name}", _resolver, replace=True, use_cache=_name == "folder_name"
-    )
+    register_resolver(f"visionrig.{_name}", _resolver, replace=True, use_cache=_name == "folder_name")

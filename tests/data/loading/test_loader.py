@@ -123,7 +123,8 @@ def test_a_small_set_lives_on_a_cuda_device_and_any_device_gives_the_cpus_batche
 
 def test_all_views_of_a_photo_come_from_one_decoding(monkeypatch):
     samples.class_folders(Path("set"), each=10, photos=True)
-    crop = "{crop:{_target_:torchvision.transforms.v2.RandomResizedCrop,size:160}}"  # No view can be decoded smaller.
+    # At this size, no view by itself would be decoded smaller.
+    crop = "{crop:{_target_:torchvision.transforms.v2.RandomResizedCrop,size:160}}"
     settings = (
         "dataset=folder",
         "dataset.root=set",

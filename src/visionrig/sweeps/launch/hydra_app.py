@@ -22,6 +22,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from visionrig.config.composition import explaining_errors, own_hydra, searching
+from visionrig.config.hydra_versions import VERSION_BASE
 from visionrig.config.options import CONF
 from visionrig.config.request import request_from
 from visionrig.errors import JobFailed, UserError, require_extra
@@ -77,7 +78,7 @@ def run_hydra(flags: Sequence[str], overrides: Sequence[str], config_dirs: Seque
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, instead of printing them.
     try:
         with explaining_errors(overrides, config_dirs), own_hydra():
-            hydra.main(str(CONF), "config", version_base="1.3")(_run_task)()
+            hydra.main(str(CONF), "config", **VERSION_BASE)(_run_task)()
     finally:
         sys.argv = own_argv
 
