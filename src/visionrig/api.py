@@ -63,7 +63,7 @@ def sweep(overrides: Overrides, config_dir: str | Path | None = None) -> Sweep:
 
     def launch(texts: list[str]) -> "Outcome":
         grid = parse_grid(texts, config_dirs)
-        return run_sweep(["--multirun"], grid, compose_with_hydra(grid.first, config_dirs))
+        return run_sweep([], grid, compose_with_hydra(grid.first, config_dirs))
 
     with _reading(overrides, config_dir, sweeping=True) as (texts, config_dirs):
         outcome = with_fitting_task(launch, texts)

@@ -9,11 +9,10 @@ from functools import cache, partial, reduce
 from types import ModuleType
 from typing import Any, Self
 
-import hydra.utils
 from hydra.errors import InstantiationException
 
 from visionrig.config.checking import check_arguments, parameters, takes_any_keyword
-from visionrig.config.hydra_versions import allowing
+from visionrig.config.hydra_versions import check_target
 from visionrig.config.tree import Tree, find_targets
 from visionrig.errors import UserError, suggest
 from visionrig.own_code import interactive
@@ -118,7 +117,7 @@ class Component:
         """Call the target with its settings, and with whatever it takes of `context`."""
         target = self.locate()
         if not self.target.startswith("__main__.") and not isinstance(target, _Ready):
-            target = _through_hydra(self.key, self.target, target)
+            _ask_hydra(self.key, self.target, target)
         recursive = self.tree.get("_recursive_", True)
         settings = _build_nested(self.arguments, self.key) if recursive else self.arguments
         positional = _build_nested(self.tree.get("_args_", []), self.key)
@@ -197,14 +196,12 @@ def _import_target(name: str) -> Any:
 
 
 @cache
-def _through_hydra(key: str, name: str, located: object) -> Callable[..., Any]:
-    """`located` is part of the cache's key, because a notebook may define a class of the same name again.
-
-    Hydra gets the name alone. It would resolve `${…}` once more in the arguments, even in a class's name or
-    in someone else's stored config, and it would wrap the context's objects as configs.
+def _ask_hydra(key: str, name: str, located: object) -> None:
+    """Hydra is not left to make the call. It would resolve `${…}` once more in the arguments, even in a
+    class's name or in someone else's stored config, and it would wrap the context's objects as configs.
     """
     try:
-        return hydra.utils.instantiate({"_target_": name, "_partial_": True}, **allowing(name))
+        check_target(name, located)
     except InstantiationException as error:
         raise UserError(f"Cannot build {key}: {error.__cause__ or error}") from None
 

@@ -8,9 +8,8 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from hydra.core.config_store import ConfigStore
-
 from visionrig.config.groups import STACKS
+from visionrig.config.hydra_versions import store_option
 from visionrig.config.options import options
 from visionrig.config.overrides import format_value, quote_for_hydra
 from visionrig.config.tree import Tree, within
@@ -101,7 +100,7 @@ class _Translator:
         name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
         while self._stored.setdefault((group, name), node) != node:
             name += "_"
-        ConfigStore.instance().store(name, node, group)
+        store_option(group, name, node)
         self._open.append(group)
         return name
 

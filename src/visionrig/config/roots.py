@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from visionrig.config.hydra_versions import store_option
 from visionrig.config.options import options
 from visionrig.config.overrides import format_value, override_key
 from visionrig.config.schema import KEYS
@@ -44,12 +44,12 @@ def _of_stored_run(file: Path) -> Iterator[str]:
     groups = [key for key in tree if key in options()]
     yield from (_as_option(group, tree[group], "stored") for group in groups)
     rest = {key: value for key, value in tree.items() if key not in groups and key in (*KEYS, "sets")}
-    ConfigStore.instance().store("stored", rest, "root", package="_global_")
+    store_option("root", "stored", rest, package="_global_")
     yield "+root=stored"
 
 
 def _as_option(group: str, node: Tree, name: str) -> str:
-    ConfigStore.instance().store(name, node, group)
+    store_option(group, name, node)
     return f"{group}={name}"
 
 

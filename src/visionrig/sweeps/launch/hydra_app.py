@@ -67,7 +67,7 @@ def run_sweep(flags: Sequence[str], grid: Grid, config: DictConfig) -> "Outcome"
         with long_imports():
             from visionrig.sweeps.multirun import Multirun
 
-        launch = partial(run_hydra, flags, grid.overrides, grid.config_dirs)
+        launch = partial(run_hydra, [*flags, "--multirun"], grid.overrides, grid.config_dirs)
         return Multirun(config, whole_grid, launching).run(jobs, launch)
 
 
