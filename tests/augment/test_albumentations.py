@@ -64,3 +64,18 @@ def test_targets_move_with_their_pixels(form, task, monkeypatch):
             np.testing.assert_allclose(target.extents, [box], atol=1)
         if form == "keypoints":
             assert np.abs(target.points[0, 0] - box.reshape(2, 2)).min(0).max() <= 2
+
+
+def test_floats_may_be_made_before_the_normalisation_but_no_step_may_follow(monkeypatch):
+    steps = [alb.ToFloat(255), alb.Normalize(script.MEAN, script.STD, max_pixel_value=1.0)]
+    monkeypatch.setattr(script, "test_transform", alb.Compose(steps))
+    own = [*SCENES, "+aug.eval._target_=script.test_transform"]
+    images = next(setup_of(*own).feed.evaluation(np.arange(1)).batches()).images
+    expected = script.test_transform(image=script.scene(0)[0])["image"]
+    np.testing.assert_allclose(images[0].permute(1, 2, 0), expected, atol=1e-5)
+    for more, message in (
+        ([*steps, alb.CenterCrop(8, 8)], "after its Normalize"),
+        ([alb.ColorJitter(p=1)], "is random"),
+    ):
+        monkeypatch.setattr(script, "test_transform", alb.Compose(more))
+        assert message in refusal("train", *own)

@@ -11,6 +11,7 @@ from PIL import Image
 from running import BRIEF, assert_resumes_exactly, cli, refusal, setup_of
 from script import MEAN, STD
 from torchvision import transforms as v1
+from torchvision.models import ResNet18_Weights
 from torchvision.transforms import v2
 
 import visionrig
@@ -208,3 +209,17 @@ def test_a_run_resumes_predicts_and_is_exported(monkeypatch, printed):
 def test_what_contradicts_it_is_refused(more, message, monkeypatch):
     monkeypatch.setitem(script.data_transforms, "other", v1.Compose([v1.ToTensor()]))
     assert message in refusal("train", *SCENES, *more)
+
+
+def test_the_transforms_of_torchvisions_weights_are_taken(monkeypatch):
+    preset = ResNet18_Weights.DEFAULT.transforms()
+    feed = feed_with(monkeypatch, preset, preset)
+    images = next(feed.evaluation(np.arange(1)).batches()).images
+    torch.testing.assert_close(images[0], preset(script.ready[0][0]), rtol=0, atol=0.02)
+
+
+def test_a_compose_among_other_steps_stays_one_step():
+    steps = "{_target_:V2.Compose,transforms:[{_target_:V2.RandomVerticalFlip}]}".replace("V2", v2.__name__)
+    assert list(setup_of(*SCENES, f"+aug.train.both={steps}").feed.train_pipeline.per_image) == [
+        "aug.train.both"
+    ]

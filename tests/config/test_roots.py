@@ -94,3 +94,12 @@ def test_a_faulty_root_is_refused(text, message):
     Path("mine.yaml").write_text(text)
     assert message in refusal("train", "--config-name", "mine")
     assert "Did you mean 'mine'" in refusal("train", "--config-name", "mien")
+
+
+def test_an_option_on_the_command_line_replaces_the_roots_values_and_its_own_keys_can_be_set(capsys):
+    Path("mine.yaml").write_text(
+        "lr: 0.01\noptimizer: {lr: '${lr}'}\naug: {train: {_target_: script.train_transform}}"
+    )
+    cli("train", "--config-name", "mine", "aug=none", "lr=0.02", "--cfg", "job", "--resolve")
+    tree = yaml.safe_load(capsys.readouterr().out.partition("option\n")[2])
+    assert (tree["aug"]["train"], tree["optimizer"]["lr"]) == ({}, 0.02)

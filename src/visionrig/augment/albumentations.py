@@ -4,6 +4,7 @@ import copy
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def is_albumentations(step: object) -> bool:
 def _leaves(step: Any) -> Iterator[Any]:
     """The step and all that lie within it."""
     yield step
-    for inner in getattr(step, "transforms", ()):
+    for inner in filter(is_albumentations, getattr(step, "transforms", ())):
         yield from _leaves(inner)
 
 
@@ -36,15 +37,21 @@ def split_off_conversion(key: str, step: Any) -> tuple[list[Any], Normalize | No
     """The steps but for the last ones that make floats and tensors, and what those do to bytes."""
     library = sys.modules["albumentations"]
     is_whole = type(step) is library.Compose
-    steps, norm = list(step.transforms) if is_whole else [step], None
+    steps = list(step.transforms) if is_whole else [step]
+    ending: list[Any] = []
     while steps and type(steps[-1]).__name__ in ("ToTensorV2", "Normalize", "ToFloat"):
-        last = steps.pop()
+        ending.insert(0, steps.pop())
+    if any(isinstance(inner, library.Normalize) for outer in steps for inner in _leaves(outer)):
+        raise UserError(f"{key} has steps after its Normalize. Move them in front of it.")
+    norm = None
+    for last in ending:
+        white = norm.scale if norm else 255
         if isinstance(last, library.ToFloat):
-            norm = Normalize(0, 1, 255 / (last.max_value or 255))
+            norm = Normalize(0, 1, white / (last.max_value or 255))
         elif isinstance(last, library.Normalize):
             if last.normalization != "standard" or last.p < 1:
                 raise UserError(f"{key} must normalise all images alike, by a mean and a std.")
-            norm = Normalize(last.mean, last.std, 255 / last.max_pixel_value)
+            norm = Normalize(last.mean, last.std, white / last.max_pixel_value)
     return steps, norm
 
 
@@ -76,7 +83,16 @@ class Albumentations(v2.Transform):
 
     @property
     def is_random(self) -> bool:
-        return any(0 < step.p < 1 or "Random" in type(step).__name__ for step in _leaves(self.compose))
+        """By its steps' names and chances, or else by what they do to some noise."""
+        if any(0 < step.p < 1 or "Random" in type(step).__name__ for step in _leaves(self.compose)):
+            return True
+        noise = np.random.default_rng(0).integers(0, 256, (300, 320, 3), np.uint8)
+        results = set()
+        with suppress(Exception):  # The steps may need larger images.
+            for seed in range(3):
+                self.compose.set_random_seed(seed)
+                results.add(self.compose(image=noise)["image"].tobytes())
+        return len(results) > 1
 
     def forward(self, image: Any, targets: TvTensors | None = None) -> Any:
         self.compose.set_random_seed(int(torch.randint(1 << 31, ())))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import nn
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -53,11 +54,24 @@ def unpack(steps: Mapping[str, Any], spatial: bool = False, floats: bool = False
     for key, step in steps.items():
         if is_albumentations(step):
             _add_albumentations(stages, key, step)
-        elif type(step) in (v1.Compose, v2.Compose):
+        elif _is_scripts(key, step):
             _add_compose(stages, key, step, spatial, floats)
+        elif type(step) is v2.Compose:
+            stages.on_bytes[key] = _with_fill_in(step, None, spatial, floats)
         else:
             stages.on_bytes[key] = step
     return stages
+
+
+def _is_scripts(key: str, step: Any) -> bool:
+    """Whether it is a whole section, or makes floats. Any other `Compose` is one step, with one draw."""
+    is_compose = type(step) in (v1.Compose, v2.Compose, nn.Sequential) or _is_preset(step)
+    return is_compose and (key.endswith(".compose") or any(map(_scale_of_conversion, _flattened(step))))
+
+
+def _is_preset(step: Any) -> bool:
+    """Whether it is the `transforms()` of a torchvision classifier's weights."""
+    return type(step).__module__.startswith("torchvision.") and type(step).__name__ == "ImageClassification"
 
 
 def _add_albumentations(stages: Stages, key: str, compose: Any) -> None:
@@ -134,6 +148,11 @@ def _keyed(key: str, compose: Any) -> Iterator[tuple[str, Any]]:
 def _flattened(step: Any) -> list[Any]:
     if type(step) in (v1.Compose, v2.Compose):
         return [inner for outer in step.transforms for inner in _flattened(outer)]
+    if type(step) is nn.Sequential:
+        return [inner for outer in step for inner in _flattened(outer)]
+    if _is_preset(step):
+        resizing = [v2.Resize(step.resize_size, step.interpolation), v2.CenterCrop(step.crop_size[0])]
+        return [*resizing, v1.ToTensor(), v1.Normalize(step.mean, step.std)]
     return [as_v2(step)]
 
 

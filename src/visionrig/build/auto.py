@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from visionrig.augment.normalize import Normalize
+from visionrig.build.as_given import given_norm, given_size, sections_with_own_size, sizes_of_dataset
 from visionrig.build.preprocessing import keeps_sizes, lacks_resize, output_shape, resize_step, with_resize
-from visionrig.build.steps import build_stages, norm_of_steps
 from visionrig.config.groups import Section
 from visionrig.config.request import Request
 from visionrig.config.schema import Config
@@ -25,7 +24,6 @@ from visionrig.config.tree import USUAL_CROP_FRACTION
 from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.feed import Feed
 from visionrig.data.statistics import measure
-from visionrig.data.stores.rasters import RasterImages
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError, some
 from visionrig.models.pretrained import ExpectedInput
@@ -149,30 +147,15 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
                 log.info("input: some images are long, so they are resized whole, and not cropped")
                 value = None
         decided[key], sources_of[key] = value, source
-    if config.image_size == "auto" and (size := _size_of_compose(config, decided, sets[0])):
-        decided["image_size"], sources_of["image_size"] = size, "the Compose"
+    if config.image_size == "auto" and (size := given_size(config, decided, sets[0])):
+        decided["image_size"] = size[0] if size[0] == size[1] else list(size)
+        sources_of["image_size"] = "your own code"
     sources = defaultdict(list)
     for key, value in decided.items():
         if value is not None:
             sources[sources_of[key]].append(f"{key}={value}")
     log.info("input: " + "; ".join(f"{', '.join(keys)} from {source}" for source, keys in sources.items()))
     return config.updated(**decided)
-
-
-def _size_of_compose(config: Config, decided: dict[str, Any], data: ImageSet) -> int | list[int] | None:
-    """A script's `Compose` is all that is done to its images, so it alone decides their size."""
-    if config.refers_to("image_size", "aug"):
-        return None
-    config = config.updated(**decided)
-    for section in _with_own_size(config):
-        _, height, width = output_shape(config, data, section)
-        return height if height == width else [height, width]
-    return None
-
-
-def _with_own_size(config: Config) -> list[Section]:
-    sections: list[Section] = ["eval", "train"]
-    return [section for section in sections if build_stages(config.aug, section).has_own_size]
 
 
 def _choose_size(config: Config, data: ImageSet, weights: ExpectedInput | None) -> tuple[Any, str]:
@@ -195,10 +178,11 @@ def _would_crop_too_much(config: Config, data: ImageSet) -> bool:
 def fit_to_size(config: Config, data: ImageSet) -> Config:
     """Put a resize in front of any section that would not bring the images to `image_size` itself."""
     size = np.resize(config.image_size, 2).tolist()
-    if data.size == tuple(size) or keeps_sizes(config.aug):
+    own_sizes = sizes_of_dataset(config, data)
+    if tuple(size) in (data.size, own_sizes and own_sizes[0]) or keeps_sizes(config.aug):
         return config
     sections: list[Section] = ["train", "eval"]
-    whole = _with_own_size(config)
+    whole = sections_with_own_size(config)
     lacking = [section for section in sections if section not in whole and lacks_resize(config.aug, section)]
     if not lacking or (whole and data.kind.spatial):
         return config
@@ -216,26 +200,6 @@ def fit_to_size(config: Config, data: ImageSet) -> Config:
     return with_resize(config, fit, lacking)
 
 
-def _norm_of_users_code(config: Config, data: ImageSet, is_open: bool) -> Normalize | None:
-    """That of a `Compose` or of a dataset, if `norm` is left to them. It may not contradict them."""
-    own, normalizes = norm_of_steps(config.aug)
-    whose = "The Compose in aug"
-    if isinstance(data.images, RasterImages) and data.images.is_normalized:
-        if normalizes:
-            raise UserError(
-                "The dataset's images are normalised already, and the Compose in aug would do it again."
-            )
-        black, white = np.reshape(data.images.value_range, (-1, 2)).T
-        mean, std = ((values / (white - black)).round(9).tolist() for values in (0 - black, 1))
-        own, normalizes, whose = Normalize(mean, std), True, "The dataset"
-    if own and normalizes and not is_open and (config.norm.undecided or not own.is_like(config.norm.build())):
-        raise UserError(
-            f"{whose} normalises by mean {list(own.mean)} and std {list(own.std)}, and norm says otherwise. "
-            "Use norm=auto."
-        )
-    return own if is_open else None
-
-
 def decide_norm(config: Config, data: ImageSet, weights: ExpectedInput | None, channels: int) -> Config:
     """`channels` are those that reach the normalisation, which a step may have changed."""
     norm = config.norm
@@ -243,7 +207,7 @@ def decide_norm(config: Config, data: ImageSet, weights: ExpectedInput | None, c
     source = "the config"
     all_auto = set(norm.undecided.values()) == {"auto"}
     # The weights' statistics of red, green and blue say nothing of other bands.
-    if own := _norm_of_users_code(config, data, all_auto):
+    if own := given_norm(config, data, all_auto):
         decided = {"mean": list(own.mean), "std": list(own.std)} | (
             {"scale": own.scale} if own.scale != 1 else {}
         )

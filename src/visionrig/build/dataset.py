@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from visionrig.build.as_given import with_stated_norm
 from visionrig.build.rasters import with_bands, with_range
 from visionrig.build.score_only import as_test_part, asks_for_no_split, with_classes_of_head
 from visionrig.build.task import task_class
@@ -94,7 +95,9 @@ def apply_exclusions(config: Config, data: ImageSet) -> ImageSet:
 def finish_images(config: Config, data: ImageSet) -> ImageSet:
     """This follows the split, which must not depend on a range that the split itself decides."""
     value_range = config.dataset.value_range
-    return apply_cache(with_range(data, value_range), config.loader, is_given(value_range))
+    return apply_cache(
+        with_range(with_stated_norm(config, data), value_range), config.loader, is_given(value_range)
+    )
 
 
 def apply_cache(data: ImageSet, loader: Loading, has_given_range: bool = False) -> ImageSet:

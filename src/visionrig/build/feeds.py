@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from visionrig.build.as_given import how_normalized, sizes_of_dataset
 from visionrig.build.auto import (
     decide_input,
     decide_norm,
@@ -140,15 +141,28 @@ def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> t
             f"data: training sees {len(data.labels):,} tiles, which are those with objects and some without"
         )
     config = fit_to_size(config, data)
-    train = [output_shape(config, data, "train", view) for view in config.aug.view_names("train")]
-    evaluation = [output_shape(config, data, "eval", view) for view in config.aug.view_names("eval")]
+    own_sizes = sizes_of_dataset(config, data)
+    learnt = scored = data
+    if own_sizes and len(data.scored_rows):  # They may differ, so each is tried only with its own steps.
+        learnt, scored = (
+            replace(data, parts={"train": rows}) for rows in (data.rows("train"), data.scored_rows)
+        )
+    train = [output_shape(config, learnt, "train", view) for view in config.aug.view_names("train")]
+    evaluation = [output_shape(config, scored, "eval", view) for view in config.aug.view_names("eval")]
     channels = train[0][0]  # The main view comes first.
     if other := {shape[0] for shape in train + evaluation} - {channels}:
         raise UserError(
             f"aug.train gives {channels} channels and other steps {other.pop()}. Set channels= instead."
         )
     config = decide_norm(config, _for_measuring(whole, tiles), weights, channels)
-    preprocessing = Preprocessing(config, train[0], evaluation[0], data.size, data.in_memory)
+    size = own_sizes[1] if own_sizes else data.size
+    normalized = how_normalized(data)
+    if normalized == "unknown":
+        log.warning(
+            "It is not known how the dataset normalises, so predict will take only its tensors. "
+            "norm can say how."
+        )
+    preprocessing = Preprocessing(config, train[0], evaluation[0], size, data.in_memory, normalized)
     preprocessing.normalize.check(channels)
     views = preprocessing.pipelines(config, data, "train")
     feed = replace(preprocessing.scoring_feed(whole), training_tiles=tiles)

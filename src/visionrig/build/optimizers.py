@@ -50,6 +50,8 @@ def build_rates(config: Config, task: Task, optimizer: Optimizer, batches_per_ep
         return FactorRates(schedule.build(), optimizer, total_steps, steps_per_epoch)
     if not total_steps:
         return Rates()
+    if schedule.takes("num_warmup_steps") and schedule.interval != "step":
+        raise UserError("This schedule counts in steps, so add +schedule.interval=step.")
     period = 1 if schedule.interval == "step" else steps_per_epoch
     length = math.ceil(total_steps / period)
     lengths = dict.fromkeys(("T_max", "num_training_steps"), length)

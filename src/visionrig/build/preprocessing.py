@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -72,16 +72,19 @@ class Preprocessing:
     eval_shape: Shape
     source_size: Size | None  # the size that all of the set's images had, if they had one
     in_memory: bool  # whether they were kept decoded, as one array
+    normalized: Literal["known", "unknown"] | None = None  # if the set has done that, whether it is known how
     _built: dict[object, dict[str, Pipeline]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def from_record(cls, config: Config, record: Mapping[str, Any]) -> Self:
         size = record["source_size"] and tuple(record["source_size"])
-        return cls(config, tuple(record["train"]), tuple(record["eval"]), size, record["in_memory"])
+        shapes = tuple(record["train"]), tuple(record["eval"])
+        return cls(config, *shapes, size, record["in_memory"], record.get("normalized"))
 
     def record(self) -> dict[str, Any]:
         """What result.json keeps under `input`."""
-        found = {"source_size": self.source_size, "in_memory": self.in_memory}
+        found: dict[str, Any] = {"source_size": self.source_size, "in_memory": self.in_memory}
+        found |= {"normalized": self.normalized} if self.normalized else {}
         return {"train": self.shape, "eval": self.eval_shape, **found}
 
     @cached_property
@@ -145,6 +148,13 @@ class Preprocessing:
 
     def batch_of(self, image: Images, kind: TargetKind, device: torch.device) -> Batch:
         """One new image, first stored as the run's own were: that decides which code resizes it."""
+        if self.normalized and isinstance(image, RasterImages):
+            if self.normalized == "unknown" and image.read(0).dtype.kind != "f":
+                raise UserError(
+                    "It is not known how the run's dataset has normalised its images. Give tensors as it "
+                    "does, or train again with a norm that says how."
+                )
+            image = replace(image, is_normalized=True)
         side = self.config.loader.cached_side
         if side and not self.in_memory:
             image = as_if_cached(image, side, self.config.loader.cache_format)

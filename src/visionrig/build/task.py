@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from visionrig.build.score_only import head_ids, outputs_for
 from visionrig.config.schema import Config
 from visionrig.data.loading.feed import Feed
 from visionrig.errors import UserError
+from visionrig.models.detector import count_classes_of
 from visionrig.models.head import head_names, output_layer_names
 from visionrig.models.outputs import PlainOutput
 from visionrig.randomness import seeded_by
@@ -96,10 +98,10 @@ def _build_model(
     config: Config, classes: Sequence[str], shape: Shape, facts: dict[str, Any], fresh: bool
 ) -> nn.Module:
     ids = head_ids(config)
-    model = config.model.build(
+    build = partial(
+        config.model.build,
         in_channels=shape[0],
         image_size=tuple(shape[1:]),
-        num_classes=len(classes),
         class_names=list(classes),
         facts=facts,
         target_kind=task_class(config).needs.targets,
@@ -107,8 +109,18 @@ def _build_model(
         size_varies=bool(config.trainer.progressive_sizes),
         **({"kept_outputs": outputs_for(classes, ids)} if ids else {}),
     )
+    model = build(num_classes=len(classes))
     if not isinstance(model, nn.Module):
         raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
+    if task_class(config).needs.targets == "boxes" and not config.model.target.startswith("visionrig."):
+        if count_classes_of(model) == len(
+            classes
+        ):  # As in torchvision, its `num_classes` has the background.
+            model = build(num_classes=len(classes) + 1)
+        if (count := count_classes_of(model)) and count <= len(classes):
+            raise UserError(
+                f"The detector has {count} outputs, and needs {len(classes) + 1} with the background."
+            )
     return model
 
 

@@ -6,18 +6,20 @@ from functools import partial
 from pathlib import Path
 
 from hydra.types import RunMode
+from omegaconf import DictConfig
 
 from visionrig.cli.arguments import with_data_read
 from visionrig.config.composition import choices_of, compose_with_hydra
+from visionrig.config.hydra_versions import allowing
 from visionrig.config.options import use_config_dirs
 from visionrig.config.overrides import quote_for_hydra, with_fitting_task
 from visionrig.config.passwords import hide_in_override
 from visionrig.config.recipes import fit_recipe
 from visionrig.config.roots import is_stored, with_root
-from visionrig.config.tree import plain
+from visionrig.config.tree import find_targets, plain
 from visionrig.errors import UserError, shell_word
 from visionrig.private_apis import hydra_argument_parser
-from visionrig.sweeps.grid import drop_superseded, parse_grid
+from visionrig.sweeps.grid import Grid, drop_superseded, parse_grid
 from visionrig.sweeps.launch import hydra_app
 
 
@@ -50,12 +52,19 @@ def _without_folders(flags: Sequence[str]) -> list[str]:
 
 
 def _train(args: Namespace, flags: list[str], config_dirs: list[str], overrides: list[str]) -> None:
-    launch = partial(hydra_app.run_hydra, flags, overrides, config_dirs)
     if args.help or args.hydra_help or args.info or args.shell_completion:
-        launch()
+        hydra_app.run_hydra(flags, overrides, config_dirs)
         return
     grid = parse_grid(overrides, config_dirs)
     config = compose_with_hydra(grid.first, config_dirs)
+    callbacks = find_targets(plain(config.hydra.callbacks))
+    with allowing(node["_target_"] for _, node in callbacks):
+        _launch(args, flags, grid, config)
+
+
+def _launch(args: Namespace, flags: list[str], grid: Grid, config: DictConfig) -> None:
+    config_dirs = grid.config_dirs
+    launch = partial(hydra_app.run_hydra, flags, grid.overrides, config_dirs)
     job = config.hydra.job
     if args.cfg:
         launch(*fit_recipe(plain(config), grid.first, choices_of(config.hydra), config_dirs).as_overrides())

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from types import ModuleType
@@ -62,7 +62,7 @@ class Component:
         except (ImportError, ValueError, AttributeError) as error:
             reason = _why_missing(self.target, error.__cause__ or error)
             raise UserError(f"{self.key}._target_: cannot find '{self.target}'. {reason}") from None
-        if _is_ready(target):
+        if _is_ready(target, is_step=self.key.startswith("aug.")):
             return _Ready(target)
         if not callable(target):
             raise UserError(f"{self.key}._target_: '{self.target}' is neither a class nor a function.")
@@ -161,9 +161,11 @@ class _Ready:
         return self.value
 
 
-def _is_ready(target: Any) -> bool:
+def _is_ready(target: Any, is_step: bool) -> bool:
     is_dataset = hasattr(target, "__getitem__") and hasattr(target, "__len__") and not callable(target)
-    return not isinstance(target, type | str | ModuleType) and (is_dataset or hasattr(target, "transforms"))
+    return not isinstance(target, type | str | ModuleType) and (
+        is_dataset or (is_step and (hasattr(target, "transforms") or hasattr(target, "forward")))
+    )
 
 
 def _why_missing(name: str, cause: BaseException) -> str:
@@ -179,6 +181,15 @@ def _why_missing(name: str, cause: BaseException) -> str:
     return suggest(attribute, known)
 
 
+def _seeded_for(name: str) -> AbstractContextManager[None]:
+    """A script may split its data at random as it is imported, and must do so alike in every process."""
+    if name.startswith(_STOCK) or name.rpartition(".")[0] in sys.modules:
+        return nullcontext()
+    from visionrig.randomness import seeded_by  # Our own targets must not wait for torch.
+
+    return seeded_by("import")
+
+
 def _import_target(name: str) -> Any:
     if name.startswith("__main__."):
         _, first, *attributes = name.split(".")
@@ -187,7 +198,8 @@ def _import_target(name: str) -> Any:
             return reduce(getattr, attributes, found)
     owner, _, key = name.rpartition(".")
     try:
-        return import_object(name)
+        with _seeded_for(name):
+            return import_object(name)
     except ImportError:
         with suppress(ImportError, ValueError):  # A script often keeps its transforms in a dict.
             if isinstance(entries := import_object(owner), dict) and key in entries:

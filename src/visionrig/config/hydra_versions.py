@@ -1,5 +1,7 @@
 """What Hydra 1.3 and 1.4, with their OmegaConfs, ask for in different ways."""
 
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import hydra.utils
@@ -23,3 +25,9 @@ def store_option(group: str, name: str, node: Any, package: str | None = None) -
     """Make this an option of the group, in place of any earlier one of its name."""
     replacing: dict[str, Any] = {"replace": True} if _IS_NEWER else {}
     ConfigStore.instance().store(name, node, group, package, **replacing)
+
+
+def allowing(targets: Iterable[str]) -> AbstractContextManager[Any]:
+    """In here, Hydra itself may call code from these targets' packages."""
+    packages = [f"{target.partition('.')[0]}.*" for target in targets]
+    return vars(hydra.utils)["execution_whitelist"](packages) if _IS_NEWER and packages else nullcontext()

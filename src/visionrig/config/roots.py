@@ -14,9 +14,10 @@ from visionrig.config.options import options
 from visionrig.config.overrides import format_value, override_key
 from visionrig.config.schema import KEYS
 from visionrig.config.stored import read_stored
-from visionrig.config.tree import Tree
-from visionrig.errors import UserError, suggest
+from visionrig.config.tree import Tree, within
+from visionrig.errors import UserError, some, suggest
 from visionrig.runs.folder import RunFolder
+from visionrig.system.console import log
 
 _OURS = "visionrig", "config"  # what a defaults list may call our own root
 
@@ -26,11 +27,18 @@ def with_root(file: Path, overrides: Sequence[str], is_sweep: bool) -> list[str]
     if not file.is_file():
         others = [other.stem for other in file.parent.glob("*.yaml")]
         raise UserError(f"There is no root config {file}. {suggest(file.stem, others)}".strip())
-    own = _of_stored_run(file) if is_stored(file) else _of_file(file, ())
-    given = {"dataset" if key == "data" else key for key in map(override_key, overrides)}
-    given |= {"data"} if "dataset" in given else set()
+    own = list(_of_stored_run(file) if is_stored(file) else _of_file(file, ()))
+    given = set(map(override_key, overrides))
+    given |= {"data", "dataset"} if given & {"data", "dataset"} else set()
     given |= {"hydra.run.dir"} if is_sweep else set()  # A root serves for single runs too.
-    return [*(override for override in own if override_key(override) not in given), *overrides]
+    swapped = given & options().keys()
+    if dropped := [key for key in map(override_key, own) if key not in given and within(key, swapped)]:
+        log.info(f"root config: dropping {some(dropped)}, as the command chooses another option")
+    added = {override_key(override) for override in own if override.startswith("++")}
+    return [
+        *(override for override in own if override_key(override) not in (*given, *dropped)),
+        *(f"++{override}" if override.partition("=")[0] in added else override for override in overrides),
+    ]
 
 
 def is_stored(file: Path) -> bool:
@@ -53,12 +61,12 @@ def _as_option(group: str, node: Tree, name: str) -> str:
     return f"{group}={name}"
 
 
-def _of_file(file: Path, within: tuple[Path, ...]) -> Iterator[str]:
+def _of_file(file: Path, above: tuple[Path, ...]) -> Iterator[str]:
     try:
         loaded = OmegaConf.load(file)
     except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise UserError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
-    if not isinstance(loaded, DictConfig) or file in within:
+    if not isinstance(loaded, DictConfig) or file in above:
         raise UserError(f"{file} must hold settings by name, and may not build on itself.")
     tree: Any = OmegaConf.to_container(loaded)
     for entry in tree.pop("defaults", None) or ():
@@ -67,7 +75,7 @@ def _of_file(file: Path, within: tuple[Path, ...]) -> Iterator[str]:
         elif entry != "_self_":
             base = file.parent / f"{str(entry).lstrip('/').removesuffix('.yaml')}.yaml"
             if base.stem not in _OURS or (base.is_file() and base != file):
-                yield from _of_file(base, (*within, file))
+                yield from _of_file(base, (*above, file))
     for key, value in tree.items():
         if key == "data" and isinstance(value, str):
             yield f"data={value}"

@@ -48,6 +48,7 @@ class ImageSet:
     conflicts: Mapping[int, int] = field(default_factory=dict)  # rows that have a copy in another class
     left_out: Mapping[str, str] = field(default_factory=dict)  # training images that would leak, and why
     random_rows: np.ndarray | None = None  # which rows a dataset augments by itself, if it does so to any
+    are_tensors: bool = False  # whether a dataset gives floats, as a script hands them to its model
 
     def rows(self, part: str) -> np.ndarray:
         return self.parts.get(part, np.empty(0, np.int64))
@@ -80,6 +81,15 @@ class ImageSet:
     @property
     def is_random(self) -> bool:
         return self.random_rows is not None
+
+    @property
+    def is_normalized(self) -> bool:
+        return isinstance(self.images, RasterImages) and self.images.is_normalized
+
+    def common_size(self, rows: np.ndarray) -> tuple[int, int] | None:
+        """The (height, width) that these images share, if they do."""
+        sizes = self.images.sizes[rows]
+        return (int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) and (sizes == sizes[0]).all() else None
 
     @property
     def in_memory(self) -> bool:

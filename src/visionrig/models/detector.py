@@ -47,6 +47,16 @@ def as_detector(model: nn.Module) -> Detector:
     return model if isinstance(model, Detector) else TorchvisionAdapter(model)
 
 
+def count_classes_of(model: nn.Module) -> int | None:
+    """How many a torchvision detector's head has outputs for, with the background."""
+    for name, part in model.named_modules():
+        if name.endswith("box_predictor.cls_score") and isinstance(part, nn.Linear):
+            return part.out_features
+        if name.endswith("classification_head"):
+            return getattr(part, "num_classes", None) or getattr(part, "num_columns", None)
+    return None
+
+
 class TorchvisionAdapter:
     """Class 0 is the background. Training returns a dict of losses, and evaluation a dict for each image.
 

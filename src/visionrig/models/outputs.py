@@ -25,7 +25,9 @@ class PlainOutput:
             output = self._choose(output)
         if not isinstance(output, Tensor):
             return output  # The task says what it wants.
-        if output.ndim == 1:
+        if output.ndim < 2:  # It has been squeezed.
+            output = output.reshape(inputs[0].shape[0], -1)
+        elif self.is_dense and output.ndim == 3 and self.width == 2:
             output = output[:, None]
         if self.has_classes and self.width == 2 and output.shape[1] == 1:
             # One logit for "yes" says the same as two, of which the first is 0.

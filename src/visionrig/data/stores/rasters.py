@@ -25,6 +25,7 @@ class RasterImages:
     bands: Sequence[int] | None = None  # those that are used, counted from 1
     value_range: Any = None  # [black, white], or such a pair for each used band. None is each image's own.
     is_normalized: bool = False  # whether the model is to get the values as they are, and so unclipped
+    has_known_norm: bool = False  # whether the transform that has normalised them was found
 
     @property
     def channels(self) -> int:

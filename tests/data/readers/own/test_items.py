@@ -1,6 +1,8 @@
 """Datasets as scripts have them: with any kind of target, with their own augmentation and normalisation."""
 
 import random
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,11 +11,13 @@ import torch
 from PIL import Image
 from running import BRIEF, OFFLINE, assert_resumes_exactly, cli, outcome, refusal, result, setup_of
 from torchvision import transforms
+from torchvision.models import detection
 
 import visionrig
 from visionrig.data.readers.own.datasets import from_datasets
 from visionrig.data.targets.run_lengths import cut_out
 from visionrig.errors import UserError
+from visionrig.lifecycle.start import prepare_task
 
 SCENES = [*BRIEF.split(), "dataset._target_=script.Scenes"]
 SMALL = ["model._target_=script.Net"]
@@ -100,6 +104,8 @@ def test_other_commands_find_the_task_too(printed, jobs_here):
         ((PIXELS, {"boxes": [[0.1, 0.1, 0.5, 0.5]], "labels": [1]}), "in pixels"),
         ((PIXELS, [{"bbox": [1, 2, 3, 4]}]), "use data=PATH"),
         (([PIXELS, PIXELS], 1), "aug.views"),
+        ((PIXELS, [0.5, 0.2], 7), "Only its index or a path may follow"),
+        ({"image": PIXELS, "boxes": [[1, 2, 8, 9]], "kinds": [1]}, "must be under 'labels'"),
         ({"photo": PIXELS, "label": 1}, "The image must be under"),
     ],
 )
@@ -189,3 +195,68 @@ def test_draws_that_cannot_be_repeated_or_that_change_the_label_are_refused():
 
     with pytest.raises(UserError, match="another target at each call"):
         from_datasets(Relabelling())
+
+
+def test_augmenting_one_rare_class_is_noticed():
+    class Oversampling(script.Scenes):
+        def __getitem__(self, index):
+            image, label = super().__getitem__(index)
+            return image.rotate(random.uniform(0, 90) if index == 101 else 0), label
+
+    assert from_datasets(Oversampling(count=200)).is_random
+
+
+@pytest.mark.parametrize("norm", [[], [transforms.Normalize(0.5, 0.5)]], ids=["from 0 to 1", "normalised"])
+def test_a_model_of_ones_own_gets_tensors_at_their_own_sizes(norm):
+    train, val = (
+        transforms.Compose([step, transforms.ToTensor(), *norm])
+        for step in (transforms.RandomCrop(24), transforms.Resize(260))
+    )
+    parts = {"train": script.Scenes(transform=train), "val": script.Scenes(transform=val, start=50, count=4)}
+    loaders = visionrig.loaders({"dataset": lambda: parts, "model": script.Net})
+    assert loaders.shape == (3, 24, 24)
+    torch.testing.assert_close(next(iter(loaders.val))[0][0], parts["val"][0][0])
+
+
+@pytest.mark.slow
+def test_pictures_are_predicted_only_if_it_is_known_how_they_would_be_normalised():
+    def by_hand(image):
+        return (transforms.functional.to_tensor(image) - 0.5) / 0.5
+
+    settings = {
+        "dataset": lambda: script.Scenes(transform=by_hand),
+        "model": script.Net,
+        "trainer.max_steps": 1,
+    }
+    unknown, stated = (
+        visionrig.load(visionrig.run(settings | {"norm": norm}).dir, device="cpu", trust_code=True)
+        for norm in ("auto", "half")
+    )
+    assert "not known how" in unknown.predict(PIXELS)[0]["error"]
+    for model, image in ((unknown, by_hand(PIXELS)), (stated, PIXELS)):
+        torch.testing.assert_close(model.preprocess(image), by_hand(PIXELS))
+
+
+def test_a_split_that_is_made_on_import_is_the_same_in_every_run():
+    Path("splitting.py").write_text(
+        "import script, torch\n"
+        "parts = dict(zip(('train', 'val'), torch.utils.data.random_split(script.ready, [30, 10])))"
+    )
+    fingerprints = set()
+    for seed in range(2):
+        torch.manual_seed(seed)
+        fingerprints.add(setup_of("dataset._target_=splitting.parts").feed.fingerprint)
+        del sys.modules["splitting"]
+    assert len(fingerprints) == 1
+
+
+@pytest.mark.slow
+def test_a_torchvision_detector_gets_an_output_for_the_background(monkeypatch):
+    def tutorial(num_classes):
+        return detection.ssdlite320_mobilenet_v3_large(num_classes=num_classes, weights_backbone=None)
+
+    monkeypatch.setattr(script, "tutorial", tutorial, raising=False)
+    setup = setup_of(
+        *SCENES, "+dataset.form=boxes", "task=detection", "model._target_=script.tutorial", "image_size=64"
+    )
+    assert prepare_task(setup, fresh=True).model.head.classification_head.num_columns == 3

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Subset
 
 from visionrig.augment.placement import Size
 from visionrig.data.files import files_below
 from visionrig.data.imageset import PARTS, ImageSet, consecutive, digest_of
 from visionrig.data.readers.image_files import SMALL_SIDE
 from visionrig.data.readers.own.items import offered_kinds, split_item
-from visionrig.data.readers.own.sources import SPOT_CHECKS, Source, contents_of
+from visionrig.data.readers.own.sources import SPOT_CHECKS, Source, contents_of, noting_draws
 from visionrig.data.readers.own.targets import label_fields, note_of, row_fields, spatial_fields
 from visionrig.data.stores import cache
 from visionrig.data.stores.decode import with_channels
@@ -35,7 +35,7 @@ from visionrig.system.console import progress_bar
 
 Arguments = dict[str, Any] | None
 
-_LARGEST_NORMALIZED = 32  # A signed float beyond this is a measurement.
+_LARGEST_NORMALIZED = 255  # A signed float beyond this is a measurement.
 
 
 def dataset(
@@ -113,9 +113,15 @@ class _Scan(NamedTuple):
     notes: list[Any]  # of the targets
     digest: str
     pixels: np.ndarray | None  # [N, H, W, C], if the images are small and of one size
+    has_drawn: bool = False  # whether an item that was not known to be random has used a generator
 
 
 def _scan(items: _Items, are_rasters: bool = False) -> _Scan:
+    scan, has_drawn = noting_draws(partial(_read_all, items, are_rasters))
+    return scan._replace(has_drawn=has_drawn)
+
+
+def _read_all(items: _Items, are_rasters: bool) -> _Scan:
     digest = hashlib.sha256()
     shapes, notes = [], []
     small: list[Image.Image] = []
@@ -185,15 +191,17 @@ def from_datasets(
     few = [image for image, _ in spots]
     items = _Items(places, _choose_kind([target for _, target in spots], wanted))
     rows = consecutive(sources)
-    is_random = np.repeat([source.is_random for source in sources.values()], list(map(len, rows.values())))
-    for source in sources.values():
-        if source.is_random and not items.kind.spatial:
-            _check_targets_stay(source)
     is_normalized = bool(value_range) and not is_given(value_range) and _are_normalized(few)
     are_rasters = (
         is_normalized or value_range not in (None, "auto") or (bool(value_range) and _are_rasters(few))
     )
     scan = scanner(items, are_rasters)
+    if scan.has_drawn and sum(source.look_again() for source in sources.values()):
+        scan = _scan(items, are_rasters)
+    is_random = np.repeat([source.is_random for source in sources.values()], list(map(len, rows.values())))
+    for source in sources.values():
+        if source.is_random and not items.kind.spatial:
+            _check_targets_stay(source)
 
     sizes, depths = scan.shapes[:, :2], scan.shapes[:, 2]
     images: Images = _DatasetImages(items, sizes, int(depths.max()))
@@ -202,7 +210,14 @@ def from_datasets(
         bands = common_bands(depths, str)
         norm = sources["train"].norm if is_normalized else None
         ends = norm.ends(bands) if norm else None
-        images = RasterImages(items.values, sizes, bands, value_range=ends, is_normalized=is_normalized)
+        images = RasterImages(
+            items.values,
+            sizes,
+            bands,
+            value_range=ends,
+            is_normalized=is_normalized,
+            has_known_norm=bool(ends),
+        )
         digest = digest_of(digest, range_in_digest(value_range))
     elif scan.pixels is not None and not is_random.any():
         images = ArrayImages(scan.pixels)
@@ -211,11 +226,14 @@ def from_datasets(
     if items.kind == LABELS:
         fields = label_fields(scan.notes, rows, own)
     elif items.kind.spatial:
-        fields = spatial_fields(scan.notes, items.kind, own, items.target)
+        fields = spatial_fields(
+            scan.notes, items.kind, own.dataset if isinstance(own, Subset) else own, items.target
+        )
     else:
         fields = row_fields(scan.notes, items.kind, own)
-    random_rows = is_random if is_random.any() else None
-    return ImageSet(images, parts=rows, digest=digest, kind=items.kind, random_rows=random_rows, **fields)
+    fields["random_rows"] = is_random if is_random.any() else None
+    fields["are_tensors"] = all(isinstance(image, Tensor) and image.is_floating_point() for image in few)
+    return ImageSet(images, parts=rows, digest=digest, kind=items.kind, **fields)
 
 
 def _sources_of(parts: Any) -> dict[str, Source]:

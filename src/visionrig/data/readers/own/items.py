@@ -26,11 +26,12 @@ _IMAGE = "image", "img", "pixel_values", "x", "input", "inputs", "data"
 _LABEL = "label", "labels", "target", "targets", "y", "class", "class_id"
 _MASK = "mask", "masks", "segmentation", "seg", "annotation"
 _BOXES = "boxes", "bboxes"
+_OBJECT_LABELS = "labels", "label", "class_labels", "classes", "category_ids", "category_id", "cls"
 _MOST_BANDS = 4  # beyond which an array that is 1 or 3 long has its channels first
 
 
 def split_item(item: Any, wanted: str | None = None) -> tuple[Any, Any]:
-    """The image, and the target or None. An index or a path after those is of no use here."""
+    """The image, and the target or None."""
     if isinstance(item, Mapping):
         image = _first(item, _IMAGE)
         if image is None:
@@ -40,8 +41,10 @@ def split_item(item: Any, wanted: str | None = None) -> tuple[Any, Any]:
         keys = _MASK + _LABEL if wanted == MASKS.name else _LABEL + _MASK
         target = item if _first(item, _BOXES) is not None else _first(item, keys)
     elif isinstance(item, tuple | list):
-        if not item or not all(isinstance(more, str) or np.size(more) == 1 for more in item[2:]):
-            raise UserError("The dataset must give an image and one target, and its items have more.")
+        if len(item) not in (1, 2):
+            raise UserError(
+                "The dataset must give an image and one target. Only its index or a path may follow."
+            )
         image, target = (*item, None)[:2]
     else:
         image, target = item, None
@@ -121,9 +124,10 @@ def mask_values(target: Any, size: Size) -> np.ndarray:
 
 
 def object_labels(target: Mapping[str, Any]) -> np.ndarray:
-    """Without any, all objects are of one class."""
-    labels = _first(target, (*_LABEL[:2], "class_labels"))
-    return np.ones(len(_first(target, _BOXES)), np.int64) if labels is None else as_numbers(labels).ravel()
+    labels = _first(target, _OBJECT_LABELS)
+    if labels is None:
+        raise UserError(f"The dataset gives {some(target)}. The boxes' classes must be under 'labels'.")
+    return as_numbers(labels).ravel()
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,16 @@
 
 import random
 import threading
-from collections.abc import Iterator, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
+from itertools import islice
+from os import PathLike
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from visionrig.augment.albumentations import is_albumentations
 from visionrig.augment.normalize import Normalize
@@ -16,7 +19,9 @@ from visionrig.augment.unpacking import norm_of
 from visionrig.data.imageset import digest_of
 from visionrig.data.stores.drawing import current_draw
 from visionrig.errors import UserError
-from visionrig.randomness import Draws, forked_rng, seed_globals
+from visionrig.randomness import Draws, forked_rng, seed_globals, seeded_by
+
+T = TypeVar("T")
 
 SPOT_CHECKS = 16
 _TRIALS, _TRIALS_IF_DRAWING = 4, 400  # A rare step must not be missed.
@@ -39,14 +44,14 @@ class Source:
         key = current_draw.get() if self.is_random else None
         address, item = self._last
         if address != (index, key):
-            item = self.draw(index, key) if self.is_random else self.dataset[index]
+            item = self.draw(index, key) if self.is_random else _without_index(self.dataset[index], index)
             self._last = (index, key), item
         return item
 
     def draw(self, index: int, key: int | None) -> Any:
         with _seeding, forked_rng():
             self._seed(int(Draws.of("item", index).keys[0]) if key is None else key)
-            return self.dataset[index]
+            return _without_index(self.dataset[index], index)
 
     def _seed(self, key: int) -> None:
         seed_globals(key)
@@ -71,13 +76,22 @@ class Source:
 
     @cached_property
     def is_random(self) -> bool:
-        """Whether an item changes from call to call. Only one that uses a generator gets many trials."""
-        indices = list(self.some_indices)
-        if indices and (self._generators or self._uses_global_generators(indices[0])):
-            indices *= _TRIALS_IF_DRAWING // len(indices)
-        else:
-            del indices[_TRIALS:]
-        for trial, index in enumerate(indices):
+        """Whether an item changes from call to call. Only a dataset that draws gets many trials."""
+        if self._generators or any(map(self._uses_global_generators, self.some_indices)):
+            return self._varies(np.linspace(0, len(self) - 1, _TRIALS_IF_DRAWING * bool(len(self))).round())
+        return self._varies(self.some_indices[:_TRIALS])
+
+    def look_again(self) -> bool:
+        """Some item is known to draw, such as one of a rare class. Returns whether that changes anything."""
+        if self.is_random:
+            return False
+        drawing = list(islice(filter(self._uses_global_generators, range(len(self))), SPOT_CHECKS))
+        self._last = None, None
+        self.is_random = self._varies(drawing * (_TRIALS_IF_DRAWING // SPOT_CHECKS))
+        return self.is_random
+
+    def _varies(self, indices: Iterable[Any]) -> bool:
+        for trial, index in enumerate(map(int, indices)):
             keys = Draws.of("trial", trial, np.arange(2)).keys.tolist()
             first, second = (contents_of(self.draw(index, key)) for key in keys)
             if first != second:
@@ -86,14 +100,7 @@ class Source:
         return False
 
     def _uses_global_generators(self, index: int) -> bool:
-        def next_draws(calls: bool) -> tuple[float, ...]:
-            with forked_rng():
-                seed_globals(0)
-                if calls:
-                    self.dataset[index]
-                return torch.rand(()).item(), np.random.random(), random.random()
-
-        return next_draws(calls=True) != next_draws(calls=False)
+        return noting_draws(partial(self.dataset.__getitem__, index))[1]
 
     def _check_repeats(self, index: int, key: int, contents: str) -> None:
         if any(contents_of(self.draw(index, key)) != contents for _ in range(SPOT_CHECKS)):
@@ -105,10 +112,32 @@ class Source:
     @cached_property
     def norm(self) -> Normalize | None:
         """The one by which its transforms normalise, if they have exactly one."""
-        parts = _parts_of(self.dataset)
-        steps = (part for part in parts if is_albumentations(part) or type(part).__name__ == "Normalize")
+        steps = list(filter(is_albumentations, self._generators))
+        with register_module_forward_pre_hook(lambda step, _: steps.append(step)):
+            self.draw(0, None)
         norms = {repr(vars(norm)): norm for norm in map(norm_of, steps) if norm}
         return norms.popitem()[1] if len(norms) == 1 else None
+
+
+def noting_draws(work: Callable[[], T]) -> tuple[T, bool]:
+    """Its result, and whether it has used the global generators. Those are then put back as they were."""
+
+    def next_draws() -> tuple[float, ...]:
+        return torch.rand(()).item(), np.random.random(), random.random()
+
+    with seeded_by("untouched"):
+        untouched = next_draws()
+    with seeded_by("untouched"):
+        return work(), next_draws() != untouched
+
+
+def _without_index(item: Any, index: int) -> Any:
+    """An item's own index or path is of no use here."""
+
+    def is_idle(part: Any) -> bool:
+        return isinstance(part, str | PathLike) or (np.ndim(part) == 0 and part == index)
+
+    return item[:2] if isinstance(item, tuple | list) and all(map(is_idle, item[2:])) else item
 
 
 def _parts_of(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
