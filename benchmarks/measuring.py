@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from multiprocessing import get_all_start_methods, get_context, set_start_method
 from pathlib import Path
 
@@ -55,8 +54,12 @@ def data_dir() -> str:
 
 def own_process() -> ProcessPoolExecutor:
     """For a peer. visionrig has not tuned its allocator, and its workers start as they do in a script."""
-    as_usual = partial(set_start_method, get_all_start_methods()[0], force=True)
-    return ProcessPoolExecutor(1, get_context("spawn"), initializer=as_usual)
+    return ProcessPoolExecutor(1, get_context("spawn"), initializer=_start_workers_as_usual)
+
+
+def _start_workers_as_usual() -> None:
+    """A spawned process would spawn its workers too, and each of those would import torch again."""
+    set_start_method(get_all_start_methods()[0], force=True)
 
 
 def timed(work: Callable[[], object]) -> float:
