@@ -233,7 +233,7 @@ def check_export(folder, task):
         return
     cli("export", folder, "--format", "pt2", "--out", "model.pt2")
     program = torch.export.load("model.pt2").module()
-    model = visionrig.load(folder, ["task.tta=none"] if task == "segmentation" else [], device="cpu")
+    model = visionrig.load(folder, device="cpu")
     _, _, *size = json.loads(Path("model.pt2.json").read_text())["input"]["shape"]
 
     def both(batch):

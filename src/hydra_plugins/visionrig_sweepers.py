@@ -35,3 +35,7 @@ class Race(Steered):
 
 class Search(Steered):
     pass
+
+
+class Auto(Steered):
+    pass

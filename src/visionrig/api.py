@@ -1,10 +1,11 @@
 """What `import visionrig` offers."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ from visionrig.data.loading.loader import Loader
 from visionrig.data_override import for_training
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
-from visionrig.inference.predictor import Predictor
+from visionrig.inference.opening import open_model
 from visionrig.lifecycle.summary import Result
 from visionrig.reports.comparison import compare
 from visionrig.reports.render.tables import list_figures
@@ -123,7 +124,18 @@ def loaders(overrides: Overrides = (), config_dir: str | Path | None = None) -> 
 
 
 def load(
-    run: str | Path, overrides: Sequence[str] = (), *, device: str = "auto", trust_code: bool = False
-) -> Predictor:
-    """A run's chosen weights with its own preprocessing. It needs neither the data nor the network."""
-    return Predictor.of(run, device, trust_code, overrides)
+    run: str | Path | Sequence[str | Path],
+    overrides: Sequence[str] = (),
+    *,
+    device: str = "auto",
+    trust_code: bool = False,
+    calibrated: bool = True,
+) -> Any:
+    """A run's chosen weights with its own preprocessing. It needs neither the data nor the network.
+
+    A sweep, or a list of runs, gives an ensemble. An exported .onnx file can only predict.
+    """
+    paths = [run] if isinstance(run, str | os.PathLike) else run
+    if not paths:
+        raise UserError("load needs at least one run.")
+    return open_model(paths, overrides, device, trust_code, calibrated)

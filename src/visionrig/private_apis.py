@@ -80,6 +80,13 @@ def assume_few(rows: Any) -> None:
     torch._check(rows.shape[0] <= 1 << 30)
 
 
+def assume_some(rows: Any) -> None:
+    """The tracer cannot take a maximum over rows of which there might be none."""
+    import torch
+
+    torch._check(rows.shape[0] > 0)
+
+
 def proposal_limits(network: Any) -> list[dict[str, int]]:
     """How many proposals a `RegionProposalNetwork` keeps before and after NMS, in training and in testing."""
     return [network._pre_nms_top_n, network._post_nms_top_n]

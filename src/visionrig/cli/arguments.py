@@ -26,10 +26,23 @@ def add_out(parser: ArgumentParser, metavar: str, help: str = "", default: str |
     parser.add_argument("--out", type=Path, default=default, metavar=metavar, help=help)
 
 
-def add_run(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+def add_run(parser: ArgumentParser, what: str = "a run's folder") -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help=what)
     parser.add_argument(
         "--trust-code", action="store_true", help="let its config call code other than visionrig's"
+    )
+
+
+def add_runs(parser: ArgumentParser, also: str = "") -> None:
+    add_run(parser, f"a run's folder, or a sweep's for the ensemble of its best runs{also}")
+    parser.add_argument(
+        "--with", dest="others", action="append", default=[], metavar="RUN", help="add this to the ensemble"
+    )
+
+
+def add_uncalibrated(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--uncalibrated", action="store_true", help="a classifier's confidences as it has learnt them"
     )
 
 

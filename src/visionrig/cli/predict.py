@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from visionrig.cli.arguments import add_images, add_out, add_run, check_answered, check_out
+from visionrig.cli.arguments import add_images, add_out, add_runs, add_uncalibrated, check_answered, check_out
 from visionrig.errors import UserError
 from visionrig.system.spreadsheet import csv_text
 from visionrig.system.storage import write_text
 
 if TYPE_CHECKING:
+    from visionrig.inference.answering import Answering
     from visionrig.inference.inputs import Sheet
-    from visionrig.inference.predictor import Predictor
 
 
 def _json_text(rows: Sequence[Sequence[object]]) -> str:
@@ -35,7 +35,8 @@ _LABELS = {"coco": "FILE.json", "yolo": "FOLDER"}  # what `--out` is for each
 
 
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
-    add_run(parser)
+    add_runs(parser, ", or an exported .onnx file")
+    add_uncalibrated(parser)
     add_images(parser, "image files, videos, folders or one table, and settings such as task.confidence=0.5")
     add_out(
         parser, "FILE", "a .csv, .tsv, .json or .jsonl file, or the labels' place; by default, CSV is printed"
@@ -62,7 +63,7 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     paths = [word for word in args.paths if word not in overrides]
 
     from visionrig.inference.inputs import Sheet, is_table, is_video
-    from visionrig.inference.predictor import Predictor
+    from visionrig.inference.opening import open_model
 
     if args.video:
         if len(paths) > 1 or not is_video(paths[0]) or args.format in _LABELS:
@@ -78,7 +79,9 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
             root = settings.pop("dataset.root", None)
             sheet = Sheet.read(paths[0], root, settings.pop("dataset.path_column", None))
             overrides = [f"{key}={value}" for key, value in settings.items()]
-        predictor = Predictor.of(args.run, args.device, args.trust_code, overrides)
+        predictor = open_model(
+            [args.run, *args.others], overrides, args.device, args.trust_code, not args.uncalibrated
+        )
     if args.format in _LABELS:
         answered, faults = _write_labels(args, predictor, sheet.paths if sheet else paths)
     else:
@@ -112,7 +115,7 @@ def _holds_labels(file: Path) -> bool:
     return is_coco(file) or (file.stat().st_size > 0 and notes_paths(file))
 
 
-def _write_labels(args: Namespace, predictor: "Predictor", paths: Sequence[str]) -> tuple[int, list[str]]:
+def _write_labels(args: Namespace, predictor: "Answering", paths: Sequence[str]) -> tuple[int, list[str]]:
     from visionrig.inference.labels import WRITERS
 
     results = list(predictor.labels(paths))
@@ -124,19 +127,19 @@ def _write_labels(args: Namespace, predictor: "Predictor", paths: Sequence[str])
 
 
 def _write_table(
-    args: Namespace, predictor: "Predictor", paths: Sequence[str], sheet: "Sheet | None"
+    args: Namespace, predictor: "Answering", paths: Sequence[str], sheet: "Sheet | None"
 ) -> tuple[int, list[str]]:
+    from visionrig.inference.answering import UNFAMILIAR
     from visionrig.inference.table import AnswerTable, as_in_training
     from visionrig.inference.video import writing_video
-    from visionrig.runs.folder import RunFolder
 
     beside_out = args.out and args.out.with_name(f"{args.out.stem}_pictures")
     table = AnswerTable(args.pictures or beside_out or Path("predictions"))
-    form = RunFolder.open(args.run).result().table
     is_nested = args.format == "jsonl"
     top_k = 5 if args.top_k is None else args.top_k
     draws = bool(args.pictures) or not is_nested
     answered = 0
+    unfamiliar = []
     faults = []
     records = []
     with redirect_stdout(sys.stderr), writing_video(args.video) if args.video else nullcontext() as video:
@@ -145,18 +148,22 @@ def _write_table(
             error = row.pop("error", None)
             faults += [f"{path}: {error}"] if error else []
             answered += not error
+            unfamiliar += [path] if row.get(UNFAMILIAR) is True else []
             if is_nested:
                 records.append(
                     table.as_record(path, {"path": path} | row | ({"error": error} if error else {}))
                 )
             elif sheet:  # It keeps the line of a bad file, so that the lines still match the table's.
-                row = as_in_training(row, form) if args.top_k is None else row
+                row = as_in_training(row, predictor.table) if args.top_k is None else row
                 table.add(path, {sheet.heading: sheet.ids[number]} | row)
             elif not error:
                 table.add(path, {"path": path} | row)
     if answered:
         lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
         _put_out("".join(lines) if is_nested else _TABLES[args.format](table.rows()), args.out, answered)
+    if unfamiliar:
+        share = f"{len(unfamiliar):,} of {answered:,} images"
+        print(f"Unlike the training images, so in doubt: {share}, such as {unfamiliar[0]}", file=sys.stderr)
     if table.has_pictures and args.out:
         print(f"Pictures: {table.folder.absolute()}")
     return answered, faults

@@ -6,7 +6,16 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from visionrig.cli.arguments import add_images, add_out, add_overrides, add_run, check_answered, check_out
+from visionrig.cli.arguments import (
+    add_images,
+    add_out,
+    add_overrides,
+    add_run,
+    add_runs,
+    add_uncalibrated,
+    check_answered,
+    check_out,
+)
 from visionrig.errors import UserError, indented
 from visionrig.runs.scores import figure, worth_showing
 from visionrig.system.console import progress_bar
@@ -51,41 +60,58 @@ def rerun(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def evaluate(parser: ArgumentParser, argv: Sequence[str]) -> None:
-    add_run(parser)
+    add_runs(parser)
     add_overrides(parser, "task.tta=flip, or dataset=folder dataset.root=photos")
-    add_out(parser, "FILE.json", "also write the metrics here")
+    add_out(parser, "FILE", "a .json file for the metrics, or a .csv file for each image's probabilities")
     args = parser.parse_intermixed_args(argv)
     if args.out:
-        check_out(args.out, ".json")
+        check_out(args.out, ".json", ".csv")
+    table = args.out if args.out and args.out.suffix.lower() == ".csv" else None
 
-    from visionrig.inference import scoring
+    from visionrig.inference import joint_scoring, scoring
+    from visionrig.inference.ensemble import check_alike, open_runs
 
-    run = _open_run(args)
-    metrics = scoring.evaluate(run, args.overrides)
-    shown = worth_showing(metrics, len(run.result.output_classes))
+    runs = open_runs([args.run, *args.others], args.trust_code)
+    if table or len(runs) > 1:
+        check_alike(runs, "give a table of probabilities")
+        metrics = joint_scoring.evaluate_jointly(runs, args.overrides, table)
+    else:
+        metrics = scoring.evaluate(runs[0], args.overrides)
+    shown = worth_showing(metrics, len(runs[0].result.output_classes))
     width = max(map(len, shown))
     print("\n".join(f"{name:<{width}}  {figure(value)}" for name, value in shown.items()))
-    if args.out:
+    if args.out and not table:
         write_text(args.out, json.dumps(metrics, indent=2) + "\n")
 
 
 def export(parser: ArgumentParser, argv: Sequence[str]) -> None:
-    add_run(parser)
-    add_overrides(parser, "task.confidence=0.5, for a detector")
+    add_runs(parser)
+    add_overrides(parser, "task.tta=flip, task.confidence=0.5, or dataset.root=PATH if the data has moved")
     parser.add_argument(
         "--format", choices=("onnx", "pt2"), help="by default, onnx unless --out ends in .pt2"
     )
-    add_out(parser, "FILE", "by default, model.onnx or model.pt2 in RUN")
+    parser.add_argument(
+        "--with-preprocessing", action="store_true", help="take bytes of any size, and give final answers"
+    )
+    parser.add_argument("--int8", action="store_true", help="quantise it, and compare it with fp32")
+    add_uncalibrated(parser)
+    add_out(parser, "FILE", "by default, model.onnx, model.int8.onnx or model.pt2 in RUN")
     args = parser.parse_intermixed_args(argv)
     kind = args.format or ("pt2" if args.out and args.out.suffix == ".pt2" else "onnx")
-    out = (args.out or args.run / f"model.{kind}").absolute()
+    if args.int8 and kind != "onnx":
+        raise UserError("--int8 is for --format onnx.")
+    out = (args.out or args.run / f"model{'.int8' if args.int8 else ''}.{kind}").expanduser().absolute()
+    if args.out:
+        check_out(out, out.suffix.lower())
     if out.parent.is_dir() and not os.access(out.parent, os.W_OK):
         raise UserError(f"Cannot write to {out.parent}. Name another place with --out.")
 
-    from visionrig.inference.export import export
+    from visionrig.inference.ensemble import open_runs
+    from visionrig.inference.exporting.writing import Form, export
 
-    notes = export(_open_run(args), kind, out, args.overrides)
-    print(f"Model: {out}\nIts classes, input and resize rule: {notes}")
+    runs = open_runs([args.run, *args.others], args.trust_code, not args.uncalibrated)
+    notes = export(runs, Form(kind, args.with_preprocessing, args.int8), out, args.overrides)
+    print(f"Model: {out}\nIts classes, input and outputs: {notes}")
 
 
 def explain(parser: ArgumentParser, argv: Sequence[str]) -> None:

@@ -78,6 +78,8 @@ def request_from(config: DictConfig, hydra_config: DictConfig, earlier: Snapshot
     folders = [source.path for source in sources if source.schema == "file" and source.provider != "main"]
     use_config_dirs(folders)
     tree = plain(config)
+    if hydra_config.runtime.choices.get("search"):  # Its settings are the sweep's, and no part of a job.
+        tree.pop("search", None)
     known = [*KEYS, "sets"]
     for key in tree:
         if key not in known and f"${{{key}" not in str(tree):  # The user may add a key to refer to.

@@ -54,32 +54,40 @@ class Sheet:
 
 def open_image(image: Any, config: Config) -> Images:
     """A store that holds one file, PIL image, array or tensor, to be read as the run's own images were."""
-    if isinstance(image, Frame):
-        if isinstance(image.picture, str):
-            raise UnreadableImage(image.picture)
-        image = image.picture
-    is_file = isinstance(image, str | os.PathLike)
-    file = str(through_archives(Path(image).absolute())) if is_file else ""
     dataset = config.dataset
-    if dataset.value_range:
-        values = _read_values(file) if is_file else values_of(image)
-        check_bands(values.shape[2], dataset.bands, int(config.channels))
-        pairs = np.reshape(dataset.value_range, (-1, 2))
-        is_fitting = dataset.bands or len(pairs) in (1, values.shape[2])
-        ends = pairs if is_fitting else pairs.mean(0)  # A grey image has come to a run of colour ones.
-        # A batch of large ones could not be held, so those are read again.
-        read = (
-            partial(_read_values, file) if is_file and values.nbytes > LARGE else partial(np.asarray, values)
-        )
-        return RasterImages(
-            lambda _: read(), np.array([values.shape[:2]]), values.shape[2], dataset.bands, ends
-        )
-    if not is_file:
+    if not dataset.value_range:
+        return open_picture(image)
+    image, file = _locate(image)
+    values = _read_values(file) if file else values_of(image)
+    check_bands(values.shape[2], dataset.bands, int(config.channels))
+    pairs = np.reshape(dataset.value_range, (-1, 2))
+    is_fitting = dataset.bands or len(pairs) in (1, values.shape[2])
+    ends = pairs if is_fitting else pairs.mean(0)  # A grey image has come to a run of colour ones.
+    # A batch of large ones could not be held, so those are read again.
+    read = partial(_read_values, file) if file and values.nbytes > LARGE else partial(np.asarray, values)
+    return RasterImages(lambda _: read(), np.array([values.shape[:2]]), values.shape[2], dataset.bands, ends)
+
+
+def open_picture(image: Any) -> Images:
+    """As bytes in grey or RGB."""
+    image, file = _locate(image)
+    if not file:
         return OneImage(as_picture(image))
     picture, size = decode(file, 8)
     if picture.size == size[::-1] and math.prod(size) <= LARGE:  # A batch of larger ones could not be held.
         return OneImage(picture)
     return FileImages(Files([file]), np.array([size]), len(picture.mode))
+
+
+def _locate(image: Any) -> tuple[Any, str]:
+    """The image itself, and its file if it has one."""
+    if isinstance(image, Frame):
+        if isinstance(image.picture, str):
+            raise UnreadableImage(image.picture)
+        return image.picture, ""
+    return image, str(through_archives(Path(image).absolute())) if isinstance(
+        image, str | os.PathLike
+    ) else ""
 
 
 def _read_values(file: str) -> np.ndarray:

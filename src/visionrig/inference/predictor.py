@@ -1,105 +1,92 @@
-"""A run's model on new images, prepared exactly as its own evaluation images were."""
+"""A run's model, or several, on new images, which are prepared exactly as its own evaluation images were."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
-from visionrig.build.task import task_class
 from visionrig.data.loading.batch import Batch, join_batches
 from visionrig.data.stores.images import Images
 from visionrig.data.targets import KINDS
-from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.labels import LABELS
-from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UnreadableImage, UserError
+from visionrig.inference.answering import UNFAMILIAR, Answering, Result, without_frames
+from visionrig.inference.ensemble import Member, join, open_runs
 from visionrig.inference.inputs import in_batches, list_images, open_image
-from visionrig.inference.labels import Labelled
-from visionrig.inference.video import Frame, VideoWriter, annotated
 from visionrig.lifecycle.stored_run import StoredRun
+from visionrig.models.averaging import mean
 from visionrig.models.evaluating import evaluating
-from visionrig.pictures import LARGEST_DRAWN
-from visionrig.system.console import log
+from visionrig.models.head import listening_to_head, pool_for_head
+from visionrig.runs.outputs import read_references
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.task import answering_network
 from visionrig.training.devices import choose_device
 
 
-class Predictor:
-    def __init__(self, run: StoredRun, device: torch.device, overrides: Sequence[str] = ()) -> None:
-        self.own_code = run.importer.active
-        with self.own_code():
-            kind = task_class(run.config)
-            request = run.request(overrides, [f"task.{name}" for name in kind.predict_settings])
-            self._device = device
-            self.task = run.task(device, request.config)
-        self.preprocessing = run.preprocessing(self.task.predicts_on)
-        targets = KINDS.get(kind.needs.targets or "", LABELS)
+class Predictor(Answering):
+    def __init__(
+        self, runs: Sequence[StoredRun], device: torch.device, overrides: Sequence[str] = ()
+    ) -> None:
+        self._members = [Member.of(run, device, overrides, "predict_settings") for run in runs]
+        self._references = list(filter(None, (read_references(run.folder) for run in runs)))
+        self.task = join(self._members)
+        self.own_code = runs[0].importer.active
+        self.classes = runs[0].result.output_classes
+        self.table = runs[0].result.table
+        targets = KINDS.get(self.task.needs.targets or "", LABELS)
         # New images have no targets. Their kind matters only if predictions must be mapped back onto them.
         self._kind = targets if targets.spatial else LABELS
-        self.classes: Sequence[str] = run.result.output_classes
-        self.model = answering_network(self.task)  # takes what `preprocess` gives, stacked into a batch
 
     @classmethod
-    def of(cls, run: str | Path, device: str, trust_code: bool, overrides: Sequence[str] = ()) -> "Predictor":
-        return cls(StoredRun.open(run, trust_code), torch.device(choose_device(device)), overrides)
+    def of(cls, run: str | Path, device: str, trust_code: bool) -> "Predictor":
+        return cls(open_runs([run], trust_code), torch.device(choose_device(device)))
 
-    def predict(self, inputs: Any, top_k: int = 5) -> list[Answer]:
-        """A row for each image: `path` and the task's answers or, for a bad file, `error`.
+    @property
+    def only_member(self) -> Member:
+        first, *others = self._members
+        if others:
+            raise UserError(
+                f"This needs one model, and not an ensemble. Name a run, such as {first.run.folder.path}"
+            )
+        return first
 
-        `inputs` is a file, a folder, a table of files, a video, a PIL image, an [H, W, C] array or a
-        [C, H, W] tensor, or several of those.
-        """
-        rows = list(self.rows(inputs, top_k))
-        for row in rows:
-            if "error" in row:
-                log.warning(f"{row['path'] or 'An image'} was not predicted: {row['error']}")
-        return rows
+    @property
+    def model(self) -> nn.Module:
+        """It takes what `preprocess` gives, stacked into a batch."""
+        return answering_network(self.only_member.task)
 
-    def rows(
-        self, inputs: Any, top_k: int, draws: bool = True, video: VideoWriter | None = None
-    ) -> Iterator[Answer]:
-        """As `predict`, a batch at a time, and silent about bad files. `draws` is about annotations."""
-        if top_k < 1:
-            raise UserError(f"top_k must be at least 1, not {top_k}.")
-        for source, store, answer in self._map(inputs, lambda batch: self.task.predict(batch, top_k)):
-            if not isinstance(source, Frame):
-                yield {"path": source if isinstance(source, str) else None} | self._shown(
-                    answer, store, draws
-                )
-                continue
-            answer = self._shown(answer, store, draws=bool(video))
-            if video and store:
-                video.add(annotated(store.open(0), answer), source.time)
-            # A picture for each frame would soon fill the memory or the disk.
-            yield source.columns | {
-                name: own for name, own in answer.items() if not isinstance(own, Image.Image)
-            }
+    def answer(self, inputs: Any, top_k: int) -> Iterator[Result]:
+        return self._map(inputs, partial(self._answer, top_k))
 
-    def _shown(self, answer: Any, store: Images | None, draws: bool) -> Answer:
-        if store is None:
-            return {"error": answer}
-        side = LARGEST_DRAWN if store.sizes.max() > LARGEST_DRAWN else None
-        return {
-            name: value.drawn(store.open(0), self.classes, side) if isinstance(value, Annotation) else value
-            for name, value in answer.items()
-            if draws or not isinstance(value, Annotation)
-        }
+    def _answer(self, top_k: int, *batches: Batch) -> list[Answer]:
+        """Each member has a batch of its own."""
+        if len(self._references) < len(self._members):
+            return self._word(top_k, batches)
+        networks = [answering_network(member.task) for member in self._members]
+        with ExitStack() as stack:
+            heard = [stack.enter_context(listening_to_head(network)) for network in networks]
+            answers = self._word(top_k, batches)
+        if not all(
+            own and len(own[0]) == len(answers) for own in heard
+        ):  # A task of the user's may not call it.
+            return answers
+        features = (pool_for_head(network, own[0]) for network, own in zip(networks, heard, strict=True))
+        strangeness = mean(
+            [own.strangeness(found) for own, found in zip(self._references, features, strict=True)]
+        )
+        pairs = zip(answers, strangeness.tolist(), strict=True)
+        return [answer | {UNFAMILIAR: answer.get(UNFAMILIAR, value > 1)} for answer, value in pairs]
 
-    def labels(self, inputs: Any) -> Iterator[Labelled | str]:
-        """Each file's objects, or else what is wrong with it."""
-        for source, store, answer in self.map_images(inputs, lambda batch: self.task.predict(batch, 1)):
-            if store is None:
-                yield f"{source}: {answer}"
-                continue
-            objects = next((value for value in answer.values() if isinstance(value, Boxes)), None)
-            if objects is None:
-                raise UserError("Only objects can be written as labels: boxes, instances or keypoints.")
-            yield Labelled(str(source), tuple(store.sizes[0].tolist()), objects)
+    def _word(self, top_k: int, batches: Sequence[Batch]) -> list[Answer]:
+        if len(batches) == 1:
+            return self.task.predict(batches[0], top_k)
+        outputs = list(map(Member.compute_outputs, self._members, batches))
+        return self.task.format_answers(self.task.average(outputs), top_k)
 
     def embed(self, inputs: Any) -> np.ndarray:
         """[N, width] of the features before the head, for the inputs that `predict` takes, in its order."""
@@ -119,46 +106,40 @@ class Predictor:
             )
         return self.task.embeddings_of(batch).float().cpu().numpy()
 
-    def map_images(
-        self, inputs: Any, work: Callable[[Batch], Iterable[Any]]
-    ) -> Iterator[tuple[str | None, Images | None, Any]]:
-        """For each image, its path, its pixels and its result. A bad file has no pixels, and a message."""
-        for source, store, result in self._map(inputs, work):
-            if isinstance(source, Frame):
-                raise UserError(
-                    f"{source.path} is a video, whose frames only predict's tables and --video take."
-                )
-            yield source if isinstance(source, str) else None, store, result
+    def map_images(self, inputs: Any, work: Callable[[Batch], Iterable[Any]]) -> Iterator[Result]:
+        _ = self.only_member
+        return without_frames(self._map(inputs, work))
 
-    def _map(
-        self, inputs: Any, work: Callable[[Batch], Iterable[Any]]
-    ) -> Iterator[tuple[Any, Images | None, Any]]:
-        config = self.preprocessing.config
+    def _map(self, inputs: Any, work: Callable[..., Iterable[Any]]) -> Iterator[Result]:
+        config = self._members[0].preprocessing.config
         sources = list_images(inputs, bands=bool(config.dataset.bands) or config.channels not in (1, 3))
         for batch in in_batches(sources, config.loader.eval_batch_size):
             stores = {}
-            ready = {}
+            by_shapes: dict[object, dict[int, Sequence[Batch]]] = {}
             results = dict[int, Any]()
             for number, source in enumerate(batch):
                 try:
-                    stores[number], ready[number] = self._prepare(source)
+                    opened, ready = zip(*(self._prepare(own, source) for own in self._members), strict=True)
                 except (UnreadableImage, UserError) as error:
                     results[number] = str(error)
-            for shapes in {one.shapes for one in ready.values()}:
-                alike = {number: one for number, one in ready.items() if one.shapes == shapes}
+                    continue
+                stores[number] = opened[0]
+                by_shapes.setdefault(tuple(own.shapes for own in ready), {})[number] = ready
+            for alike in by_shapes.values():
+                joined = map(join_batches, zip(*alike.values(), strict=True))
                 with self.own_code(), evaluating():
-                    results.update(zip(alike, work(join_batches(list(alike.values()))), strict=True))
+                    results.update(zip(alike, work(*joined), strict=True))
             for number, source in enumerate(batch):
                 yield source, stores.get(number), results[number]
 
     def preprocess(self, image: Any) -> Tensor:
         """One file or image as the normalised [C, H, W] tensor that the model takes, on its device."""
-        _, batch = self._prepare(image)
+        _, batch = self._prepare(self.only_member, image)
         if batch.tiled:
             raise UserError("This image goes to the model in tiles, so it has no one tensor.")
         return batch.images[0]
 
-    def _prepare(self, image: Any) -> tuple[Images, Batch]:
-        store = open_image(image, self.preprocessing.config)
-        with self.own_code():
-            return store, self.preprocessing.batch_of(store, self._kind, self._device)
+    def _prepare(self, member: Member, image: Any) -> tuple[Images, Batch]:
+        store = open_image(image, member.preprocessing.config)
+        with member.run.importer.active():
+            return store, member.preprocessing.batch_of(store, self._kind, member.device)

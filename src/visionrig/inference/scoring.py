@@ -1,7 +1,7 @@
 """Scoring a stored run, on its own data or on other data."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -22,14 +22,17 @@ from visionrig.data.subset import within_classes
 from visionrig.data_override import for_scoring
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError, shell_word
+from visionrig.inference.ensemble import Member
 from visionrig.lifecycle.learnt import learnt_among_scored, read_learnt
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.own_code.finding import collect
 from visionrig.own_code.importing import Importer
+from visionrig.reports.runs import PARTS
 from visionrig.system.console import log
 from visionrig.training.devices import choose_device, torch_settings
 from visionrig.training.evaluation import observe, score
 
+NOTHING_TO_SCORE = "The run has no validation or test images. Name other data with data=PATH."
 _CHANGEABLE = (
     "dataset",
     "split",
@@ -43,39 +46,50 @@ _CHANGEABLE = (
 
 
 def evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
+    member, read_feed = prepare_scoring(run, overrides)
+    feed = read_feed()
+    metrics: dict[str, float] = {}
+    with member.run.importer.active(), settings_of(member):
+        for part in PARTS:
+            if loaders := member.task.evaluation(feed, part):
+                log.info(f"Scoring {sum(len(loader.rows) for loader in loaders):,} {part} images")
+                records = observe(member.task, loaders, Ranks(), final=True, shown=f"Scoring {part}")
+                metrics |= {f"{part}/{name}": value for name, value in score(member.task, records).items()}
+    if not metrics:
+        raise UserError(NOTHING_TO_SCORE)
+    return metrics
+
+
+def prepare_scoring(run: StoredRun, overrides: Sequence[str]) -> tuple[Member, Callable[[], Feed]]:
+    """The run under these overrides, and a function that reads its data."""
     if "on_change=keep" in overrides:  # It asks for the user's files as they are now.
         run = replace(run, importer=Importer(collect(run.config.targets())))
+        overrides = [override for override in overrides if override != "on_change=keep"]
     for note in run.edit_notes():
         log.info(note)
     with run.importer.active():
-        return _evaluate(run, [override for override in overrides if override != "on_change=keep"])
-
-
-def _evaluate(run: StoredRun, overrides: Sequence[str]) -> dict[str, float]:
-    kind = task_class(run.config)
-    if has_data(overrides):
-        command = f"visionrig eval {shell_word(run.folder.path)}"
-        overrides = for_scoring(overrides, kind.needs.targets, command)
-    own = (f"task.{name}" for name in kind.eval_settings)
-    request = run.request(overrides, (*_CHANGEABLE, *own))
-    validate(request.config)
+        kind = task_class(run.config)
+        if has_data(overrides):
+            command = f"visionrig eval {shell_word(run.folder.path)}"
+            overrides = for_scoring(overrides, kind.needs.targets, command)
+        own = (f"task.{name}" for name in kind.eval_settings)
+        request = run.request(overrides, (*_CHANGEABLE, *own))
+        validate(request.config)
     config = with_absolute_paths(request.config)
     if excluded := run.folder.provenance().excluded_files:  # Their file may have changed or gone.
         config = config.updated(dataset=replace(config.dataset, exclude=[*excluded]))
-    trainer = config.trainer.deciding(threads=torch.get_num_threads())
-    device = torch.device(choose_device(trainer.device))
-    feed = _feed(run, config, request.overridden).throughout(settings=config.loader, device=device)
-    metrics: dict[str, float] = {}
-    with torch_settings(device, int(trainer.threads), trainer.deterministic):
-        task = run.task(device, config)
-        for part in ("val", "test"):
-            if loaders := task.evaluation(feed, part):
-                log.info(f"Scoring {sum(len(loader.rows) for loader in loaders):,} {part} images")
-                records = observe(task, loaders, Ranks(), final=True, shown=f"Scoring {part}")
-                metrics |= {f"{part}/{name}": value for name, value in score(task, records).items()}
-    if not metrics:
-        raise UserError("The run has no validation or test images. Name other data with data=PATH.")
-    return metrics
+    device = torch.device(choose_device(config.trainer.device))
+
+    def read_feed() -> Feed:
+        with run.importer.active():
+            return _feed(run, config, request.overridden).throughout(settings=config.loader, device=device)
+
+    return Member(run, config, device), read_feed
+
+
+def settings_of(member: Member) -> AbstractContextManager[None]:
+    trainer = member.config.trainer.deciding(threads=torch.get_num_threads())
+    return torch_settings(member.device, int(trainer.threads), trainer.deterministic)
 
 
 def _feed(run: StoredRun, config: Config, overridden: Sequence[str]) -> Feed:

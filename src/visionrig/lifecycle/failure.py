@@ -47,7 +47,7 @@ def recording_failure(folder: RunFolder, *, needs_trust: bool) -> Iterator[None]
         step = folder.result().steps if folder.exists else 0
         if interruption.signal == PRUNED:
             folder.update_result(status="pruned")
-            log.info(f"The search has stopped this trial at step {step:,}, because it is behind the others.")
+            log.info(f"The search has stopped this job at step {step:,}: it is behind, or the time is up.")
         else:
             folder.update_result(status="interrupted")
             log.info(f"Interrupted, and saved at step {step:,}. To go on: {resume}")

@@ -25,7 +25,7 @@ from visionrig.own_code.snapshot import Snapshot
 from visionrig.runs.checkpoints import load_best, load_weights
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.records import RunResult
-from visionrig.tasks.task import Task
+from visionrig.tasks.task import TEMPERATURE, Task
 from visionrig.training.devices import available, move_to_device
 
 
@@ -72,6 +72,10 @@ class StoredRun:
             code = collect(config.targets())
         return Request(config, overrides, asked.choices, asked.config_dirs, origin=origin, code=code)
 
+    def uncalibrated(self) -> "StoredRun":
+        chosen = {name: value for name, value in self.result.chosen.items() if name != TEMPERATURE}
+        return replace(self, result=self.result.updated(chosen=chosen))
+
     def edit_notes(self) -> list[str]:
         """A line for the log, if some of the user's files are no longer what the run has a copy of."""
         files = self.importer.code.files
@@ -95,4 +99,5 @@ class StoredRun:
         shape = self.preprocessing().shape
         task = build_task(config, self.result.classes, shape, self.result.facts, fresh=False)
         load_weights(task, load_best(self.folder), self.folder.path)
+        task.confidence_temperature = chosen.get(TEMPERATURE, 1.0)
         return move_to_device(task, device, config.trainer.channels_last).eval()

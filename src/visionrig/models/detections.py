@@ -57,3 +57,9 @@ def after_blanks(rows: Tensor) -> Tensor:
 def as_boxes(rows: Tensor) -> Boxes:
     table = rows.numpy()
     return Boxes(table[:, :4], table[:, 5].astype(int), table[:, 4])
+
+
+def as_rows(found: Boxes) -> Tensor:
+    """Of the batch's first image."""
+    columns = found.boxes, np.asarray(found.scores), found.labels, np.zeros(len(found.boxes))
+    return torch.from_numpy(np.column_stack(columns).astype(np.float32))

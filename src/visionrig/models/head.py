@@ -1,7 +1,8 @@
 """The part of any classifier that depends on the classes, what goes into it, and what must come out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -82,10 +83,17 @@ class Features:
         return _pooled(heard, self._axis)
 
 
-def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
-    """What the head is given for these images, and what the whole model returns."""
+@contextmanager
+def listening_to_head(model: nn.Module) -> Iterator[list[Tensor]]:
+    """The list gets what the head is given in each call."""
     heard: list[Tensor] = []
     with _entrance(model).register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0])):
+        yield heard
+
+
+def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    """What the head is given for these images, and what the whole model returns."""
+    with listening_to_head(model) as heard:
         outputs = model(images)
     if len(heard) != 1:
         raise UserError(f"The model's last layer, {head_name(model)}, is not called once for a batch.")
@@ -94,7 +102,11 @@ def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
 
 def pooled_head_input(model: nn.Module, images: Tensor) -> Tensor:
     """[N, width] of what the head is given, averaged over any places or tokens."""
-    return _pooled(head_input(model, images)[0], -1 if isinstance(_entrance(model), nn.Linear) else 1)
+    return pool_for_head(model, head_input(model, images)[0])
+
+
+def pool_for_head(model: nn.Module, heard: Tensor) -> Tensor:
+    return _pooled(heard, -1 if isinstance(_entrance(model), nn.Linear) else 1)
 
 
 def ends_in_linear_layer(model: nn.Module, shape: Sequence[int]) -> bool:

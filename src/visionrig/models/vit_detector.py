@@ -15,6 +15,7 @@ from visionrig.data.targets.boxes import Boxes
 from visionrig.losses.boxes import Assignment, assign, box_losses, pad_targets
 from visionrig.metrics.detection import MOST_GUESSES
 from visionrig.model_names import DINOV2_SMALL
+from visionrig.models.averaging import box_overlaps
 from visionrig.models.detections import (
     BLANKS,
     Detailed,
@@ -131,11 +132,9 @@ class VitDetector(DenseVit):
     def _thin_out(self, candidates: Tensor, confidence: float, overlap: float, side: int) -> Tensor:
         """A kept box becomes the weighted mean of those that are nearly the same (Gidaris et al., 2015)."""
         kept = thin_out(in_rows(candidates), candidates.shape[0], confidence, overlap, side, self.most_boxes)
-        rivals = candidates[kept[:, 6].long()] if torch.compiler.is_exporting() else candidates
-        starts = torch.maximum(kept[:, None, :2], rivals[..., :2])
-        shared = (torch.minimum(kept[:, None, 2:4], rivals[..., 2:4]) - starts).clamp(min=0).prod(2)
-        areas = (rivals[..., 2:4] - rivals[..., :2]).clamp(min=0).prod(2)
-        is_same = shared > _SAME_BOX * (ops.box_area(kept[:, :4])[:, None] + areas - shared)
+        is_batch = torch.compiler.is_exporting() or len(candidates) > 1
+        rivals = candidates[kept[:, 6].long()] if is_batch else candidates
+        is_same = box_overlaps(kept[:, None, :4], rivals[..., :4]) > _SAME_BOX
         votes = is_same * (kept[:, 5, None] == rivals[..., 5]) * rivals[..., 4]
         boxes = (votes[..., None] * rivals[..., :4]).sum(1) / votes.sum(1, keepdim=True)
         return torch.cat([boxes, kept[:, 4:]], dim=1)

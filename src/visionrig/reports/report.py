@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -11,7 +12,7 @@ from visionrig.errors import UserError, indented, some
 from visionrig.reports.comparison import Comparison, Question, compare
 from visionrig.reports.render import tables
 from visionrig.reports.render.plots import draw_plots
-from visionrig.reports.runs import Run
+from visionrig.reports.runs import Run, read_choice
 from visionrig.runs.folder import RunFolder
 from visionrig.system.console import align_columns, log, say
 from visionrig.system.spreadsheet import csv_text
@@ -27,6 +28,8 @@ def write_report(
 ) -> None:
     comparison = compare(runs, question)
     summary = tables.summarize(comparison)
+    if choice := read_choice(out)[1]:
+        summary = replace(summary, conclusion=choice, remarks="")
     # In a run's own folder, report.html is the run's page.
     page = out / ("comparison.html" if RunFolder(out).predictions.exists() else "report.html")
     files = _render_files(comparison, summary, page, latex)

@@ -132,6 +132,12 @@ def infer_scored_images(runs: Sequence[Run]) -> None:
         run.scored = run.scored or by_data.get(data) or dict.fromkeys(parts, f"{UNRECORDED} {data}")
 
 
+def read_choice(sweep: Path) -> tuple[list[str], str]:
+    """The names of the jobs that `search=auto` has ended with, and what it says of them."""
+    record = read_versioned(sweep / "sweep.json") if (sweep / "sweep.json").exists() else {}
+    return record.get("chosen", []), record.get("choice", "")
+
+
 def read_dropped_jobs(sweep: Path) -> dict[str, int]:
     """The names of the jobs whose rows a race has dropped, and after how many seeds."""
     return read_versioned(sweep / RACE_FILE)["dropped"] if (sweep / RACE_FILE).exists() else {}

@@ -27,6 +27,8 @@ class SweepRecord(Record):
     swept: Sequence[str] = ()  # the keys that it varies, directly or through the options that it sweeps
     studies: Mapping[str, str] = {}  # a search's study for each version of its code and data, the latest last
     planned: int | None = None  # how many jobs it has, unless their results decide that
+    chosen: Sequence[str] = ()  # the jobs that `search=auto` has ended with
+    choice: str = ""  # what the report says of those
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from visionrig.errors import PRUNED, Interrupted, JobFailed, UserError
 from visionrig.lifecycle.changes import choose_folder
 from visionrig.lifecycle.failure import cause_of, record_job_failure
 from visionrig.own_code.importing import Importer
+from visionrig.sweeps.auto.search import stop_at_deadline, time_first_job
 from visionrig.sweeps.folder import SweepFolder
 from visionrig.sweeps.launch import Launching
 from visionrig.sweeps.launch.isolation import Tell
@@ -43,7 +44,8 @@ def run_job(config: DictConfig, hydra_config: DictConfig, launching: Launching, 
             with Importer(request.code).active():
                 request, folder = choose_folder(replace(request, device=device), folder, Ranks())
             tell((folder, request.provenance()))
-            prune = make_pruner(hydra_config.sweeper, sweep, folder)
+            is_timed = launching.sweeper == "auto"
+            prune = stop_at_deadline(sweep) if is_timed else make_pruner(hydra_config.sweeper, sweep, folder)
             place = f"{hydra_config.job.num + 1:,}" + (f" of {record.planned:,}" if record.planned else "")
             state = " is already completed" if folder.is_completed else ""
             log.info(f"Job {place}: {folder.path.name}{state}")
@@ -51,6 +53,8 @@ def run_job(config: DictConfig, hydra_config: DictConfig, launching: Launching, 
                 experiment.run(
                     request, folder.path, lambda: sweep.read_stop_request() or prune(), is_chosen=True
                 )
+            if is_timed:
+                time_first_job(sweep, folder)
         result = folder.result()
         return result.metrics.get(result.monitor.key, math.nan)
     except KeyboardInterrupt as interruption:

@@ -25,7 +25,9 @@ from visionrig.reports.report import write_report
 from visionrig.reports.runs import collect
 from visionrig.runs.folder import RunFolder
 from visionrig.sweeps import preflight
+from visionrig.sweeps.auto.search import AT_ONCE, AutoSearch
 from visionrig.sweeps.folder import SweepFolder, SweepRecord
+from visionrig.sweeps.folds import write_out_of_fold
 from visionrig.sweeps.grid import Grid
 from visionrig.sweeps.launch import Launching
 from visionrig.sweeps.launch.hydra_app import job_process, outlasting_killed_jobs, record_death, steering
@@ -46,7 +48,8 @@ class Outcome:
 
 
 class Multirun:
-    def __init__(self, config: DictConfig, grid: Grid, launching: Launching) -> None:
+    def __init__(self, config: DictConfig, grid: Grid, launching: Launching, began: float) -> None:
+        self.began = began
         self.config = config
         self.grid = grid
         self.launching = launching
@@ -60,6 +63,11 @@ class Multirun:
         preflight.check_command(self.grid, self.launching)
         race = Race(self.sweep, self.grid, self.config.hydra) if self.launching.sweeper == "race" else None
         search = self._make_search() if self.launching.sweeper == "optuna" else None
+        auto = (
+            AutoSearch(self.sweep, self.grid, self.config, self.began)
+            if self.launching.sweeper == "auto"
+            else None
+        )
         is_grid = self.launching.sweeper == "grid"
         requests = preflight.compose_jobs(self.grid, jobs)
         code = Snapshot({file: source for request in requests for file, source in request.code.files.items()})
@@ -72,11 +80,18 @@ class Multirun:
             plan = preflight.check_jobs(requests, code, self.sweep, self.launching)
             studies = search.choose_study(plan) if search else self.sweep.read().studies
             planned = len(jobs) if is_grid else None
-            self.sweep.begin(SweepRecord(swept=requests[0].swept, studies=studies, planned=planned), code)
+            self.sweep.begin(
+                SweepRecord(
+                    swept=auto.swept if auto else requests[0].swept, studies=studies, planned=planned
+                ),
+                code,
+            )
+            if auto:
+                auto.at_once = AT_ONCE if self.launching.remote else self.launching.jobs
             size = f"A {'race of at most' if race else 'sweep of'} {len(jobs):,} jobs"
             log.info(f"{'A search' if self.launching.searching else size} in {self.sweep.path}")
             try:
-                with self._directing_jobs(race or search, code), self._relaying_signals():
+                with self._directing_jobs(race or search or auto, code), self._relaying_signals():
                     launch(*decided)
                 if is_grid and self.launching.remote:
                     _record_lost_jobs(requests, plan.folders)
@@ -87,6 +102,8 @@ class Multirun:
                 raise
             finally:
                 write_report(collect([self.sweep.path]), self.sweep.path)
+            if "split.fold" in self.grid.swept and is_grid:
+                write_out_of_fold(self.sweep)
         return self._conclude(plan.folders if is_grid else self._folders)
 
     def _make_search(self) -> "Search":
@@ -102,6 +119,7 @@ class Multirun:
             return []
         sweeper = self.config.hydra.sweeper
         most = min(sweeper.n_jobs, sweeper.n_trials) if "n_trials" in sweeper else len(requests)
+        most = AT_ONCE if self.launching.sweeper == "auto" else most
         jobs = count_parallel_jobs(wanted, requests, most)
         check_processes("launcher.jobs", jobs, 32)
         self.launching = replace(self.launching, jobs=jobs)
@@ -109,7 +127,9 @@ class Multirun:
         return [] if is_given else [f"hydra.launcher.n_jobs={jobs}"]
 
     @contextmanager
-    def _directing_jobs(self, strategy: "Race | Search | None", code: Snapshot) -> Iterator[None]:
+    def _directing_jobs(
+        self, strategy: "Race | Search | AutoSearch | None", code: Snapshot
+    ) -> Iterator[None]:
         """Tell the code that Hydra calls back who chooses the jobs, and in which process they run."""
         with ExitStack() as stack:
             if strategy:

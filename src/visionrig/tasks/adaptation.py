@@ -18,8 +18,9 @@ from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised_values
 from visionrig.losses.features import coral, reversed_gradient
+from visionrig.models.averaging import Averaging
 from visionrig.models.head import Features
-from visionrig.tasks.classification import Averaging, Classification
+from visionrig.tasks.classification import Classification
 from visionrig.tasks.needs import Needs
 
 

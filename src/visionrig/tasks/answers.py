@@ -1,9 +1,17 @@
 """What `predict` says about an image."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
+import numpy as np
 from torch import Tensor
+
+from visionrig.data.targets.boxes import Boxes
+from visionrig.data.targets.instances import Instances
+from visionrig.data.targets.masks import Mask
+from visionrig.data.targets.outlines import bridged, polygons_of
+from visionrig.data.targets.poses import Poses
 
 Answer = dict[str, Any]  # by column
 
@@ -41,6 +49,55 @@ def name_classes(logits: Tensor, classes: Sequence[str], top_k: int) -> list[Ans
             answer[f"confidence{suffix}"] = round(probability, 6)
         answers.append(answer)
     return answers
+
+
+def given_tags(is_given: Tensor, classes: Sequence[str]) -> list[tuple[str, ...]]:
+    return [tuple(compress(classes, row)) for row in is_given.tolist()]
+
+
+def name_tags(is_given: Tensor, probabilities: Tensor, classes: Sequence[str]) -> list[Answer]:
+    columns = [f"confidence_{name}" for name in classes]
+    return [
+        {"labels": tags, **{name: round(value, 6) for name, value in zip(columns, row, strict=True)}}
+        for tags, row in zip(given_tags(is_given, classes), probabilities.tolist(), strict=True)
+    ]
+
+
+def name_numbers(numbers: Tensor, names: Sequence[str]) -> list[Answer]:
+    columns = list(map(answer_column, names))
+    rows = [[float(f"{number:.7g}") for number in row] for row in numbers.tolist()]
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def show_mask(mask: Mask) -> Answer:
+    return {"mask": mask.as_palette_picture(), "overlay": mask}
+
+
+def name_objects(found: Boxes, classes: Sequence[str]) -> Answer:
+    return {"boxes": list_objects(found, classes), "picture": found}
+
+
+def list_objects(found: Boxes, classes: Sequence[str]) -> Rows:
+    def rounded(values: Any, digits: int) -> list[float]:
+        return [round(value, digits) for value in np.asarray(values).tolist()]
+
+    columns: dict[str, Sequence[object]] = {
+        "label": [classes[label] for label in found.labels.tolist()],
+        "confidence": rounded(found.scores, 6),
+    }
+    for name, sides in zip(("left", "top", "right", "bottom"), found.boxes.T, strict=True):
+        columns[name] = rounded(sides, 2)
+    if isinstance(found, Instances):
+        columns["area"] = found.areas.tolist()
+        columns["outline"] = [
+            Outline(bridged(polygons_of(mask, found.size)).tolist()) for mask in found.masks
+        ]
+    if isinstance(found, Poses):
+        for number, name in enumerate(found.skeleton.names):
+            columns[f"{name}_x"] = rounded(found.points[:, number, 0], 2)
+            columns[f"{name}_y"] = rounded(found.points[:, number, 1], 2)
+            columns[f"{name}_confidence"] = rounded(np.asarray(found.point_scores)[:, number], 4)
+    return Rows(list(columns), zip(*columns.values(), strict=True))
 
 
 def answer_column(name: str) -> str:

@@ -1,10 +1,9 @@
 """One label for each image."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import product
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -16,18 +15,21 @@ from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised_values
 from visionrig.metrics.classification import CalibrationError, count_guesses, precision_recall_f1
+from visionrig.metrics.temperature import fit_temperature
+from visionrig.models.averaging import Averaging, mean_of_softmaxes, other_views
 from visionrig.models.head import check_logits
+from visionrig.models.layers import Computed
 from visionrig.ranges import BelowOne
 from visionrig.tasks.answers import Answer, name_classes, rank_classes
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Description, Records, Task, Traits, answering_network
+from visionrig.tasks.task import TEMPERATURE, Columns, Description, Records, Task, Traits, answering_network
 from visionrig.viz import charts
 from visionrig.viz.page import Figure, Gallery, Table
 from visionrig.viz.samples import Samples, constant_answer, highest_first, write_class_table
 
-Averaging = Literal["none", "flip", "shift", "flip_shift"]
 Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
 _MOST_PAIRS = 10
+_THRESHOLDS = 0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 
 
 class Classification(Task):
@@ -35,6 +37,7 @@ class Classification(Task):
     traits = Traits(compares_with="classes", has_plain_head=True)
     only_feeds_model = True
     eval_settings: ClassVar[tuple[str, ...]] = ("tta",)
+    predict_settings = export_settings = eval_settings
 
     def __init__(
         self,
@@ -62,19 +65,30 @@ class Classification(Task):
         return supervised_values(logits, batch.targets, self.chosen_loss, self.label_smoothing)
 
     def observe(self, batch: Batch, final: bool) -> Records:
-        logits, labels = self.logits(batch.images), batch.targets
-        confidence, guesses = rank_classes(logits, 5)
-        records = {
-            "label": labels,
-            "loss": functional.cross_entropy(logits, labels, reduction="none"),
+        logits = self.logits(batch.images)
+        records = self.assess(logits, batch.targets)
+        if final:
+            records["final_logits"] = logits
+        if final and self.tta != "none":
+            views = map(self.logits, other_views(batch.images, self.tta))
+            records["tta_logits"] = mean_of_softmaxes([logits, *views])
+        return records
+
+    def assess(self, outputs: Tensor, targets: Tensor) -> Records:
+        confidence, guesses = rank_classes(outputs, 5)
+        return {
+            "label": targets,
+            "loss": functional.cross_entropy(outputs, targets, reduction="none"),
             "guesses": guesses,
             "confidence": confidence[:, 0],
-            **self.for_metrics(logits, labels),
+            **self.for_metrics(outputs, targets),
         }
-        if final and self.tta != "none":
-            views = (self.logits(view).softmax(1) for view in self._other_views(batch.images))
-            records["tta_guess"] = sum(views, logits.softmax(1)).argmax(1)
-        return records
+
+    def calibrate(self, records: Records) -> dict[str, Any] | None:
+        if "final_logits" not in records:
+            return None
+        self.confidence_temperature = fit_temperature(records["final_logits"], records["label"])
+        return {TEMPERATURE: self.confidence_temperature}
 
     def score(self, records: Records) -> dict[str, float]:
         labels = records["label"]
@@ -86,8 +100,8 @@ class Classification(Task):
             "top5": hits.sum(1),
             "balanced_accuracy": (torch.bincount(labels, hits[:, 0]) / counts)[counts > 0],
         }
-        if "tta_guess" in records:
-            values["top1_tta"] = (records["tta_guess"] == labels).double()
+        if "tta_logits" in records:
+            values["top1_tta"] = (records["tta_logits"].argmax(1) == labels).double()
         return {name: float(samples.numpy().mean()) for name, samples in values.items()}
 
     def per_image(self, records: Records) -> dict[str, np.ndarray]:
@@ -98,13 +112,13 @@ class Classification(Task):
         # An image moves the balanced accuracy by its distance from its class's recall, over the class's size.
         moves = (hits[:, 0] - recalls[classes]) * len(labels) / (len(counts) * counts[classes])
         values = {"top1": hits[:, 0], "top5": hits.any(1), "balanced_accuracy": recalls.mean() + moves}
-        if "tta_guess" in records:
-            values["top1_tta"] = records["tta_guess"].numpy() == labels
+        if "tta_logits" in records:
+            values["top1_tta"] = records["tta_logits"].numpy().argmax(1) == labels
         return values
 
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         labels, guesses = records["label"].numpy(), records["guesses"][:, 0].numpy()
-        confidence = records["confidence"].numpy()
+        confidence = self._calibrated(records).numpy()
         right, true, guessed = count_guesses(labels, guesses, len(self.classes))
         shares = precision_recall_f1(right, true, guessed)
         columns = {"images": true, "correct": right, "accuracy": shares["recall"], **shares}
@@ -115,35 +129,48 @@ class Classification(Task):
             description["pairs"] = _confused_pairs(self.classes, labels, guesses)
         return description | {
             "mistakes": _mistakes(self.classes, Samples([loader]), labels, guesses, confidence),
-            "calibration": _calibration(confidence, labels == guesses),
+            "calibration": _calibration(confidence, labels == guesses, records["confidence"].numpy()),
+            "unsure": _without_unsure(confidence, labels == guesses),
             "confusion": charts.confusion_matrix(self.classes, labels, guesses),
         }
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         if "guesses" not in records:  # A subclass may observe other things.
             return super().tabulate(records, samples)
-        return guess_columns(self.classes, records, records["guesses"][:, 0])
+        calibrated = records | {"confidence": self._calibrated(records)}
+        return guess_columns(self.classes, calibrated, records["guesses"][:, 0])
+
+    def _calibrated(self, records: Records) -> Tensor:
+        """The confidence of each answer."""
+        if "final_logits" not in records:
+            return records["confidence"]
+        return (records["final_logits"] / self.confidence_temperature).softmax(1).amax(1)
+
+    def outputs_in(self, records: Records) -> tuple[Tensor, Tensor] | None:
+        logits = records.get("tta_logits", records.get("final_logits"))
+        if logits is None:
+            return None
+        return (logits / self.confidence_temperature).log_softmax(1), records["label"]
 
     def compute_outputs(self, batch: Batch) -> Tensor:
-        return self.logits(batch.images)
+        logits = [self.logits(batch.images), *map(self.logits, other_views(batch.images, self.tta))]
+        return mean_of_softmaxes(logits) / self.confidence_temperature
+
+    def join(self, members: Iterable[Self], scoring: bool) -> Self:
+        return self
+
+    def average(self, outputs: Sequence[Tensor]) -> Tensor:
+        return mean_of_softmaxes(outputs)
 
     def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
         return name_classes(outputs, self.classes, top_k)
 
     def exported(self) -> tuple[nn.Module, str]:
-        return answering_network(self), "logits"
+        def answer(model: nn.Module, images: Tensor) -> Tensor:
+            logits = [model(view) for view in (images, *other_views(images, self.tta))]
+            return mean_of_softmaxes(logits) / self.confidence_temperature
 
-    def _other_views(self, images: Tensor) -> Iterator[Tensor]:
-        """Mirrored, or moved diagonally by 1/32 of the side, or both."""
-        height, width = images.shape[2:]
-        step = max(1, round(min(height, width) / 32))
-        views = [images]
-        if "shift" in self.tta:
-            padded = functional.pad(images, [step] * 4, mode="replicate")
-            views += [padded[..., y : y + height, x : x + width] for y, x in product((0, 2 * step), repeat=2)]
-        yield from views[1:]
-        if "flip" in self.tta:
-            yield from (view.flip(-1) for view in views)
+        return Computed(answering_network(self), answer), "logits"
 
 
 def guess_columns(classes: Sequence[str], records: Records, guesses: Tensor) -> Columns:
@@ -179,11 +206,26 @@ def _mistakes(
     return Gallery("The worst mistakes", cards, note if cards else "There are none.", is_saved=True)
 
 
-def _calibration(confidence: np.ndarray, is_right: np.ndarray) -> Figure:
+def _calibration(confidence: np.ndarray, is_right: np.ndarray, uncalibrated: np.ndarray) -> Figure:
     metric = CalibrationError()
     bins = metric.fill_bins(confidence, is_right)
     note = (
         f"The mean confidence is {confidence.mean():.1%}, and {is_right.mean():.1%} of the answers "
         f"are right. The expected calibration error is {metric.score([bins]):.1%}."
     )
+    if not np.allclose(confidence, uncalibrated):
+        before = metric.score([metric.fill_bins(uncalibrated, is_right)])
+        note += f" It was {before:.1%} before the confidences were calibrated on the validation images."
     return Figure("Calibration", charts.reliability(*bins), note)
+
+
+def _without_unsure(confidence: np.ndarray, is_right: np.ndarray) -> Table:
+    rows = {}  # by the number of images kept, with the lowest threshold that keeps them
+    for threshold in _THRESHOLDS:
+        kept = is_right[confidence >= threshold]
+        if len(kept) and len(kept) not in rows:
+            left = f"{1 - len(kept) / len(is_right):.1%}"
+            rows[len(kept)] = f"{threshold:g}", left, f"{kept.mean():.1%}", f"{(~kept).sum():,}"
+    header = "least confidence", "left to a person", "accuracy of the rest", "mistakes that remain"
+    note = "The model answers only where predict's confidence reaches the threshold."
+    return Table("Leaving unsure images to a person", header, list(rows.values()), 0, note)

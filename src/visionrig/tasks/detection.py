@@ -1,10 +1,11 @@
 """A box and a class for each object."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -19,11 +20,12 @@ from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
 from visionrig.metrics import detection
 from visionrig.metrics.detection import Measure
-from visionrig.models.detections import COLUMNS
+from visionrig.models.averaging import fuse_boxes
+from visionrig.models.detections import COLUMNS, as_rows
 from visionrig.models.detector import Detector, as_detector
 from visionrig.ranges import Auto, Fraction
 from visionrig.system.console import log
-from visionrig.tasks.answers import Answer, Rows
+from visionrig.tasks.answers import Answer, list_objects, name_objects
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.object_page import ObjectPage
 from visionrig.tasks.task import SAMPLE, Columns, Description, Records, Task, Traits
@@ -31,6 +33,7 @@ from visionrig.tasks.tiles import join_objects
 from visionrig.viz.samples import Samples
 
 _LIKELY = 0.5  # the confidence that serves if validation has chosen none
+_HEARD = 0.25  # of an ensemble's confidence, from which a member's box counts
 
 
 class Detection(Task):
@@ -64,7 +67,6 @@ class Detection(Task):
         self.scoring_nms = scoring_nms
         self._chooses_confidence = confidence == "auto"
         self._has_warned = False
-        self.columns = ["label", "confidence", "left", "top", "right", "bottom"]
         # By the start of their metrics' names. The first also chooses the confidence, and marks the errors.
         self.measures = {"": Measure()}
         detector = as_detector(model)  # Any other model is refused now.
@@ -113,21 +115,24 @@ class Detection(Task):
         """The final scoring also keeps the boxes of `predict`, down to the lowest confidence."""
         overlaps = dict.fromkeys([self.scoring_nms, self.nms] if final else [self.scoring_nms])
         found = self._detect(batch, self.scoring_confidence, *overlaps)
-        if (
-            batch.tiled
-        ):  # Each tile has many unsure guesses, which could not all be compared with all objects.
+        # Each tile has many unsure guesses, which could not all be compared with all objects.
+        if batch.tiled:
             limits = [3 * max(len(target.boxes), detection.MOST_GUESSES) for target in batch.targets]
             found = [
                 [own.only(slice(most)) for own, most in zip(images, limits, strict=True)] for images in found
             ]
-        records: Records = {
-            f"{prefix}matches": list(map(measure.match, batch.targets, found[0]))
-            for prefix, measure in self.measures.items()
-        }
+        records = self.assess(found[0], batch.targets)
         if final:
             records["answers"] = list(map(next(iter(self.measures.values())).match, batch.targets, found[-1]))
+        return records
+
+    def assess(self, outputs: Sequence[Boxes], targets: Sequence[Any]) -> Records:
+        records: Records = {
+            f"{prefix}matches": list(map(measure.match, targets, outputs))
+            for prefix, measure in self.measures.items()
+        }
         if self.chosen_metrics:
-            records |= self.for_metrics(_as_tensors(found[0]), _as_tensors(batch.targets))
+            records |= self.for_metrics(_as_tensors(outputs), _as_tensors(targets))
         return records
 
     def calibrate(self, records: Records) -> dict[str, Any] | None:
@@ -161,22 +166,39 @@ class Detection(Task):
         return page.describe(folder, self.answer_name, {"box_ap": boxes} if prefix else {})
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
+        images = [
+            list_objects(own.above(self.confidence).guesses, self.classes) for own in records["answers"]
+        ]
+        columns = images[0].columns
         lines = [
-            (number, *row)
-            for number, image in enumerate(records["answers"])
-            for row in self._rows(image.above(self.confidence).guesses) or [(None,) * len(self.columns)]
+            (number, *row.values())
+            for number, rows in enumerate(images)
+            for row in rows or [dict.fromkeys(columns)]
         ]
-        return dict(zip((SAMPLE, *self.columns), zip(*lines, strict=True), strict=True))
-
-    def _rows(self, found: Boxes) -> list[tuple[Any, ...]]:
-        lists = (np.asarray(array).tolist() for array in (found.labels, found.scores, found.boxes))
-        return [
-            (self.classes[label], round(score, 6), *(round(side, 2) for side in box))
-            for label, score, box in zip(*lists, strict=True)
-        ]
+        return dict(zip((SAMPLE, *columns), zip(*lines, strict=True), strict=True))
 
     def compute_outputs(self, batch: Batch) -> list[Boxes]:
         return self._detect(batch, min(self.confidence, _LIKELY), self.nms)[0]
+
+    def join(self, members: Iterable[Self], scoring: bool) -> Self:
+        members = list(members)
+        joint = copy.copy(self)
+        joint.confidence = float(np.mean([member.confidence for member in members]))
+        joint.nms = self.scoring_nms if scoring else self.nms
+        for member in members:
+            member.confidence = member.scoring_confidence if scoring else _HEARD * joint.confidence
+            member.nms = joint.nms
+        return joint
+
+    def average(self, outputs: Sequence[list[Boxes]]) -> list[Boxes]:
+        """An object has the mask or the keypoints of its surest box."""
+
+        def fuse(first: Boxes, *others: Boxes) -> Boxes:
+            rows, leaders = fuse_boxes(list(map(as_rows, (first, *others))), 0, self.nms)
+            table = rows.numpy()
+            return replace(first.joined(others).only(leaders.numpy()), boxes=table[:, :4], scores=table[:, 4])
+
+        return list(map(fuse, *outputs))
 
     def format_answers(self, outputs: list[Boxes], top_k: int) -> list[Answer]:
         answers = []
@@ -185,7 +207,7 @@ class Detection(Task):
             if len(found.boxes) and not len(kept.boxes) and not self._has_warned:
                 log.warning(f"Some likely boxes are under task.confidence={self.confidence}. Try {_LIKELY}.")
                 self._has_warned = True
-            answers.append({"boxes": Rows(self.columns, self._rows(kept)), "picture": kept})
+            answers.append(name_objects(kept, self.classes))
         return answers
 
     def embeddings_of(self, batch: Batch) -> Tensor:

@@ -20,10 +20,11 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised_values
+from visionrig.models.averaging import Averaging
 from visionrig.models.layers import Normalizing
 from visionrig.ranges import BelowOne, Fraction
 from visionrig.runs.checkpoints import weights_sha256
-from visionrig.tasks.classification import Averaging, Classification, Monitor
+from visionrig.tasks.classification import Classification, Monitor
 from visionrig.tasks.features import fit_to_features
 
 _FITTED_IMAGES, _FITTED_DECAY = 100, 0.01

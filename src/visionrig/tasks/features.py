@@ -1,5 +1,6 @@
 """The features of a frozen backbone, which are computed once and then kept in the cache."""
 
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
@@ -58,6 +59,7 @@ class FeatureTable:
     model: nn.Module  # in evaluation mode
     feed: Feed
     rows: np.ndarray  # in rising order
+    seconds: list[float] = field(default_factory=list, kw_only=True)  # spent computing, by it and its copies
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(self.array[np.searchsorted(self.rows, rows)])
@@ -78,6 +80,7 @@ class FeatureTable:
     @cached_property
     def array(self) -> np.ndarray:
         """Of as many of the first rows as the cache has room for."""
+        start = time.monotonic()
         # A few features stand for all else that decides them: the steps, the model's code and the kernels.
         heights, widths = self.feed.data.images.sizes[self.rows].T
         ratios = heights / widths
@@ -97,10 +100,9 @@ class FeatureTable:
                         file.write(features.tobytes())
                         advance(len(features))
 
-        file = (
-            cache.cached(("feature rows", self.feed.device.type, *contents), "", build, resumes=True) / _FILE
-        )
-        return cache.load_raw(file, sample.dtype, (len(rows), *sample.shape[1:]))
+        folder = cache.cached(("feature rows", self.feed.device.type, *contents), "", build, resumes=True)
+        self.seconds.append(time.monotonic() - start)
+        return cache.load_raw(folder / _FILE, sample.dtype, (len(rows), *sample.shape[1:]))
 
     def _computed(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         settings = replace(self.feed.settings, eval_batch_size=self.batch_size)

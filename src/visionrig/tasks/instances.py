@@ -11,13 +11,11 @@ from visionrig.augment.placement import Placement
 from visionrig.data.loading.feed import Feed
 from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.instances import Instances
-from visionrig.data.targets.outlines import bridged, polygons_of
 from visionrig.data.targets.run_lengths import pack
 from visionrig.metrics.detection import Measure
 from visionrig.metrics.overlaps import mask_overlaps
 from visionrig.models.regions import paste, regions_around
 from visionrig.ranges import Auto, Fraction
-from visionrig.tasks.answers import Outline
 from visionrig.tasks.detection import Detection
 from visionrig.tasks.needs import Needs
 
@@ -40,7 +38,6 @@ class InstanceSegmentation(Detection):
     ) -> None:
         super().__init__(model, classes, confidence, nms, scoring_confidence, scoring_nms, facts=facts)
         self.monitor = monitor
-        self.columns += ["area", "outline"]
         self.measures = {"mask_": Measure(mask_overlaps), **self.measures}
 
     @staticmethod
@@ -59,8 +56,3 @@ class InstanceSegmentation(Detection):
             masks.append(pack(pixels.numpy(), (slice(top, bottom), slice(left, right)), place.size))
         objects = Instances.of(found.bare(), masks, place.size)
         return super()._in_original(objects.only(objects.areas > 0), place)
-
-    def _rows(self, found: Any) -> list[tuple[Any, ...]]:
-        outlines = (Outline(bridged(polygons_of(mask, found.size)).tolist()) for mask in found.masks)
-        more = zip(found.areas.tolist(), outlines, strict=True)
-        return [row + own for row, own in zip(super()._rows(found), more, strict=True)]

@@ -12,10 +12,9 @@ from pydantic import PositiveFloat
 from torch import nn
 
 from visionrig.augment.placement import Placement
-from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.targets.boxes import Boxes
-from visionrig.data.targets.poses import VISIBLE, Poses, Skeleton
+from visionrig.data.targets.poses import Poses, Skeleton
 from visionrig.errors import UserError, some
 from visionrig.metrics.detection import Matches, Measure
 from visionrig.metrics.overlaps import COCO_SIGMAS, keypoint_overlaps
@@ -50,8 +49,6 @@ class Keypoints(Detection):
         super().__init__(model, classes, confidence, nms, scoring_confidence, scoring_nms, facts=facts)
         self.monitor = monitor
         self.skeleton = Skeleton(**facts["skeleton"])
-        names = self.skeleton.names
-        self.columns += [f"{name}_{part}" for name in names for part in ("x", "y", "confidence")]
         self.measures = {
             "keypoint_": keypoint_measure(_choose_sigmas(sigmas, self.skeleton)),
             **self.measures,
@@ -77,17 +74,13 @@ class Keypoints(Detection):
 
     def _in_original(self, found: Any, place: Placement) -> Boxes:
         points = place.points_back(found.details[..., :2]).clip(0, place.size[::-1]).astype(np.float32)
-        scores = found.details[..., 2]
-        flags = np.where(scores > 0.5, VISIBLE, 0).astype(np.uint8)
-        poses = Poses(
-            **vars(found.bare()), points=points, flags=flags, skeleton=self.skeleton, point_scores=scores
-        )
+        poses = Poses.guessed(found.bare(), points, found.details[..., 2], self.skeleton)
         return super()._in_original(poses, place)
 
-    def observe(self, batch: Batch, final: bool) -> Records:
-        self._check_points(batch.targets[0].skeleton)
-        records = super().observe(batch, final)
-        return records | {"near": torch.tensor(list(map(_count_near, batch.targets, records["matches"])))}
+    def assess(self, outputs: Sequence[Boxes], targets: Sequence[Any]) -> Records:
+        self._check_points(targets[0].skeleton)
+        records = super().assess(outputs, targets)
+        return records | {"near": torch.tensor(list(map(_count_near, targets, records["matches"])))}
 
     def _check_points(self, other: Skeleton) -> None:
         own = self.skeleton
@@ -104,12 +97,8 @@ class Keypoints(Detection):
         near, placed = records["near"].sum(0).tolist()
         return scores | {"pck": near / placed}
 
-    def _rows(self, found: Any) -> list[tuple[Any, ...]]:
-        table = np.dstack([found.points.astype(float).round(2), found.point_scores.astype(float).round(4)])
-        return [(*row, *own.ravel().tolist()) for row, own in zip(super()._rows(found), table, strict=True)]
-
     def export_notes(self) -> dict[str, Any]:
-        return super().export_notes() | {"keypoints": self.skeleton.names}
+        return super().export_notes() | {"keypoints": self.skeleton.names, "skeleton": asdict(self.skeleton)}
 
 
 def _choose_sigmas(given: float | Sequence[float] | None, skeleton: Skeleton) -> np.ndarray:

@@ -12,9 +12,10 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError
+from visionrig.models.averaging import Averaging
 from visionrig.models.head import check_logits, ends_in_linear_layer, head_of
 from visionrig.ranges import BelowOne
-from visionrig.tasks.classification import Averaging, Classification, Monitor
+from visionrig.tasks.classification import Classification, Monitor
 from visionrig.tasks.features import FeatureTable, fit_to_features, with_table
 from visionrig.tasks.needs import Needs
 
@@ -24,7 +25,7 @@ _INSTEAD = "task=classification model.freeze=true runs the backbone in every epo
 class LinearProbe(Classification):
     needs = Needs()
     traits = replace(Classification.traits, learns_from_features=True)
-    eval_settings = ()
+    eval_settings = predict_settings = export_settings = ()
     can_resize = False
 
     def __init__(

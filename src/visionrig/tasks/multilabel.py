@@ -1,9 +1,8 @@
 """Any number of labels for each image."""
 
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -16,8 +15,9 @@ from visionrig.data.targets.label_sets import UNKNOWN
 from visionrig.errors import UserError
 from visionrig.metrics.classification import precision_recall_f1
 from visionrig.metrics.multilabel import average_precision, best_threshold, count_label_guesses, curve
+from visionrig.models.averaging import mean_of_sigmoids
 from visionrig.models.head import check_logits
-from visionrig.tasks.answers import Answer
+from visionrig.tasks.answers import Answer, given_tags, name_tags
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
 from visionrig.viz import charts
@@ -53,11 +53,13 @@ class MultilabelClassification(Task):
         return {"loss": loss(*without_unknown(self.logits(batch.images), batch.targets))}
 
     def observe(self, batch: Batch, final: bool) -> Records:
-        outputs = self.logits(batch.images)
-        logits, truth = without_unknown(outputs, batch.targets)
+        return self.assess(self.logits(batch.images), batch.targets)
+
+    def assess(self, outputs: Tensor, targets: Tensor) -> Records:
+        logits, truth = without_unknown(outputs, targets)
         losses = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(1)
         records = {"loss": losses, "logits": logits, "truth": truth > 0, "outputs": outputs}
-        return records | self.for_metrics(logits, batch.targets.nan_to_num(UNKNOWN).long())
+        return records | self.for_metrics(logits, targets.nan_to_num(UNKNOWN).long())
 
     def calibrate(self, records: Records) -> None:
         pairs = zip(records["logits"].numpy().T, records["truth"].numpy().T, strict=True)
@@ -104,8 +106,8 @@ class MultilabelClassification(Task):
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         logits = records["outputs"]
         columns: Columns = {
-            "labels": list(map("|".join, self._names(logits > self.thresholds.cpu()))),
-            "true_labels": list(map("|".join, self._names(records["truth"]))),
+            "labels": list(map("|".join, given_tags(logits > self.thresholds.cpu(), self.classes))),
+            "true_labels": list(map("|".join, given_tags(records["truth"], self.classes))),
             "loss": records["loss"].tolist(),
         }
         if len(self.classes) <= _MOST_CONFIDENCES:
@@ -113,18 +115,24 @@ class MultilabelClassification(Task):
                 columns[f"confidence_{name}"] = chances
         return columns
 
-    def _names(self, given: Tensor) -> list[tuple[str, ...]]:
-        return [tuple(compress(self.classes, row)) for row in given.tolist()]
+    def outputs_in(self, records: Records) -> tuple[Tensor, Tensor] | None:
+        if not records.keys() >= {"logits", "outputs", "truth"}:  # A subclass may observe other things.
+            return None
+        is_unknown = records["logits"] != records["outputs"]
+        return records["outputs"], records["truth"].float().masked_fill(is_unknown, torch.nan)
 
     def compute_outputs(self, batch: Batch) -> Tensor:
         return self.logits(batch.images)
 
+    def join(self, members: Iterable[Self], scoring: bool) -> Self:
+        self.thresholds.copy_(mean_of_sigmoids([member.thresholds for member in members]))
+        return self
+
+    def average(self, outputs: Sequence[Tensor]) -> Tensor:
+        return mean_of_sigmoids(outputs)
+
     def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
-        answers: list[Answer] = [{"labels": names} for names in self._names(outputs > self.thresholds)]
-        for answer, chances in zip(answers, outputs.sigmoid().tolist(), strict=True):
-            for name, chance in zip(self.classes, chances, strict=True):
-                answer[f"confidence_{name}"] = round(chance, 6)
-        return answers
+        return name_tags(outputs > self.thresholds, outputs.sigmoid(), self.classes)
 
     def exported(self) -> tuple[nn.Module, str]:
         return nn.Sequential(self.model, nn.Sigmoid()), "probabilities"

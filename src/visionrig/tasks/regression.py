@@ -1,8 +1,8 @@
 """One or several numbers for each image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -13,8 +13,9 @@ from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.errors import UserError
+from visionrig.models.averaging import mean
 from visionrig.models.head import check_output
-from visionrig.tasks.answers import Answer, answer_column
+from visionrig.tasks.answers import Answer, answer_column, name_numbers
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
 from visionrig.viz import charts
@@ -78,8 +79,13 @@ class Regression(Task):
 
     def observe(self, batch: Batch, final: bool) -> Records:
         outputs = self._standardized(batch.images)
-        guessed, true = self.units(outputs), batch.targets
-        losses = (outputs - self.units.inverse(true)).square().mean(1)
+        return self._records(self.units(outputs), outputs, batch.targets)
+
+    def assess(self, outputs: Tensor, targets: Tensor) -> Records:
+        return self._records(outputs, self.units.inverse(outputs), targets)
+
+    def _records(self, guessed: Tensor, standardized: Tensor, true: Tensor) -> Records:
+        losses = (standardized - self.units.inverse(true)).square().mean(1)
         return {"loss": losses, "true": true, "guessed": guessed, **self.for_metrics(guessed, true)}
 
     def score(self, records: Records) -> dict[str, float]:
@@ -108,13 +114,21 @@ class Regression(Task):
         columns.setdefault("loss", records["loss"].tolist())  # One of the numbers may have that name.
         return columns
 
+    def outputs_in(self, records: Records) -> tuple[Tensor, Tensor] | None:
+        """A subclass may observe other things."""
+        return (records["guessed"], records["true"]) if records.keys() >= {"guessed", "true"} else None
+
     def compute_outputs(self, batch: Batch) -> Tensor:
         return self.units(self._standardized(batch.images))
 
+    def join(self, members: Iterable[Self], scoring: bool) -> Self:
+        return self
+
+    def average(self, outputs: Sequence[Tensor]) -> Tensor:
+        return mean(outputs)
+
     def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
-        columns = list(map(answer_column, self.names))
-        rows = [[float(f"{number:.7g}") for number in row] for row in outputs.tolist()]
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        return name_numbers(outputs, self.names)
 
     def exported(self) -> tuple[nn.Module, str]:
         return nn.Sequential(self.model, self.units), "numbers"

@@ -1,11 +1,11 @@
 """A class for each pixel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -27,12 +27,13 @@ from visionrig.errors import UserError
 from visionrig.losses.classification import IGNORE_INDEX, one_hot, soft_dice
 from visionrig.metrics.metric import MetricError
 from visionrig.models import dense
+from visionrig.models.averaging import mean, mean_of_softmaxes
 from visionrig.models.layers import Computed
 from visionrig.pictures import PALETTE
 from visionrig.ranges import Fraction, Sides
 from visionrig.runs.scores import figure
 from visionrig.system.console import log
-from visionrig.tasks.answers import Answer
+from visionrig.tasks.answers import Answer, show_mask
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import SUMMARIES, Columns, Description, Records, Task, Traits
 from visionrig.tasks.tiles import blend
@@ -50,7 +51,7 @@ class Segmentation(Task):
     needs = Needs(targets="masks")
     traits = Traits(compares_with="classes")
     only_feeds_model = takes_tiles = True
-    eval_settings = predict_settings = ("tta",)
+    eval_settings = predict_settings = export_settings = ("tta",)
 
     def __init__(
         self,
@@ -84,8 +85,15 @@ class Segmentation(Task):
         self.coarse_loss = coarse_loss
         self.balance = balance
 
-    def _logits(self, images: Tensor) -> Tensor:
-        return dense.planes(self.model, images, len(self.classes), self.tile)
+    def _logits(self, model: nn.Module, images: Tensor, flipped: bool) -> Tensor:
+        if not flipped:
+            return dense.planes(model, images, len(self.classes), self.tile)
+        logits = self._logits(model, images.flip(3), flipped=False).flip(3)
+        return (
+            torch.stack([logits[:, other] for other in self._sides.classes], 1)
+            if self._sides.matter
+            else logits
+        )
 
     def stream(self, feed: Feed) -> Stream:
         if self.chosen_loss and (self.cross_entropy, self.dice) != (1, 1):
@@ -127,9 +135,7 @@ class Segmentation(Task):
 
     def _full_logits(self, batch: Batch, *, flipped: bool = False) -> list[Tensor]:
         """Each image's [classes, H, W], at its own size."""
-        logits = self._logits(batch.images.flip(3)).flip(3) if flipped else self._logits(batch.images)
-        if flipped and self._sides.matter:
-            logits = torch.stack([logits[:, other] for other in self._sides.classes], dim=1)
+        logits = self._logits(self.model, batch.images, flipped)
         return [place.planes_back(planes) for place, planes in zip(batch.placements, logits, strict=True)]
 
     def _average_with_mirror(self, batch: Batch, chances: list[Tensor]) -> list[Tensor]:
@@ -168,13 +174,29 @@ class Segmentation(Task):
         logits = self._full_logits(batch)
         chances = [planes.softmax(0) for planes in logits]
         masks = [torch.tensor(target.mask, device=batch.images.device).long() for target in batch.targets]
+        records = self._records(chances, logits, masks)
+        if final and self.tta != "none":
+            averaged = self._average_with_mirror(batch, chances)
+            records["tta_pixels"] = torch.stack(list(map(_count_pixels, averaged, masks)))
+        return records
+
+    def assess(self, outputs: Sequence[Tensor], targets: Sequence[Mask]) -> Records:
+        """The loss is unknown for a large image, which has only its class numbers."""
+        masks = [torch.tensor(target.mask, device=outputs[0].device) for target in targets]
+        if any(chances.ndim == 2 for chances in outputs):
+            if self.chosen_metrics:
+                raise MetricError("metrics cannot be computed for an ensemble's masks of large images.")
+            counts = map(partial(_count_guesses, classes=len(self.classes)), map(_classes_in, outputs), masks)
+            return {"loss": torch.full([len(masks)], torch.nan), "pixels": torch.stack(list(counts)).cpu()}
+        return self._records(outputs, (chances.log() for chances in outputs), [mask.long() for mask in masks])
+
+    def _records(
+        self, chances: Sequence[Tensor], logits: Iterable[Tensor], masks: Sequence[Tensor]
+    ) -> Records:
         records: Records = {
             "loss": torch.stack(list(map(_summed_loss, chances, masks))),
             "pixels": torch.stack(list(map(_count_pixels, chances, masks))),
         }
-        if final and self.tta != "none":
-            averaged = self._average_with_mirror(batch, chances)
-            records["tta_pixels"] = torch.stack(list(map(_count_pixels, averaged, masks)))
         if self.chosen_metrics:
             records[SUMMARIES] = list(map(self._summarize, logits, masks))
         return records
@@ -248,15 +270,36 @@ class Segmentation(Task):
                 mask[window] = chances.max(0).indices
         return masks
 
+    def join(self, members: Iterable[Self], scoring: bool) -> Self:
+        return self
+
+    def average(self, outputs: Sequence[list[Tensor]]) -> list[Tensor]:
+        """Each pixel of a large image gets the class that most members give it."""
+
+        def of_image(*members: Tensor) -> Tensor:
+            if all(chances.ndim == 3 for chances in members):
+                return mean(members)
+            return torch.stack([_classes_in(chances).cpu() for chances in members]).mode(0).values
+
+        return list(map(of_image, *outputs))
+
     def format_answers(self, outputs: list[Tensor], top_k: int) -> list[Answer]:
-        return [{"mask": mask.as_palette_picture(), "overlay": mask} for mask in map(_likeliest, outputs)]
+        return [show_mask(_likeliest(chances)) for chances in outputs]
 
     def exported(self) -> tuple[nn.Module, str]:
-        return Computed(self.model, partial(dense.planes, depth=len(self.classes), tile=self.tile)), "logits"
+        def answer(model: nn.Module, images: Tensor) -> Tensor:
+            views = [False] if self.tta == "none" else [False, True]
+            return mean_of_softmaxes([self._logits(model, images, flipped) for flipped in views])
+
+        return Computed(self.model, answer), "logits"
+
+
+def _classes_in(chances: Tensor) -> Tensor:
+    return chances if chances.ndim == 2 else chances.max(0).indices.byte()
 
 
 def _likeliest(chances: Tensor) -> Mask:
-    return Mask((chances if chances.ndim == 2 else chances.max(0).indices.byte()).cpu().numpy())
+    return Mask(_classes_in(chances).cpu().numpy())
 
 
 def _within_memory(size: Size) -> Size:
@@ -279,10 +322,14 @@ def _summed_loss(chances: Tensor, mask: Tensor) -> Tensor:
 
 def _count_pixels(chances: Tensor, mask: Tensor) -> Tensor:
     """[3, classes]: each class's rightly guessed pixels, its true ones, and those guessed to be it."""
+    return _count_guesses(chances.max(0).indices, mask, len(chances))
+
+
+def _count_guesses(guesses: Tensor, mask: Tensor, classes: int) -> Tensor:
     known = mask != IGNORED
-    guessed, true = chances.max(0).indices[known], mask[known]
+    guessed, true = guesses[known], mask[known]
     counted = true[true == guessed], true, guessed
-    return torch.stack([labels.bincount(minlength=len(chances)) for labels in counted])
+    return torch.stack([labels.bincount(minlength=classes) for labels in counted])
 
 
 def _ious(counts: Tensor) -> Tensor:

@@ -17,9 +17,10 @@ from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.errors import UserError
 from visionrig.losses.chosen import supervised_values
+from visionrig.models.averaging import Averaging
 from visionrig.models.parameters import update_average
 from visionrig.ranges import Fraction
-from visionrig.tasks.classification import Averaging, Classification, Monitor
+from visionrig.tasks.classification import Classification, Monitor
 from visionrig.tasks.needs import Needs
 
 _SURE = 0.95

@@ -1,10 +1,10 @@
 """The seam between the one loop and any learning problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 from PIL import Image
@@ -27,6 +27,7 @@ from visionrig.viz.samples import Samples
 Records = dict[str, Any]  # tensors or lists, each with one entry for each sample
 Description = dict[str, Image.Image | Section]  # of a scored part, by name
 Columns = dict[str, Sequence[Any]]  # of predictions.csv, by heading
+TEMPERATURE = "confidence_temperature"  # its name among what validation has chosen
 SAMPLE = "sample number"  # the column that says whose each line is, if samples may have several
 # The records that `metrics` are computed from. A task's own `score` never sees them.
 OUTPUTS, TARGETS, SUMMARIES = "outputs for metrics", "targets for metrics", "summaries for metrics"
@@ -64,6 +65,7 @@ class Task(nn.Module, ABC):
     only_feeds_model = False  # true if its one use of its images is to hand them to the model as they are
     takes_tiles = False  # true if it scores and answers for the `tiled` images of a batch
     predicts_on = ""  # the one of `sets` whose preprocessing `predict` and `export` use, if not `dataset`'s
+    confidence_temperature = 1.0  # by which a classifier divides the logits of its answers
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -157,6 +159,10 @@ class Task(nn.Module, ABC):
                 columns[name] = values
         return columns
 
+    def outputs_in(self, records: Records) -> tuple[Tensor, Tensor] | None:
+        """What `compute_outputs` would give for the final records' samples, and their targets, if known."""
+        return None
+
     # Answering
 
     def compute_outputs(self, batch: Batch) -> Any:
@@ -188,6 +194,20 @@ class Task(nn.Module, ABC):
     def export_notes(self) -> dict[str, Any]:
         """Plain values that the user of an exported model needs, for the JSON file beside it."""
         return {}
+
+
+@runtime_checkable
+class Combinable(Protocol):
+    """A task whose runs can be the members of an ensemble."""
+
+    def join(self, members: Iterable[Self], scoring: bool) -> Self:
+        """Set the members up, and return the task that words their joint outputs, or scores them."""
+
+    def average(self, outputs: Sequence[Any]) -> Any:
+        """Of each member's `compute_outputs` for the same images."""
+
+    def assess(self, outputs: Any, targets: Any) -> Records:
+        """As `observe`, of outputs that are there already."""
 
 
 def answering_network(task: Task) -> nn.Module:

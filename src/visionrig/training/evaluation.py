@@ -29,7 +29,7 @@ def observe(
     task.eval()
     bar = progress_bar(shown, sum(map(len, loaders)), shown=bool(shown) and ranks.is_main)
     with evaluating(), bar as advance:
-        return _join([_observe(task, loader, ranks, final, stop, advance) for loader in loaders])
+        return join_records([_observe(task, loader, ranks, final, stop, advance) for loader in loaders])
 
 
 def score(task: Task, records: Records) -> dict[str, float]:
@@ -78,14 +78,14 @@ def _observe(
                 seen.append(task.observe(group, final))
                 rows += group.rows.tolist()
             advance(1)
-    shares = [share for share in ranks.all_gather((_join(seen) if seen else {}, rows)) if share[1]]
+    shares = [share for share in ranks.all_gather((join_records(seen) if seen else {}, rows)) if share[1]]
     place = np.empty(len(loader.data.labels), np.int64)
     place[loader.rows] = np.arange(len(loader.rows))
     order = np.argsort(place[np.concatenate([own_rows for _, own_rows in shares])])
-    return select_samples(_join([records for records, _ in shares]), order)
+    return select_samples(join_records([records for records, _ in shares]), order)
 
 
-def _join(batches: list[Records]) -> Records:
+def join_records(batches: list[Records]) -> Records:
     def join(parts: list[Any]) -> Tensor | list:
         if isinstance(parts[0], Tensor):
             return torch.cat(parts).cpu()

@@ -1,6 +1,5 @@
 """The end of a run: its chosen weights are scored, described and kept."""
 
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, takewhile
@@ -19,12 +18,12 @@ from visionrig.runs.per_image import write_per_image
 from visionrig.runs.records import ScoredPart, now
 from visionrig.runs.scores import figure
 from visionrig.runs.writer import RunWriter
-from visionrig.system.spreadsheet import write_csv
 from visionrig.tasks.frozen_vit import FeatureCache
-from visionrig.tasks.task import SAMPLE, Columns, Records, Task
+from visionrig.tasks.task import Records, Task
 from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.loop import TrainingLoop
 from visionrig.training.per_image import identify_samples, per_image_results
+from visionrig.training.predictions import keep_predictions, keep_references
 from visionrig.training.state import TrainState
 from visionrig.viz import charts, preview, sheets
 from visionrig.viz.page import Figure, Gallery, Note, Section
@@ -39,6 +38,7 @@ def final_evaluation(
     """This is the only time that the test images are looked at."""
     started = time.monotonic()
     task, progress = loop.state.task, loop.state.progress
+    seconds = {"train": progress.seconds} | ({"features": sum(features.table.seconds)} if features else {})
     last_weights = checkpoints.weights_sha256(task.state_dict())
     task.load_state_dict(loop.state.best_weights)
     parts = {part: loaders for part in ("val", "test") if (loaders := task.evaluation(feed, part))}
@@ -66,7 +66,9 @@ def final_evaluation(
     metrics |= loop.hooks.take_logged(metrics)
 
     with evaluating():
-        _write_predictions(writer.folder, task, records, parts)
+        keep_predictions(writer.folder, task, {part: own_records(records[part]) for part in parts}, parts)
+        if task.traits.has_plain_head and progress.step and not task.predicts_on:
+            keep_references(writer.folder, task, feed, features)
         sections = []
         if parts:
             last = list(parts)[-1]
@@ -82,10 +84,11 @@ def final_evaluation(
     write_page(writer.folder, metrics, scored, [*notes, *sections])
 
     checkpoints.save_best(writer.folder, loop.state.best_weights, progress.best_step)
+    seconds["conclude"] = time.monotonic() - started
     writer.finish(
         metrics,
         progress.step,
-        seconds={"train": round(progress.seconds, 3), "conclude": round(time.monotonic() - started, 3)},
+        seconds={name: round(value, 3) for name, value in seconds.items()},
         scored=scored,
         chosen=chosen,
         notes=[note.note for note in notes],
@@ -133,30 +136,3 @@ def _highest_losses(task: Task, records: Records, samples: Samples) -> Gallery:
         return [f"{name}: {figure(cell) if isinstance(cell, float) else cell}" for name, cell in cells]
 
     return Gallery("The highest losses", samples.cards(highest_first(records["loss"].float().numpy()), lines))
-
-
-def _write_predictions(
-    folder: RunFolder, task: Task, records: Mapping[str, Records], parts: Mapping[str, Sequence[Loader]]
-) -> None:
-    tables: list[Columns] = []
-    for part, loaders in parts.items():
-        samples = Samples(loaders)
-        columns = task.tabulate(own_records(records[part]), samples)
-        names = [data.name(row) for data, row in samples]
-        paths = [names[number] for number in columns.pop(SAMPLE, range(len(samples)))]
-        ours: Columns = {"part": [part] * len(paths), "path": paths}
-        theirs = {f"predicted_{name}" if name in ours else name: columns[name] for name in columns}
-        tables.append(ours | theirs)
-    header = list(dict.fromkeys(["part", "path", *(name for table in tables for name in table)]))
-    lines: list[Sequence[object]] = [header]
-    for table in tables:
-        blank = [None] * len(table["path"])
-        lines += zip(*(map(_round_cell, table.get(name, blank)) for name in header), strict=True)
-    write_csv(folder.predictions, lines)
-
-
-def _round_cell(cell: object) -> object:
-    """The models compute in float32, whose further digits mean nothing."""
-    if not isinstance(cell, float):
-        return cell
-    return None if math.isnan(cell) else float(f"{cell:.7g}")

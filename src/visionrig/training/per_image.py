@@ -47,8 +47,10 @@ def per_image_results(
     own = own_records(records)
     results = {}
     for name, values in (own | task.per_image(own)).items():
+        if name not in scores:
+            continue
         values = values.double().numpy() if isinstance(values, Tensor) else values
-        is_column = name in scores and isinstance(values, np.ndarray) and values.shape == units.shape
+        is_column = isinstance(values, np.ndarray) and values.shape == units.shape
         if is_column and math.isclose(values.mean(), scores[name], rel_tol=1e-5, abs_tol=1e-9):
             excess = np.bincount(units, values - scores[name]) * count / len(units)
             results[name] = values[np.argsort(units)] if count == len(units) else scores[name] + excess

@@ -88,6 +88,11 @@ class Poses(Boxes):
         points = np.where(flags[..., None], points, 0).astype(np.float32)
         return cls(**vars(boxes), points=points, flags=flags.astype(np.uint8), skeleton=skeleton, areas=areas)
 
+    @classmethod
+    def guessed(cls, boxes: Boxes, points: np.ndarray, scores: np.ndarray, skeleton: Skeleton) -> Self:
+        flags = np.where(scores > 0.5, VISIBLE, 0).astype(np.uint8)
+        return cls(**vars(boxes), points=points, flags=flags, skeleton=skeleton, point_scores=scores)
+
     @property
     def are_bare(self) -> np.ndarray:
         """Which objects have no point at all."""

@@ -8,11 +8,12 @@ from omegaconf import DictConfig, OmegaConf
 from visionrig.config.checking import check_arguments
 
 Settings = TypeVar("Settings")
-Sweeper = Literal["grid", "race", "optuna", "other"]
+Sweeper = Literal["grid", "race", "optuna", "auto", "other"]
 _SWEEPERS: dict[str, Sweeper] = {
     "hydra._internal.core_plugins.basic_sweeper.BasicSweeper": "grid",
     "hydra_plugins.visionrig_sweepers.Race": "race",
     "hydra_plugins.visionrig_sweepers.Search": "optuna",
+    "hydra_plugins.visionrig_sweepers.Auto": "auto",
 }
 
 
@@ -37,7 +38,7 @@ class Launching:
     @property
     def searching(self) -> bool:
         """Whether the jobs' values are chosen along the way, so that they cannot be listed beforehand."""
-        return self.sweeper in ("optuna", "other")
+        return self.sweeper in ("optuna", "auto", "other")
 
     @property
     def pooled(self) -> bool:

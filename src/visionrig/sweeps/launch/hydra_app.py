@@ -6,6 +6,7 @@ This module imports no torch, so that the jobs' process can import it while the 
 import math
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -52,6 +53,7 @@ def run_alone(config: DictConfig, hydra_config: DictConfig, folder: Path) -> Non
 
 def run_sweep(flags: Sequence[str], grid: Grid, config: DictConfig) -> "Outcome":
     """`flags` are for Hydra's command line, and `config` is the first job's."""
+    began = time.monotonic()
     whole_grid = add_configured_axes(grid, config)
     launching = Launching.of(config.hydra)
     if launching.sweeper == "optuna":
@@ -68,7 +70,7 @@ def run_sweep(flags: Sequence[str], grid: Grid, config: DictConfig) -> "Outcome"
             from visionrig.sweeps.multirun import Multirun
 
         launch = partial(run_hydra, [*flags, "--multirun"], grid.overrides, grid.config_dirs)
-        return Multirun(config, whole_grid, launching).run(jobs, launch)
+        return Multirun(config, whole_grid, launching, began).run(jobs, launch)
 
 
 def run_hydra(flags: Sequence[str], overrides: Sequence[str], config_dirs: Sequence[str], *more: str) -> None:

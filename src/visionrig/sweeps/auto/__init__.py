@@ -1,0 +1,1 @@
+"""`search=auto`: the best model that a time allows."""

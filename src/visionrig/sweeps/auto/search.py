@@ -1,0 +1,242 @@
+"""Running the candidates that fit the time, and ending with the best run or an ensemble.
+
+search.json holds each job before it starts, and the seconds that all commands have spent. A repeated command
+therefore goes on with the job that was cut short, and with whatever time is left.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from omegaconf import DictConfig
+
+from visionrig.config.composition import choices_of
+from visionrig.config.overrides import override_key
+from visionrig.config.request import compose
+from visionrig.config.stored import read_config
+from visionrig.config.tree import plain
+from visionrig.errors import PRUNED, UserError
+from visionrig.inference.ensemble import check_alike
+from visionrig.inference.joint_scoring import evaluate_jointly
+from visionrig.lifecycle.stored_run import StoredRun
+from visionrig.runs.folder import RunFolder
+from visionrig.runs.outputs import read_outputs
+from visionrig.runs.records import Record
+from visionrig.runs.scores import figure
+from visionrig.sweeps.auto.candidates import Candidate, Job, read_settings
+from visionrig.sweeps.auto.choosing import MOST_MEMBERS, find_members, rank, try_ensemble
+from visionrig.sweeps.auto.timing import TIMING_FILE, Clock, Timing, time_model
+from visionrig.sweeps.folder import RunJobs, SweepFolder
+from visionrig.sweeps.grid import Grid
+from visionrig.system.console import log
+from visionrig.system.signals import Stop, never
+
+AT_ONCE = 4  # the most jobs in a round
+_FILE = "search.json"
+_PLANNED = 0.97  # of the time. The rest is for the report, and for jobs that take longer than was thought.
+_LEAST_PACE, _MOST_PACE = 0.7, 3.0
+
+
+class Progress(Record):
+    jobs: Sequence[Job] = ()
+    spent: float = 0
+    overhead: float = 0  # as in `Clock`
+    pace: float = 1  # the time that jobs have taken, for each second that was estimated
+    deadline: float | None = None  # on the wall clock, for the jobs that are running
+
+
+def _read_progress(sweep: SweepFolder) -> Progress:
+    return Progress.read(sweep.path / _FILE) if (sweep.path / _FILE).exists() else Progress()
+
+
+def stop_at_deadline(sweep: SweepFolder) -> Stop:
+    deadline = _read_progress(sweep).deadline
+    return (lambda: PRUNED if time.time() > deadline else 0) if deadline else never
+
+
+def time_first_job(sweep: SweepFolder, folder: RunFolder) -> None:
+    """A job calls this, because only it is sure to be where the jobs run."""
+    if _read_progress(sweep).deadline is None and not (folder.path / TIMING_FILE).exists():
+        time_model(folder, folder.path / TIMING_FILE)
+
+
+class AutoSearch:
+    def __init__(self, sweep: SweepFolder, grid: Grid, config: DictConfig, began: float) -> None:
+        """`began` is on `time.monotonic`."""
+        if grid.swept:
+            raise UserError(
+                f"search=auto chooses its own jobs, so {grid.swept[0]} cannot have several values."
+            )
+        self._sweep = sweep
+        self._grid = grid
+        self.at_once = 1  # jobs
+        self._seconds, candidates = read_settings(plain(config.search))
+        model = choices_of(config.hydra)["model"]
+        given = list(map(override_key, grid.overrides))
+        self._candidates = {
+            name: own
+            for name, own in candidates.items()
+            if model in (own.models or [model]) and not own.contradicts(given)
+        }
+        self.swept = sorted({key for own in self._candidates.values() for key in own.keys} - {"init_from"})
+        self._progress = _read_progress(sweep)
+        self._began = began - self._progress.spent
+
+    def run(self, run_jobs: RunJobs) -> None:
+        try:
+            self._run_first(run_jobs)
+            if not self._finished:
+                return
+            self._run_round(run_jobs, [job for job in self._progress.jobs if job not in self._finished])
+            while jobs := self._plan_round():
+                self._save(jobs=[*self._progress.jobs, *jobs])
+                self._run_round(run_jobs, jobs)
+            self._choose()
+        finally:
+            self._save(deadline=None)
+
+    @property
+    def _left(self) -> float:
+        return _PLANNED * self._seconds - (time.monotonic() - self._began)
+
+    @property
+    def _finished(self) -> list[Job]:
+        return [job for job in self._progress.jobs if job.folder and self._folder(job).is_completed]
+
+    def _folder(self, job: Job) -> RunFolder:
+        return RunFolder(self._sweep.path / str(job.folder))
+
+    def _save(self, **changes: object) -> None:
+        self._progress = self._progress.updated(spent=round(time.monotonic() - self._began, 1), **changes)
+        self._progress.write(self._sweep.path / _FILE)
+
+    def _run_first(self, run_jobs: RunJobs) -> None:
+        """It has no deadline, because a search must end with a model."""
+        self._save(deadline=None)
+        start = time.monotonic()
+        (folder,) = run_jobs([self._grid.overrides])
+        if not folder.is_completed:
+            self._save(jobs=[])
+            return
+        result = folder.result()
+        if [job.folder for job in self._progress.jobs[:1]] != [folder.path.name]:
+            if self._progress.jobs:
+                log.info("The first job is another than before, so the search starts anew.")
+                self._began = start
+            overhead = max(
+                1.0, time.monotonic() - start - result.seconds["train"] - result.seconds["conclude"]
+            )
+            self._save(jobs=[Job(folder=folder.path.name)], overhead=overhead, pace=1)
+        timing = Timing.read(folder.path / TIMING_FILE)
+        self._clock = Clock(result, read_config(folder), timing, self._progress.overhead)
+        self._predicts_again = not read_outputs(folder)
+
+    def _plan_round(self) -> list[Job]:
+        best_folder = rank(list(map(self._folder, self._finished)))[0].folder
+        best = next(job for job in self._finished if self._folder(job) == best_folder)
+        jobs: list[Job] = []
+        for name, candidate in self._candidates.items():
+            earlier = [*self._progress.jobs, *jobs]
+            if len(jobs) < self.at_once and sum(job.candidate == name for job in earlier) < max(
+                1, candidate.seeds
+            ):
+                job = self._fit_to_time(candidate, candidate.make_job(name, best, earlier))
+                if (
+                    job
+                    and job.experiment not in [other.experiment for other in earlier]
+                    and self._composes(job)
+                ):
+                    jobs.append(job)
+        return jobs
+
+    def _fit_to_time(self, candidate: Candidate, job: Job) -> Job | None:
+        """At the greatest of its lengths that fits, if any does."""
+        lengths = np.linspace(
+            job.length, np.min(candidate.length) if candidate.length != 1 else job.length, 26
+        )
+        jobs = (job.updated(length=round(float(length), 2)) for length in lengths)
+        return next((own for own in jobs if self._estimate(own) + self._reserve([own]) <= self._left), None)
+
+    def _estimate(self, job: Job) -> float:
+        has_features = any((own.settings, own.size) == (job.settings, job.size) for own in self._finished)
+        return self._progress.pace * self._clock.estimate(job, has_features)
+
+    def _reserve(self, more: Sequence[Job]) -> float:
+        """The time that trying an ensemble will take."""
+        images = self._clock.first.counts["val"] * self._predicts_again
+        times = [job.cost + self._clock.answering(job, images) for job in (*self._finished, *more)]
+        return sum(sorted(times)[-MOST_MEMBERS:]) if self._predicts_again else max(times)
+
+    def _list_overrides(self, job: Job) -> list[str]:
+        own = job.list_overrides(self._clock.config, self._sweep.path)
+        keys = set(map(override_key, own))
+        return [*(override for override in self._grid.overrides if override_key(override) not in keys), *own]
+
+    def _composes(self, job: Job) -> bool:
+        try:
+            compose(self._list_overrides(job), self._grid.config_dirs)
+        except UserError as error:
+            log.warning(f"The candidate {job.candidate} is left out: {error}")
+            self._candidates = {name: own for name, own in self._candidates.items() if name != job.candidate}
+            return False
+        return True
+
+    def _run_round(self, run_jobs: RunJobs, jobs: Sequence[Job]) -> None:
+        allowed = self._left - self._reserve(jobs) + (1 - _PLANNED) * self._seconds
+        if not jobs or allowed <= 0:
+            return
+        estimates = list(map(self._estimate, jobs))
+        for job, estimate in zip(jobs, estimates, strict=True):
+            log.info(
+                f"search: {job.candidate} should take {estimate:.0f} of the {self._left:.0f} s that are left"
+            )
+        self._save(deadline=time.time() + allowed)
+        start = time.monotonic()
+        folders = run_jobs(list(map(self._list_overrides, jobs)))
+        named = [job.updated(folder=folder.path.name) for job, folder in zip(jobs, folders, strict=True)]
+        pace = self._progress.pace
+        if all(folder.is_completed for folder in folders) and not any(job.folder for job in jobs):
+            pace *= math.sqrt((time.monotonic() - start) / max(estimates))
+        self._save(
+            jobs=[named[jobs.index(job)] if job in jobs else job for job in self._progress.jobs],
+            pace=float(np.clip(pace, _LEAST_PACE, _MOST_PACE)),
+        )
+
+    def _choose(self) -> None:
+        members = find_members(rank(list(map(self._folder, self._finished))))
+        monitor = self._clock.first.monitor
+        scores = members[0].folder.result().metrics
+        chosen = [members[0].folder]
+        if len(members) > 1 and self._can_combine():
+            joint, is_clear = try_ensemble(members)
+            if is_clear:
+                chosen = [member.folder for member in members]
+                scores = {monitor.key: joint} | self._score_test(chosen)
+        names = {job.folder: job.candidate for job in self._finished}
+        listed = ", ".join(f"{names[folder.path.name]} ({folder.path.name})" for folder in chosen)
+        keys = (key for key in (monitor.key, f"test/{monitor.metric}") if key in scores)
+        figures = " and ".join(
+            f"{key} {figure(scores[key])}, against the default's {figure(self._clock.first.metrics[key])}"
+            for key in keys
+        )
+        choice = (
+            f"The search has chosen {'the ensemble of ' if chosen[1:] else ''}{listed}. It has {figures}."
+        )
+        record = self._sweep.read().updated(chosen=[folder.path.name for folder in chosen], choice=choice)
+        record.write(self._sweep.path / "sweep.json")
+
+    def _can_combine(self) -> bool:
+        try:
+            check_alike([StoredRun.open(self._folder(self._finished[0]).path, trust_code=True)])
+        except UserError:
+            return False
+        return True
+
+    def _score_test(self, chosen: Sequence[RunFolder]) -> dict[str, float]:
+        """Once the choice is made, and only if that takes no time."""
+        if self._predicts_again or not self._clock.first.counts.get("test"):
+            return {}
+        return evaluate_jointly(
+            [StoredRun.open(own.path, trust_code=True) for own in chosen], (), parts=["test"]
+        )
