@@ -96,7 +96,7 @@ def measure(name: str, run: Path) -> None:
         outputs, milliseconds = run_file(file, images)
         share = np.mean([agrees(*pair, model.classes) for pair in zip(answers, outputs, strict=True)])
         score = score_file(file, member.task, data, rows)
-        figures = f"{file.stat().st_size / 1e6:.1f} MB; {milliseconds:.1f} ms; test {member.task.monitor} {score:.2%}"
+        figures = f"{file.stat().st_size / 1e6:.1f} MB; {milliseconds:.1f} ms; test score {score:.2%}"
         note("int8" if flags else "fp32", f"{figures}; agrees with predict on {share:.1%} of {len(rows)}")
 
 

@@ -43,6 +43,7 @@ FITTED = {
     "search=race dataset": ["optimizer.lr=0.01", "seed=0,1,2", "model.widths=[8]"],
     r"^\$ visionrig train (?!.*(model|experiment|task=turns|data=|dataset=coco|init_from|--cfg"
     r"|--config-path|autoencoder))": ["model.widths=[4]"],
+    "search=(auto|mine)": ["search.minutes=0.001"],
     "task=continual": ["trainer.max_steps=5"],
     "task.method=finetune": ["task.ewc_samples=2", "loader.batch_size=4"],
     "task=reid": ["dataset=cifar10", "split.test_size=null"],
@@ -106,7 +107,8 @@ def check_effect(words, out):
             assert {Path(row["path"]) for row in lines} == set(Path(words[2]).rglob("*.jpg"))
     elif command == "eval":
         scores = dict(line.split() for line in out.splitlines() if line.startswith(("val/", "test/")))
-        assert any(name.endswith(f"/{result(words[1])['monitor']['metric']}") for name in scores)
+        run = next(Path(words[1]).rglob("result.json")).parent
+        assert any(name.endswith(f"/{result(run)['monitor']['metric']}") for name in scores)
         assert any(name.endswith("_tta") for name in scores) == ("task.tta=flip" in words)
     elif command in ("preview", "export", "report"):
         assert (
@@ -165,7 +167,8 @@ def test_what_a_page_shows_runs(page, tmp_path, data_dir, capsys, jobs_here):
             for line in re.findall(r"^\$ .*", text, re.MULTILINE):  # The other lines show its output.
                 capsys.readouterr()
                 words = run_command(
-                    line, one_job=page.name not in ("sweeps.md", "reports.md", "from-a-script.md")
+                    line,
+                    one_job=page.name not in ("sweeps.md", "reports.md", "from-a-script.md", "best-model.md"),
                 )
                 check_effect(words, capsys.readouterr().out)
 

@@ -88,6 +88,8 @@ def test_the_folder_is_complete(monkeypatch):
         *records,
         "learnt.npy",
         "per_image.npz",
+        "outputs.npz",
+        "references.npz",
         "predictions.csv",
         "report.html",
         "tensorboard",

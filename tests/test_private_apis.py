@@ -85,6 +85,16 @@ def assume_few():
     assert any(ends.upper == 1 << 30 for ends in program.range_constraints.values())
 
 
+def assume_some():
+    class Largest(torch.nn.Module):
+        def forward(self, values):
+            private_apis.assume_some(rows := values[values > 0])
+            return rows.amax(0)
+
+    program = torch.export.export(Largest(), (torch.ones(3),))
+    assert any(ends.lower == 1 for ends in program.range_constraints.values())
+
+
 def drop_size_assertions():
     class Positives(torch.nn.Module):
         def forward(self, values):

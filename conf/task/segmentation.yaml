@@ -13,6 +13,6 @@ task:
   mask_size: null  # the size at which the loss compares masks, if not the images'
   tile: ${oc.select:aug.eval.tiles.multiple,null}
   monitor: miou  # or pixel_accuracy, loss
-  tta: none  # flip is reported as miou_tta, beside miou, and used by predict
+  tta: none  # flip is reported as miou_tta, beside miou, and used by predict and export
   coarse_loss: false  # true compares at the size of the model's own maps, which is quicker
   balance: 0.0  # a class's weight in the cross-entropy is its share of the batch's pixels to minus this power

@@ -47,7 +47,7 @@ def test_predict_and_export_follow_a_swapped_backbone(monkeypatch):
     model, expected = visionrig.load(run.dir, device="cpu"), theirs(Image.open(photo))
     torch.testing.assert_close(model.preprocess(photo), expected)
 
-    cli("export", run.dir, "--out", "net.pt2")
+    cli("export", run.dir, "--uncalibrated", "--out", "net.pt2")
     resize, crop = json.loads(Path("net.pt2.json").read_text())["resize"]
     assert (resize["size"], resize["interpolation"], crop["size"]) == (168, "bicubic", 160)
     exported = torch.export.load("net.pt2").module()(expected[None] / 2 + 0.5)

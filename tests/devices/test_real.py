@@ -113,7 +113,7 @@ def test_maps_embeddings_and_an_audit_are_the_cpus(device):
 
 @pytest.mark.device(part="tasks")
 def test_a_loaded_model_takes_what_preprocess_gives(device, reference):
-    model = visionrig.load(reference("classification"), device=device)
+    model = visionrig.load(reference("classification"), device=device, calibrated=False)
     photo = samples.save_image(Path("photo.png"), 40, 56)
     chances = model.model(model.preprocess(photo)[None]).softmax(1)
     assert chances.max().item() == pytest.approx(model.predict(photo)[0]["confidence"], abs=1e-3)

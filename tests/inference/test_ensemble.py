@@ -75,12 +75,30 @@ def test_masks_are_the_likeliest_class_of_the_mean(reference):
     )
 
 
-@pytest.mark.parametrize("task", ["segmentation", "instances", "keypoints"])
+@pytest.mark.parametrize("task", ["segmentation", "detection", "instances", "keypoints"])
 def test_a_run_and_its_copy_score_as_the_run_does(task, reference):
     run = reference(task)
     copy = shutil.copytree(run, "copy")
     joint = evaluated(run, "--with", copy, *["task.tta=none"] * (task == "segmentation"))
     assert joint == pytest.approx({name: result(run)["metrics"][name] for name in joint}, abs=1e-3)
+
+
+def test_kept_boxes_are_fused_as_new_ones_are():
+    runs = [
+        train_task(
+            "instances",
+            "task=detection",
+            "model=vit_detector",
+            "aug=whole",
+            "trainer.max_steps=40",
+            "optimizer.lr=0.02",
+            f"seed={seed}",
+        ).dir
+        for seed in (0, 1)
+    ]
+    kept = evaluated(runs[0], "--with", runs[1])
+    assert kept["val/map"] > 0
+    assert kept == pytest.approx(evaluated(runs[0], "--with", runs[1], "loader.eval_batch_size=4"), abs=1e-6)
 
 
 def test_a_sweep_stands_for_its_best_row_and_its_folds_give_one_table(photos, capsys):

@@ -41,7 +41,7 @@ def test_domains_come_to_one_shape_through_pipelines_of_their_own():
 @pytest.mark.slow
 def test_predict_prepares_images_as_the_target_and_eval_takes_another(data_dir):
     run = visionrig.run([*DIGITS, "+norm@sets.target.norm=imagenet"])
-    rows = visionrig.load(run.dir).predict(data_dir / "mnist_m/mnist_m_test", top_k=10)
+    rows = visionrig.load(run.dir, calibrated=False).predict(data_dir / "mnist_m/mnist_m_test", top_k=10)
     sure = [
         row[key.replace("label", "confidence")]
         for n, row in enumerate(rows)

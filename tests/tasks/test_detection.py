@@ -187,7 +187,7 @@ def test_a_detector_needs_none_of_torchvisions_conventions(data_dir):
     model, photo = visionrig.load(run.dir, device="cpu", trust_code=True), data_dir / "coco/test/0.png"
     ((box,),) = [row["boxes"] for row in model.predict(photo)]
     assert (box["label"], box["confidence"]) == (model.classes[0], 0.9)
-    assert model.embed(photo).shape == (1, model.preprocessing.shape[0])
+    assert model.embed(photo).shape == (1, model.only_member.preprocessing.shape[0])
 
 
 @pytest.mark.parametrize("name", ["fcos", "torchvision_detector"])

@@ -70,8 +70,9 @@ def test_tiled_and_whole_maps_agree(task):
     given |= {"aug": "paired_crop", "image_size": 32, "trainer.max_steps": 3, "loader.workers": 0}
     folder = visionrig.run(given | {"trainer.device": "cpu"}).dir
     whole, tiled = (visionrig.load(folder, device="cpu", trust_code=True) for _ in range(2))
-    config = tiled.preprocessing.config.updated(tile_scale=1)
-    tiled.preprocessing = replace(tiled.preprocessing, config=config, source_size=(512, 512))
+    member = tiled.only_member
+    config = member.preprocessing.config.updated(tile_scale=1)
+    member.preprocessing = replace(member.preprocessing, config=config, source_size=(512, 512))
     photo = samples.pixels(1, 700, 1100)[0]
     (one,), (other,) = whole.predict(photo), tiled.predict(photo)
     if task == "counting":

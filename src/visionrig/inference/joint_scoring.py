@@ -19,6 +19,7 @@ from visionrig.errors import UserError
 from visionrig.inference.ensemble import Member, join
 from visionrig.inference.scoring import NOTHING_TO_SCORE, prepare_scoring, settings_of
 from visionrig.lifecycle.stored_run import StoredRun
+from visionrig.models.detections import as_boxes
 from visionrig.models.evaluating import evaluating
 from visionrig.reports.runs import PARTS
 from visionrig.runs.outputs import Outputs, read_outputs
@@ -47,6 +48,19 @@ class Source:
             return outputs.float().to(device), targets.to(device)
 
         return cls(stored.paths.tolist(), stored.hashes, take, 1024)
+
+    @classmethod
+    def kept_boxes(cls, stored: Outputs, loader: Loader) -> "Source":
+        """The loader has the same images in the same order, or else it would have been refused."""
+        starts = np.searchsorted(stored.outputs[:, -1], np.arange(len(stored.paths) + 1))
+        tables = torch.from_numpy(stored.outputs).tensor_split(starts[1:-1].tolist())
+
+        def take(numbers: np.ndarray) -> tuple[Any, Any]:
+            return [as_boxes(tables[number]) for number in numbers], [
+                loader.data.targets[row] for row in loader.rows[numbers]
+            ]
+
+        return cls(stored.paths.tolist(), stored.hashes, take, 64)
 
     @classmethod
     def computed(cls, member: Member, loader: Loader) -> "Source":
@@ -92,11 +106,12 @@ def evaluate_jointly(
 
 def find_sources(member: Member, read_feed: Callable[[], Feed], uses_kept: bool) -> dict[str, Source]:
     """By part."""
-    if uses_kept and (kept := read_outputs(member.run.folder)):
+    kept = read_outputs(member.run.folder) if uses_kept else {}
+    if kept and all(len(own.targets) for own in kept.values()):
         return {part: Source.kept(outputs, member.device) for part, outputs in kept.items()}
     feed = read_feed()
     return {
-        part: Source.computed(member, loader)
+        part: Source.kept_boxes(kept[part], loader) if kept else Source.computed(member, loader)
         for part in PARTS
         for loader in member.task.evaluation(feed, part)
     }

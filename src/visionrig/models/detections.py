@@ -59,7 +59,6 @@ def as_boxes(rows: Tensor) -> Boxes:
     return Boxes(table[:, :4], table[:, 5].astype(int), table[:, 4])
 
 
-def as_rows(found: Boxes) -> Tensor:
-    """Of the batch's first image."""
-    columns = found.boxes, np.asarray(found.scores), found.labels, np.zeros(len(found.boxes))
+def as_rows(found: Boxes, image: int = 0) -> Tensor:
+    columns = found.boxes, np.asarray(found.scores), found.labels, np.full(len(found.boxes), image)
     return torch.from_numpy(np.column_stack(columns).astype(np.float32))

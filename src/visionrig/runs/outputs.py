@@ -19,7 +19,7 @@ _OUTPUTS, _REFERENCES = "outputs.npz", "references.npz"
 
 
 class Outputs(NamedTuple):
-    """Of one scored part, each with an entry for each image."""
+    """Of one scored part, each with an entry for each image. A detector has rows of boxes, and no targets."""
 
     paths: np.ndarray
     hashes: np.ndarray  # of the image with its target

@@ -20,9 +20,10 @@ def write_out_of_fold(sweep: SweepFolder) -> None:
             return
         with console_log(muted=True):
             runs = open_runs(folders, trust_code=True)
-            metrics = evaluate_jointly(runs, (), table, parts=["val"])
+            has_table = len(read_outputs(runs[0].folder)["val"].targets) > 0
+            metrics = evaluate_jointly(runs, (), table if has_table else None, parts=["val"])
     except UserError as error:
-        log.info(f"There is no table of out-of-fold answers: {error}")
+        log.info(f"There is no out-of-fold score: {error}")
         return
     key = runs[0].result.monitor.key
-    say(f"Out of fold, the best row has {key} {figure(metrics[key])}. Its answers: {table}")
+    say(f"Out of fold, the best row has {key} {figure(metrics[key])}." + f" Its answers: {table}" * has_table)

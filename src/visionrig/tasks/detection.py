@@ -177,6 +177,13 @@ class Detection(Task):
         ]
         return dict(zip((SAMPLE, *columns), zip(*lines, strict=True), strict=True))
 
+    def outputs_in(self, records: Records) -> tuple[Tensor, Tensor] | None:
+        """A row for each box that was scored. The targets are left to the set."""
+        if self.answer_name != "boxes" or "matches" not in records:
+            return None
+        rows = [as_rows(own.guesses, number) for number, own in enumerate(records["matches"])]
+        return torch.cat(rows), torch.empty(0)
+
     def compute_outputs(self, batch: Batch) -> list[Boxes]:
         return self._detect(batch, min(self.confidence, _LIKELY), self.nms)[0]
 

@@ -160,7 +160,7 @@ class Task(nn.Module, ABC):
         return columns
 
     def outputs_in(self, records: Records) -> tuple[Tensor, Tensor] | None:
-        """What `compute_outputs` would give for the final records' samples, and their targets, if known."""
+        """The outputs and the targets of the final records' samples, as the run keeps them, if it does."""
         return None
 
     # Answering

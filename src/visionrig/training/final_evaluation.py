@@ -19,7 +19,7 @@ from visionrig.runs.records import ScoredPart, now
 from visionrig.runs.scores import figure
 from visionrig.runs.writer import RunWriter
 from visionrig.tasks.frozen_vit import FeatureCache
-from visionrig.tasks.task import Records, Task
+from visionrig.tasks.task import TEMPERATURE, Records, Task
 from visionrig.training.evaluation import observe, own_records, score
 from visionrig.training.loop import TrainingLoop
 from visionrig.training.per_image import identify_samples, per_image_results
@@ -101,11 +101,14 @@ def final_evaluation(
 def _calibrate(state: TrainState, records: Records) -> dict[str, Any]:
     """The settings that the task chooses. Its buffers stay as the best step's validation has set them."""
     chosen = state.task.calibrate(own_records(records))
+    chosen = chosen if isinstance(chosen, dict) else {}
     if state.progress.step:
         state.task.load_state_dict(state.best_weights)
-    else:
+    else:  # Weights that are only scored answer as they do in their own library.
         state.keep_as_best(state.task)
-    return chosen if isinstance(chosen, dict) else {}
+        state.task.confidence_temperature = 1.0
+        chosen.pop(TEMPERATURE, None)
+    return chosen
 
 
 def _describe(

@@ -33,7 +33,7 @@ def keep_predictions(
         tables[part] = paths, task.tabulate(records[part], samples)
         if found := task.outputs_in(records[part]):
             outputs, targets = found
-            compact = outputs if task.traits.compares_with == "numbers" else outputs.half()
+            compact = outputs if task.traits.compares_with in ("numbers", "boxes") else outputs.half()
             hashes = np.concatenate([sample_hashes(loader.data, loader.rows) for loader in loaders])
             kept[part] = Outputs(np.array(paths), hashes, compact.numpy(), targets.numpy())
     write_predictions(folder.predictions, tables)
@@ -74,7 +74,7 @@ def keep_references(folder: RunFolder, task: Task, feed: Feed, cache: FeatureCac
             rows, feed.evaluation(np.unique(data.rows("train"))).some_rows(_REFERENCES - len(rows))
         )
     loader = feed.evaluation(rows)
-    network = answering_network(task)
+    network = answering_network(task.eval())
     features = []
     for batch in (cache.for_training(loader) if cache else loader).batches() if len(rows) else ():
         with listening_to_head(network) as heard:

@@ -13,7 +13,8 @@ from visionrig.sweeps.auto.choosing import Merit, find_members
 
 pytestmark = pytest.mark.slow
 SEARCH = ["train", *(word for word in TINY if "epochs" not in word), "search=auto", "name=s", "logger=none"]
-BRIEF = ["search.candidates.longer.length=0.2", "search.candidates.another_seed.seeds=1"]
+WITHOUT = ["search.candidates.much_longer=null", "search.candidates.last_seed=null"]
+BRIEF = ["search.candidates.longer.length=0.2", "search.candidates.another_seed.seeds=1", *WITHOUT]
 
 
 def jobs():
@@ -68,7 +69,7 @@ def test_the_test_images_change_no_choice(jobs_here):
 
 def test_a_job_is_stopped_when_the_time_is_up(jobs_here, monkeypatch):
     monkeypatch.setattr("visionrig.sweeps.auto.search.time.time", iter(range(0, 10**12, 10**4)).__next__)
-    cli(*SEARCH, "search.candidates.another_seed=null")
+    cli(*SEARCH, "search.candidates.another_seed=null", *WITHOUT)
     assert result(jobs()["longer"])["status"] == "pruned"
     assert read("sweep")["chosen"] == [jobs()["default"].name]
 

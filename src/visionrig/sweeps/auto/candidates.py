@@ -54,6 +54,7 @@ class Job(Record):
 @dataclass(frozen=True)
 class Candidate:
     models: list[str] | None = None  # the options of `model` that it suits
+    not_for: list[str] = field(default_factory=list)  # those that it does not
     builds_on: Literal["default", "settings", "weights"] = "default"  # The last two are the best job's.
     overrides: list[Annotated[str, Field(pattern="=")]] = field(default_factory=list)
     size: PositiveFloat = 1
@@ -67,6 +68,9 @@ class Candidate:
         implied = {"image_size": self.size != 1, "trainer.epochs": self.length != 1, "seed": self.seeds}
         implied["init_from"] = self.builds_on == "weights"
         return [*map(override_key, self.overrides), *(key for key, is_set in implied.items() if is_set)]
+
+    def suits(self, model: str) -> bool:
+        return model in (self.models or [model]) and model not in self.not_for
 
     def contradicts(self, given: Collection[str]) -> bool:
         """Whether it would change something that the command has set."""

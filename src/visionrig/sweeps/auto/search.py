@@ -75,9 +75,7 @@ class AutoSearch:
         model = choices_of(config.hydra)["model"]
         given = list(map(override_key, grid.overrides))
         self._candidates = {
-            name: own
-            for name, own in candidates.items()
-            if model in (own.models or [model]) and not own.contradicts(given)
+            name: own for name, own in candidates.items() if own.suits(model) and not own.contradicts(given)
         }
         self.swept = sorted({key for own in self._candidates.values() for key in own.keys} - {"init_from"})
         self._progress = _read_progress(sweep)
@@ -166,7 +164,9 @@ class AutoSearch:
         """The time that trying an ensemble will take."""
         images = self._clock.first.counts["val"] * self._predicts_again
         times = [job.cost + self._clock.answering(job, images) for job in (*self._finished, *more)]
-        return sum(sorted(times)[-MOST_MEMBERS:]) if self._predicts_again else max(times)
+        return (
+            sum(sorted(times)[-MOST_MEMBERS:]) if self._clock.first.monitor.metric != "top1" else max(times)
+        )
 
     def _list_overrides(self, job: Job) -> list[str]:
         own = job.list_overrides(self._clock.config, self._sweep.path)
