@@ -78,6 +78,7 @@ def test_a_job_is_stopped_when_the_time_is_up(jobs_here, monkeypatch):
 def test_the_stock_candidates_run_and_what_the_command_sets_stays(task, jobs_here, monkeypatch):
     monkeypatch.setattr(choosing, "_CLEAR", -np.inf)
     monkeypatch.setattr(choosing, "_BEHIND", np.inf)
+    monkeypatch.setattr(choosing, "_LUCK", np.inf)
     given = [word for word in ON_VIT[task].split() if not word.startswith(("image_size", "aug"))]
     given += ["model.name=vit_small_patch14_dinov2.lvd142m", "trainer.epochs=1", "trainer.threads=1"]
     cli("train", *given, "search=auto", "name=s", "logger=none", "search.candidates.larger.size=0.3")

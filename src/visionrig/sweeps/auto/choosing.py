@@ -20,6 +20,7 @@ from visionrig.training.per_image import identify_samples, per_image_results
 MOST_MEMBERS = 4
 _BEHIND = 3.0  # standard errors, by which a run that is no member is behind the best
 _CLEAR = 0.675  # standard errors, at which the odds are 3 to 1
+_LUCK = 1.5  # standard errors, by which the best of a few runs may lead only because it was picked
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ def _lead(values: np.ndarray | None, others: np.ndarray | None) -> float:
     return float(gaps.mean() / max(gaps.std(ddof=1) / math.sqrt(len(gaps)), 1e-12))
 
 
-def try_ensemble(members: Sequence[Merit]) -> tuple[float, bool]:
-    """Its validation score, and whether it is clearly ahead of its best member."""
+def try_ensemble(members: Sequence[Merit], default: Merit) -> tuple[float, bool]:
+    """Its validation score, and whether it is clearly ahead of the default and not clearly behind the best."""
     prepared = [prepare_scoring(StoredRun.open(own.folder.path, trust_code=True), ()) for own in members]
     best, read_feed = prepared[0]
     monitor = best.run.result.monitor
@@ -82,4 +83,5 @@ def try_ensemble(members: Sequence[Merit]) -> tuple[float, bool]:
             _, units = identify_samples(task.evaluation(read_feed(), "val"))
             shares = per_image_results(task, records, scores, units).get(monitor.metric)
             values = None if shares is None else shares * (1 if monitor.higher_is_better else -1)
-    return scores[monitor.metric], _lead(values, members[0].per_image) > _CLEAR
+    is_clear = _lead(values, default.per_image) > _CLEAR and _lead(members[0].per_image, values) < _LUCK
+    return scores[monitor.metric], is_clear

@@ -25,7 +25,7 @@ from visionrig.runs.outputs import read_outputs
 from visionrig.runs.records import Record
 from visionrig.runs.scores import figure
 from visionrig.sweeps.auto.candidates import Candidate, Job, read_settings
-from visionrig.sweeps.auto.choosing import MOST_MEMBERS, find_members, rank, try_ensemble
+from visionrig.sweeps.auto.choosing import MOST_MEMBERS, Merit, find_members, rank, try_ensemble
 from visionrig.sweeps.auto.timing import TIMING_FILE, Clock, Timing, time_model
 from visionrig.sweeps.folder import RunJobs, SweepFolder
 from visionrig.sweeps.grid import Grid
@@ -209,7 +209,7 @@ class AutoSearch:
         scores = members[0].folder.result().metrics
         chosen = [members[0].folder]
         if len(members) > 1 and self._can_combine():
-            joint, is_clear = try_ensemble(members)
+            joint, is_clear = try_ensemble(members, Merit.of(self._folder(self._finished[0])))
             if is_clear:
                 chosen = [member.folder for member in members]
                 scores = {monitor.key: joint} | self._score_test(chosen)
