@@ -75,7 +75,7 @@ def evaluate(parser: ArgumentParser, argv: Sequence[str]) -> None:
     if table or len(runs) > 1:
         check_alike(runs, "give a table of probabilities")
         metrics = joint_scoring.evaluate_jointly(runs, args.overrides, table)
-    else:
+    if len(runs) == 1:
         metrics = scoring.evaluate(runs[0], args.overrides)
     shown = worth_showing(metrics, len(runs[0].result.output_classes))
     width = max(map(len, shown))

@@ -80,14 +80,11 @@ class Multirun:
             plan = preflight.check_jobs(requests, code, self.sweep, self.launching)
             studies = search.choose_study(plan) if search else self.sweep.read().studies
             planned = len(jobs) if is_grid else None
-            self.sweep.begin(
-                SweepRecord(
-                    swept=auto.swept if auto else requests[0].swept, studies=studies, planned=planned
-                ),
-                code,
-            )
-            if auto:
-                auto.at_once = AT_ONCE if self.launching.remote else self.launching.jobs
+            record = SweepRecord(swept=requests[0].swept, studies=studies, planned=planned)
+            if auto:  # Its earlier choice holds until it has made another.
+                record = self.sweep.read().updated(swept=auto.swept, planned=None)
+                self._equip(auto, code)
+            self.sweep.begin(record, code)
             size = f"A {'race of at most' if race else 'sweep of'} {len(jobs):,} jobs"
             log.info(f"{'A search' if self.launching.searching else size} in {self.sweep.path}")
             try:
@@ -105,6 +102,12 @@ class Multirun:
             if "split.fold" in self.grid.swept and is_grid:
                 write_out_of_fold(self.sweep)
         return self._conclude(plan.folders if is_grid else self._folders)
+
+    def _equip(self, auto: AutoSearch, code: Snapshot) -> None:
+        """A cluster's nodes may have no network, so each candidate's weights are fetched here."""
+        auto.at_once = AT_ONCE if self.launching.remote else self.launching.jobs
+        if self.launching.remote:
+            auto.check = lambda request: preflight.check_jobs([request], code, self.sweep, self.launching)
 
     def _make_search(self) -> "Search":
         from visionrig.sweeps.search.study import Search  # It needs Optuna, which is an extra.

@@ -68,10 +68,10 @@ class Classification(Task):
         logits = self.logits(batch.images)
         records = self.assess(logits, batch.targets)
         if final:
-            records["final_logits"] = logits
+            records["final_logits"] = logits.cpu()  # All of a large set's would fill a GPU.
         if final and self.tta != "none":
             views = map(self.logits, other_views(batch.images, self.tta))
-            records["tta_logits"] = mean_of_softmaxes([logits, *views])
+            records["tta_logits"] = mean_of_softmaxes([logits, *views]).cpu()
         return records
 
     def assess(self, outputs: Tensor, targets: Tensor) -> Records:
@@ -130,9 +130,16 @@ class Classification(Task):
         return description | {
             "mistakes": _mistakes(self.classes, Samples([loader]), labels, guesses, confidence),
             "calibration": _calibration(confidence, labels == guesses, records["confidence"].numpy()),
-            "unsure": _without_unsure(confidence, labels == guesses),
+            "unsure": self._describe_unsure(records),
             "confusion": charts.confusion_matrix(self.classes, labels, guesses),
         }
+
+    def _describe_unsure(self, records: Records) -> Table:
+        """By the answers of `predict`, which averages any views."""
+        confidence, guesses = records["confidence"], records["guesses"][:, 0]
+        if kept := self.outputs_in(records):
+            confidence, guesses = kept[0].exp().max(1)
+        return _without_unsure(confidence.numpy(), (guesses == records["label"]).numpy())
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         if "guesses" not in records:  # A subclass may observe other things.

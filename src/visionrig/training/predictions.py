@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 from visionrig.data.hashes import sample_hashes
+from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.loader import Loader
 from visionrig.models.familiarity import References
 from visionrig.models.head import listening_to_head, pool_for_head
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.outputs import Outputs, write_outputs, write_references
+from visionrig.system.console import log
 from visionrig.system.spreadsheet import write_csv
 from visionrig.tasks.frozen_vit import FeatureCache
 from visionrig.tasks.task import SAMPLE, Columns, Records, Task, answering_network
@@ -75,13 +77,23 @@ def keep_references(folder: RunFolder, task: Task, feed: Feed, cache: FeatureCac
         )
     loader = feed.evaluation(rows)
     network = answering_network(task.eval())
-    features = []
-    for batch in (cache.for_training(loader) if cache else loader).batches() if len(rows) else ():
-        with listening_to_head(network) as heard:
-            network(batch.images)
-        if not heard or len(heard[0]) != len(batch):  # A model of the user's may have no such head.
-            return
-        features.append(pool_for_head(network, heard[0]).float().cpu())
+    try:
+        batches = (cache.for_training(loader) if cache else loader).batches()
+        features = torch.cat([_listen(task, network, batch) for batch in batches])
+        assert len(features) == len(rows)
+    except Exception as error:  # A model of the user's that has no such head is no reason to lose its run.
+        log.debug(f"The model's features cannot be kept: {error!r}")
+        return
     families = rows if data.families is None else data.families[rows]
-    if features and (references := References.of(torch.cat(features), families)):
+    if references := References.of(features, families):
         write_references(folder, references)
+
+
+def _listen(task: Task, network: torch.nn.Module, batch: Batch) -> torch.Tensor:
+    """What the head is given first while the task answers, as in `predict`."""
+    with listening_to_head(network) as heard:
+        if batch.images.ndim == 2:  # These are cached features, of which no other views can be made.
+            network(batch.images)
+        else:
+            task.compute_outputs(batch)
+    return pool_for_head(network, heard[0]).float().cpu()

@@ -13,6 +13,7 @@ from running import TINY, cli, refusal, result, train_on_vit, train_task
 
 import visionrig
 from visionrig.inference.exporting import writing
+from visionrig.tasks import Classification
 
 
 @pytest.mark.slow
@@ -179,3 +180,31 @@ def test_int8_is_a_third_of_the_size_and_prints_its_true_score(harmless, monkeyp
     loss = np.mean([float(line["loss"]) for line in table("all.csv") if line["part"] == "val"])
     assert figures["fp32"][2] == pytest.approx(loss, abs=2e-3)
     assert figures["int8"][2] == pytest.approx(loss, abs=0.05)
+
+
+class Mirrored(Classification):
+    def logits(self, images):
+        return self.model(1 - 3 * images.flip(2))
+
+
+class TwoInputs(Classification):
+    def logits(self, images):
+        return self.model(images, 2.0)
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self, num_classes):
+        super().__init__()
+        self.head = torch.nn.Linear(3, num_classes)
+
+    def forward(self, images, factor):
+        return self.head(images.mean((2, 3))) * factor
+
+
+@pytest.mark.slow
+def test_a_task_that_answers_otherwise_than_its_network_finishes_but_is_not_exported():
+    brief = {"dataset": "cifar10", "trainer.max_steps": 3, "trainer.device": "cpu"}
+    run = visionrig.run(brief | {"task": TwoInputs, "model": Scaled}).dir
+    assert "unfamiliar" in visionrig.load(run, trust_code=True).predict(next(pictures()))[0]
+    run = visionrig.run(brief | {"task": Mirrored, "model.widths": [4]}).dir
+    assert "other logits than Mirrored" in refusal("export", run, "--trust-code", "--format", "pt2")

@@ -72,6 +72,17 @@ def test_a_job_is_stopped_when_the_time_is_up(jobs_here, monkeypatch):
     cli(*SEARCH, "search.candidates.another_seed=null", *WITHOUT)
     assert result(jobs()["longer"])["status"] == "pruned"
     assert read("sweep")["chosen"] == [jobs()["default"].name]
+    monkeypatch.setattr("visionrig.sweeps.auto.search.time.time", lambda: 0)
+    cli(*SEARCH, "search.candidates.another_seed=null", "search.candidates.longer=null", *WITHOUT)
+    assert result(jobs()["longer"])["status"] == "pruned"
+
+
+@pytest.mark.posix
+def test_it_runs_candidates_side_by_side():
+    cli(*SEARCH, *BRIEF, "launcher=parallel", "launcher.jobs=2")
+    assert {name: result(job)["status"] for name, job in jobs().items()} == dict.fromkeys(
+        ["default", "longer", "another_seed"], "completed"
+    )
 
 
 @pytest.mark.parametrize("task", ["classification", "segmentation"])

@@ -9,12 +9,15 @@ from torch import Tensor
 
 from visionrig.data.stores.images import OneImage
 from visionrig.data.targets.labels import LABELS
+from visionrig.data.targets.masks import MASKS
 from visionrig.errors import UserError
 from visionrig.inference.ensemble import Member
-from visionrig.inference.exporting.graph import Graph, Named
+from visionrig.inference.exporting.graph import Graph, Named, Network
 from visionrig.inference.exporting.running import as_batch, first_line
 from visionrig.models.averaging import box_overlaps
+from visionrig.models.detections import as_rows
 from visionrig.models.evaluating import evaluating
+from visionrig.tasks.task import Combinable
 
 _TOLERANCE = 0.01  # of an output's largest value, or of its pixels
 _SAME_BOX, _MATCHED = 0.9, 0.8  # Of near ties, the two may keep different boxes.
@@ -33,8 +36,11 @@ def check_file(
     members: Sequence[Member],
     pictures: Sequence[Image.Image],
 ) -> None:
-    """The graph is made of the runs' own networks, so only its preprocessing and the file can differ."""
+    """The graph is compared with each run, and then the file with the graph."""
+    has_boxes = members[0].task.traits.compares_with == "boxes"
     with evaluating():
+        for member, network in zip(members, graph.networks, strict=True):
+            _check_network(network, member, pictures[0])
         for member, framing in zip(members, graph.framings, strict=False):
             for picture in pictures:
                 _check_pixels(framing(as_batch(picture, graph.first.shape[0]))[0], member, picture)
@@ -45,7 +51,7 @@ def check_file(
                 raise UserError(
                     f"The exported model does not run, so it is not kept: {first_line(error)}"
                 ) from None
-            if name := _find_difference(graph(images), found, "columns" in graph.notes):
+            if name := _find_difference(graph(images), found, has_boxes):
                 raise UserError(f"The exported model's '{name}' differ from the run's, so it is not kept.")
 
 
@@ -58,6 +64,33 @@ def _make_inputs(graph: Graph, pictures: Sequence[Image.Image]) -> list[Tensor]:
     pixels = torch.cat([as_batch(picture.resize((width, height)), 3) for picture in pictures]) / 255
     images = pixels.permute(0, 3, 1, 2)[:, torch.arange(channels) % 3].contiguous()
     return [images[:1], torch.cat([images[1:], images[:1].flip(3)])]
+
+
+def _check_network(network: Network, member: Member, picture: Image.Image) -> None:
+    """Against what `predict` computes, for a task whose outputs are known to mean the same."""
+    task, config = member.task, member.preprocessing.config
+    is_ours = type(task).exported.__module__.startswith("visionrig.") and isinstance(task, Combinable)
+    if not is_ours or config.tile_scale or config.dataset.value_range or network.shape[0] not in (1, 3):
+        return
+    image = OneImage(picture.resize(network.shape[:0:-1]))
+    with member.run.importer.active():
+        batch = member.preprocessing.batch_of(
+            image, LABELS if task.traits.has_plain_head else MASKS, member.device
+        )
+    own = member.compute_outputs(batch)
+    name, found = next(iter(network(batch.pixels.contiguous()).items()))
+    if name == "boxes":
+        own = as_rows(own[0].only(own[0].scores > task.confidence))
+        found[:, :4] = torch.from_numpy(batch.placements[0].boxes_back(found[:, :4].numpy()))
+        found = found[(found[:, 2:4] > found[:, :2]).all(1)]
+    elif batch.placements:
+        own, found = own[0], batch.placements[0].planes_back(found[0]).softmax(0)
+    elif name == "probabilities":
+        own = own.sigmoid()
+    if _find_difference({name: own}, {name: found}, name == "boxes"):
+        raise UserError(
+            f"The network alone gives other {name} than {type(task).__name__} does, so it is not exported."
+        )
 
 
 def _check_pixels(pixels: Tensor, member: Member, picture: Image.Image) -> None:
@@ -73,7 +106,7 @@ def _find_difference(expected: Named, found: Named, has_boxes: bool) -> str | No
     """The name of an output that differs by more than rounding."""
     if has_boxes and (len(expected["boxes"]) or len(found["boxes"])):
         ours, theirs = expected["boxes"], found["boxes"]
-        is_alike = (ours[:, None, 5:] == theirs[:, 5:]).all(2)
+        is_alike = ((ours[:, None, 4:] - theirs[:, 4:]).abs() < 2 * _TOLERANCE).all(2)
         own, other = torch.nonzero(is_alike & (box_overlaps(ours[:, None, :4], theirs[:, :4]) > _SAME_BOX)).T
         if len(own) < _MATCHED * max(len(ours), len(theirs)) - 1:
             return "boxes"

@@ -2,6 +2,8 @@
 
 import statistics
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +12,8 @@ from PIL import Image
 
 from visionrig.data.imageset import ImageSet
 from visionrig.inference.exporting.running import ExportedPredictor
+from visionrig.lifecycle.learnt import learnt_among_scored, read_learnt
+from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.evaluating import evaluating
 from visionrig.randomness import Draws
 from visionrig.runs.scores import figure
@@ -26,12 +30,15 @@ class _Figures(NamedTuple):
     score: float
 
 
-def quantize(file: Path, task: Any, data: ImageSet, higher_is_better: bool) -> None:
+def quantize(file: Path, task: Any, data: ImageSet, runs: Sequence[StoredRun]) -> None:
     """In place. It prints the figures of both forms."""
     import onnx
 
     from visionrig.inference.exporting.int8 import is_convolutional, write_int8
 
+    for run in runs[1:]:  # Folds have learnt each other's validation images.
+        learnt = learnt_among_scored(data, read_learnt(run.folder))
+        data = replace(data, parts={**data.parts, "val": np.setdiff1d(data.rows("val"), learnt)})
     part = "val" if data.counts["val"] else "train"
     rows = _some_rows(data, part, _SCORED)
     before = _measure(file, task, data, rows)
@@ -42,7 +49,7 @@ def quantize(file: Path, task: Any, data: ImageSet, higher_is_better: bool) -> N
     model = onnx.load(file)
     write_int8(model, feeds, file, fixes_ranges=is_convolutional(model))
     after = _measure(file, task, data, rows)
-    sign = 1 if higher_is_better else -1
+    sign = 1 if runs[0].result.monitor.higher_is_better else -1
     if is_convolutional(model) and sign * (before.score - after.score) > _HARMLESS * max(
         1, abs(before.score)
     ):

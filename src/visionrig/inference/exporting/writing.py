@@ -51,6 +51,8 @@ def export(runs: Sequence[StoredRun], form: Form, out: Path, overrides: Sequence
     joint = join(members)
     graph = Graph(members, joint, form.with_preprocessing).eval()
     data = _read_data(runs[0], whereabouts, is_needed=form.int8 or bool(whereabouts))
+    if form.int8 and data and not data.counts["train"]:
+        raise UserError("--int8 needs the run's training images, and that data is not what the run had.")
     with ExitStack() as stack:
         for run in runs:
             stack.enter_context(run.importer.active())
@@ -67,7 +69,7 @@ def export(runs: Sequence[StoredRun], form: Form, out: Path, overrides: Sequence
         if form.int8 and data:
             if len(list(scratch.iterdir())) > 1:
                 raise UserError("This model is too large for --int8, which needs its weights in one file.")
-            quantize(file, joint, data, runs[0].result.monitor.higher_is_better)
+            quantize(file, joint, data, runs)
         for part in sorted(scratch.iterdir(), reverse=True):  # Large weights have a file of their own.
             rename(part, out.with_name(part.name))
     sidecar = out.with_name(f"{out.name}.json")
@@ -76,9 +78,13 @@ def export(runs: Sequence[StoredRun], form: Form, out: Path, overrides: Sequence
 
 
 def _read_data(run: StoredRun, whereabouts: Sequence[str], is_needed: bool) -> ImageSet | None:
-    with suppress(*(() if is_needed else (UserError,))), console_log(muted=True):
-        offline = replace(run, config=run.config.updated(dataset=replace(run.config.dataset, download=False)))
-        return prepare_scoring(run if is_needed else offline, whereabouts)[1]().data
+    """If it only serves the check, nothing is downloaded, and a reader may fail in any way."""
+    offline = replace(run, config=run.config.updated(dataset=replace(run.config.dataset, download=False)))
+    with console_log(muted=True):
+        if is_needed:
+            return prepare_scoring(run, whereabouts)[1]().data
+        with suppress(Exception):
+            return None if run.config.set_names else prepare_scoring(offline, ())[1]().data
     return None
 
 

@@ -42,8 +42,9 @@ class Job(Record):
             unit = 8 if (sides % PATCH).any() else PATCH
             scaled = (unit * np.rint(sides * self.size / unit).clip(min=1)).astype(int).tolist()
             overrides.append(f"image_size={format_value(scaled if len(scaled) > 1 else scaled[0])}")
-        if self.length != 1:
-            overrides.append(f"trainer.epochs={max(1, round(self.length * int(first.trainer.epochs or 1)))}")
+        for name, count in (("epochs", first.trainer.epochs), ("max_steps", first.trainer.max_steps)):
+            if self.length != 1 and count:
+                overrides.append(f"trainer.{name}={max(1, round(self.length * int(count)))}")
         if self.seed:
             overrides.append(f"seed={first.seed + self.seed}")
         if self.starts_from:
@@ -76,12 +77,14 @@ class Candidate:
         """Whether it would change something that the command has set."""
         own = [key for key in self.keys if key != "seed"]
         own += _LENGTH_KEYS if self.length != 1 else ()
+        own += ["init_from"] if "model.name" in own else []  # Those weights would not fit.
         return any(within(key, own) for key in given)
 
     def make_job(self, name: str, best: Job, earlier: Sequence[Job]) -> Job:
         """At its greatest length."""
         base = Job() if self.builds_on == "default" else best
         settings = {override_key(override): override for override in (*base.settings, *self.overrides)}
+        keeps_model = "model.name" not in self.keys
         return Job(
             candidate=name,
             settings=list(settings.values()),
@@ -89,7 +92,11 @@ class Candidate:
             length=base.length if self.length == 1 else float(np.max(self.length)),
             cost=self.cost or base.cost,
             seed=1 + max(job.seed for job in earlier) if self.seeds else 0,
-            starts_from=base.folder if self.builds_on == "weights" else base.starts_from,
+            starts_from=base.folder
+            if self.builds_on == "weights"
+            else base.starts_from
+            if keeps_model
+            else None,
         )
 
 

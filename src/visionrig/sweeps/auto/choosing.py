@@ -67,7 +67,7 @@ def _lead(values: np.ndarray | None, others: np.ndarray | None) -> float:
 
 
 def try_ensemble(members: Sequence[Merit], default: Merit) -> tuple[float, bool]:
-    """Its validation score, and whether it is clearly ahead of the default and not clearly behind the best."""
+    """Its validation score, and whether it is clearly ahead of the default and near the best."""
     prepared = [prepare_scoring(StoredRun.open(own.folder.path, trust_code=True), ()) for own in members]
     best, read_feed = prepared[0]
     monitor = best.run.result.monitor

@@ -6,14 +6,14 @@ therefore goes on with the job that was cut short, and with whatever time is lef
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from omegaconf import DictConfig
 
 from visionrig.config.composition import choices_of
 from visionrig.config.overrides import override_key
-from visionrig.config.request import compose
+from visionrig.config.request import Request, compose
 from visionrig.config.stored import read_config
 from visionrig.config.tree import plain
 from visionrig.errors import PRUNED, UserError
@@ -58,7 +58,7 @@ def stop_at_deadline(sweep: SweepFolder) -> Stop:
 def time_first_job(sweep: SweepFolder, folder: RunFolder) -> None:
     """A job calls this, because only it is sure to be where the jobs run."""
     if _read_progress(sweep).deadline is None and not (folder.path / TIMING_FILE).exists():
-        time_model(folder, folder.path / TIMING_FILE)
+        time_model(folder).write(folder.path / TIMING_FILE)
 
 
 class AutoSearch:
@@ -71,6 +71,7 @@ class AutoSearch:
         self._sweep = sweep
         self._grid = grid
         self.at_once = 1  # jobs
+        self.check: Callable[[Request], object] = lambda request: None  # It may refuse one before it starts.
         self._seconds, candidates = read_settings(plain(config.search))
         model = choices_of(config.hydra)["model"]
         given = list(map(override_key, grid.overrides))
@@ -86,7 +87,7 @@ class AutoSearch:
             self._run_first(run_jobs)
             if not self._finished:
                 return
-            self._run_round(run_jobs, [job for job in self._progress.jobs if job not in self._finished])
+            self._run_round(run_jobs, list(filter(self._is_cut_short, self._progress.jobs)))
             while jobs := self._plan_round():
                 self._save(jobs=[*self._progress.jobs, *jobs])
                 self._run_round(run_jobs, jobs)
@@ -100,7 +101,16 @@ class AutoSearch:
 
     @property
     def _finished(self) -> list[Job]:
-        return [job for job in self._progress.jobs if job.folder and self._folder(job).is_completed]
+        """A candidate may turn out to be an earlier job again, which then counts once."""
+        by_folder: dict[str, Job] = {}
+        for job in self._progress.jobs:
+            if job.folder and self._folder(job).is_completed:
+                by_folder.setdefault(job.folder, job)
+        return list(by_folder.values())
+
+    def _is_cut_short(self, job: Job) -> bool:
+        status = self._folder(job).result().status if job.folder and self._folder(job).exists else None
+        return job.candidate in self._candidates and status not in ("completed", "diverged")
 
     def _folder(self, job: Job) -> RunFolder:
         return RunFolder(self._sweep.path / str(job.folder))
@@ -122,6 +132,7 @@ class AutoSearch:
             if self._progress.jobs:
                 log.info("The first job is another than before, so the search starts anew.")
                 self._began = start
+                self._write_choice([], "")
             overhead = max(
                 1.0, time.monotonic() - start - result.seconds["train"] - result.seconds["conclude"]
             )
@@ -175,7 +186,7 @@ class AutoSearch:
 
     def _composes(self, job: Job) -> bool:
         try:
-            compose(self._list_overrides(job), self._grid.config_dirs)
+            self.check(compose(self._list_overrides(job), self._grid.config_dirs)[0])
         except UserError as error:
             log.warning(f"The candidate {job.candidate} is left out: {error}")
             self._candidates = {name: own for name, own in self._candidates.items() if name != job.candidate}
@@ -205,33 +216,34 @@ class AutoSearch:
 
     def _choose(self) -> None:
         members = find_members(rank(list(map(self._folder, self._finished))))
-        monitor = self._clock.first.monitor
-        scores = members[0].folder.result().metrics
-        chosen = [members[0].folder]
-        if len(members) > 1 and self._can_combine():
+        best = members[0].folder
+        self._announce([best], best.result().metrics)
+        if len(members) < 2:
+            return
+        try:
+            check_alike([StoredRun.open(best.path, trust_code=True)])
             joint, is_clear = try_ensemble(members, Merit.of(self._folder(self._finished[0])))
-            if is_clear:
-                chosen = [member.folder for member in members]
-                scores = {monitor.key: joint} | self._score_test(chosen)
+        except UserError as error:
+            log.info(f"search: no ensemble is tried. {error}")
+            return
+        if is_clear:
+            chosen = [member.folder for member in members]
+            self._announce(chosen, {self._clock.first.monitor.key: joint} | self._score_test(chosen))
+
+    def _announce(self, chosen: Sequence[RunFolder], scores: dict[str, float]) -> None:
+        first = self._clock.first
         names = {job.folder: job.candidate for job in self._finished}
         listed = ", ".join(f"{names[folder.path.name]} ({folder.path.name})" for folder in chosen)
-        keys = (key for key in (monitor.key, f"test/{monitor.metric}") if key in scores)
-        figures = " and ".join(
-            f"{key} {figure(scores[key])}, against the default's {figure(self._clock.first.metrics[key])}"
+        keys = (key for key in (first.monitor.key, f"test/{first.monitor.metric}") if key in scores)
+        figures = (
+            f"Its {key} is {figure(scores[key])}, and the default's {figure(first.metrics[key])}."
             for key in keys
         )
-        choice = (
-            f"The search has chosen {'the ensemble of ' if chosen[1:] else ''}{listed}. It has {figures}."
-        )
-        record = self._sweep.read().updated(chosen=[folder.path.name for folder in chosen], choice=choice)
-        record.write(self._sweep.path / "sweep.json")
+        choice = f"The search has chosen {'the ensemble of ' if chosen[1:] else ''}{listed}."
+        self._write_choice([folder.path.name for folder in chosen], " ".join([choice, *figures]))
 
-    def _can_combine(self) -> bool:
-        try:
-            check_alike([StoredRun.open(self._folder(self._finished[0]).path, trust_code=True)])
-        except UserError:
-            return False
-        return True
+    def _write_choice(self, chosen: Sequence[str], choice: str) -> None:
+        self._sweep.read().updated(chosen=chosen, choice=choice).write(self._sweep.path / "sweep.json")
 
     def _score_test(self, chosen: Sequence[RunFolder]) -> dict[str, float]:
         """Once the choice is made, and only if that takes no time."""

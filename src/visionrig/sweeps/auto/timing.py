@@ -2,10 +2,11 @@
 
 import time
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import torch
 
+from visionrig.config.composition import parse_value
 from visionrig.config.overrides import override_values
 from visionrig.config.schema import Config
 from visionrig.lifecycle.stored_run import StoredRun
@@ -18,6 +19,7 @@ from visionrig.tasks.task import answering_network
 TIMING_FILE = "timing.json"
 _TIMED_PIXELS = {"cpu": 200_000, "cuda": 8_000_000, "mps": 2_000_000}
 _AREA_POWER = 1.15  # Attention grows faster than the area.
+_SAVING = 2.0  # seconds for loading and saving weights of the default's size
 _PAGE_IMAGES = 15  # that a run's page answers again
 
 
@@ -28,8 +30,18 @@ class Timing(Record):
     training: float  # in the run's precision, without gradients
 
 
-def time_model(folder: RunFolder, file: Path) -> None:
-    """A run's own clock does not tell this, as it may have found its features in the cache."""
+def time_model(folder: RunFolder) -> Timing:
+    """A run's own clock may not tell this, as it may have found its features in the cache."""
+    result = folder.result()
+    if "features" in result.seconds:
+        return _time_network(folder)
+    seconds = result.seconds["conclude"] / (
+        result.counts["val"] + result.counts.get("test", 0) + _PAGE_IMAGES
+    )
+    return Timing(scoring=seconds, training=seconds)
+
+
+def _time_network(folder: RunFolder) -> Timing:
     run = StoredRun.open(folder.path, trust_code=True)
     device = torch.device(run.config.trainer.device)
     with run.importer.active():
@@ -48,7 +60,7 @@ def time_model(folder: RunFolder, file: Path) -> None:
             times.append(time.perf_counter() - start)
         return min(times) / count
 
-    Timing(scoring=measure(None), training=measure(HALF_TYPES.get(run.config.trainer.precision))).write(file)
+    return Timing(scoring=measure(None), training=measure(HALF_TYPES.get(run.config.trainer.precision)))
 
 
 @dataclass(frozen=True)
@@ -70,13 +82,13 @@ class Clock:
         if "features" not in seconds:
             train = steps * job.length * work
         elif "aug" in given or "model.freeze" in given:
-            frozen = {"true": "1", "false": "0"}.get(freeze := given.get("model.freeze", "true"), freeze)
+            frozen: Any = parse_value(f"model.freeze={given.get('model.freeze', 'true')}")
             epochs = max(1, round(job.length * int(self.config.trainer.epochs or 1)))
             train = steps * job.length * area + epochs * one_pass * (1.3 + 3 * (1 - float(frozen)))
         else:
             train = steps * job.length * (area + job.cost / 10 - 0.1) + one_pass * (not has_features)
         rest = max(0.0, seconds["conclude"] - self.timing.scoring * scored)
-        return self.overhead * (1 + job.cost) / 2 + train + self.answering(job, scored) + rest * area
+        return self.overhead + _SAVING * (job.cost - 1) + train + self.answering(job, scored) + rest * area
 
     def answering(self, job: Job, images: int) -> float:
         return self.timing.scoring * self._work(job) * self._tiles * images
