@@ -30,7 +30,7 @@ from visionrig.training.devices import choose_device
 ROOT = Path(__file__).parents[1]
 TESTS = ("tasks", "compile", "parallel", "resume", "precision", "augment")  # as in `@pytest.mark.device`
 TEST_SECONDS = 150
-# With the tests' limit, these add up to less than 9 minutes.
+# With the tests' limit, all but the last add up to less than 9 minutes.
 BENCHMARKS = {
     "epoch": (["training.py", "epoch"], "cifar", 70),
     "loader": (["loader.py", "pad_crop", "reflect_jitter"], "cifar", 35),
@@ -38,8 +38,10 @@ BENCHMARKS = {
     "annotated": (["annotated.py"], "its own", 45),
     "finetuning": (["finetuning.py"], "its own", 75),
     "accuracy": (["training.py", "50", "65"], "cifar-100-python", 85),
-    "speedrun": (["training.py", "cifar10"], "cifar-10-batches-py", 15),
+    "speedrun": (["training.py", "cifar10"], "cifar-10-batches-py", 30),
+    "record": (["training.py", "record"], "cifar-10-batches-py", 500),
 }
+ON_REQUEST = {"record"}  # It compiles for minutes.
 SLOWER = {"cuda": 1, "mps": 3, "cpu": 3}  # the factor on every limit
 
 
@@ -219,9 +221,10 @@ def main() -> None:
         cause = str(error).removeprefix("trainer.device=").removesuffix("Use trainer.device=auto.")
         sys.exit(f"error: {cause}On a Mac, add DEVICE=mps. Without a GPU, add DEVICE=cpu.")
     out = args.out.absolute()
+    chosen = args.parts or {*TESTS, *BENCHMARKS} - ON_REQUEST
     with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as scratch:
         tests, benchmarks = (
-            [part for part in plan(args.device, Path(scratch)) if part.name in (args.parts or [part.name])]
+            [part for part in plan(args.device, Path(scratch)) if part.name in chosen]
             for plan in (test_parts, benchmark_parts)
         )
         passed = check(tests, benchmarks, machine(args.device), out)

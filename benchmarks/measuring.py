@@ -11,7 +11,9 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_all_start_methods, get_context, set_start_method
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 
 import visionrig
 from visionrig.system.console import console_log
@@ -50,6 +52,24 @@ def data_dir() -> str:
     if "VISION_DATA" not in os.environ:
         raise SystemExit("Set VISION_DATA to the folder that holds the benchmarks' data.")
     return os.environ["VISION_DATA"]
+
+
+def mixed_photos(folder: Path, count: int, classes: int) -> Path:
+    """Different crops of coco_tiny's photos, as JPEGs with long sides of 300 to 1,200 pixels."""
+    files = sorted(Path(data_dir(), "coco_tiny").rglob("*.jpg"))
+    rng = np.random.default_rng(count)
+    for number in range(count):
+        photo = Image.open(files[number % len(files)]).convert("RGB")
+        sides = rng.uniform(0.4, 0.8, 2) * photo.size
+        corner = rng.random(2) * (photo.size - sides)
+        size = np.rint(sides / sides.max() * 300 * 4 ** rng.beta(2, 3)).astype(int).tolist()
+        (place := folder / f"class {number % classes}").mkdir(parents=True, exist_ok=True)
+        crop = photo.resize(size, box=(*corner, *corner + sides))
+        grain = rng.integers(-5, 6, (crop.height, crop.width, 1))
+        Image.fromarray((crop + grain).clip(0, 255).astype(np.uint8)).save(
+            place / f"{number}.jpg", quality=92
+        )
+    return folder
 
 
 def own_process() -> ProcessPoolExecutor:

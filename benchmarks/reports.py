@@ -21,7 +21,7 @@ from visionrig.system.console import console_log
 IMAGES = {"val": 5_000, "test": 10_000}
 
 
-def write_sweep(root: Path, seeds: int) -> None:
+def write_sweep(root: Path, seeds: int, runs: int = 1000) -> None:
     with console_log(muted=True):
         real = RunFolder(
             visionrig.run(["trainer.epochs=2", "dataset.max_images=200", f"hydra.run.dir={root}/real"]).dir
@@ -30,7 +30,9 @@ def write_sweep(root: Path, seeds: int) -> None:
     provenance = real.provenance()
     rng = np.random.default_rng(0)
     scored = {part: {"images": count, "digest": part} for part, count in IMAGES.items()}
-    for number, (rate, decay, seed) in enumerate(product(range(1, 11), range(100 // seeds), range(seeds))):
+    for number, (rate, decay, seed) in enumerate(
+        product(range(1, 11), range(runs // 10 // seeds), range(seeds))
+    ):
         folder = RunFolder(root / f"sweep/{number}")
         folder.path.mkdir(parents=True)
         own = {"optimizer.lr": rate / 100, "optimizer.weight_decay": decay / 1e4, "seed": seed}

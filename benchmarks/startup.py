@@ -13,6 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import numpy as np
 import samples
 
 from visionrig.build.setup import resolve
@@ -26,11 +27,9 @@ SHARD = 1000  # images
 def write_table(root: Path, rows: int) -> None:
     """Ids without a folder or a suffix, which is the slowest kind of table to match with its files."""
     (root / "train").mkdir(parents=True)
+    rng = np.random.default_rng(0)
     for row in range(rows):
-        if row % 10_000 == 0:
-            original = samples.save_image(root / f"train/{row:07}.png", 4, 4, seed=row)
-        else:
-            os.link(original, root / f"train/{row:07}.png")
+        (root / f"train/{row:07}.ppm").write_bytes(b"P6 4 4 255 " + rng.bytes(48))
     lines = (f"{row:07},class {row % 100},site {row % 977}\n" for row in range(rows))
     (root / "train.csv").write_text("id,label,site\n" + "".join(lines))
 

@@ -93,6 +93,16 @@ def race_recipes(title: str, *names: str, once: Sequence[str] = ()) -> None:
     race_to_accuracy({name: partial(recipe, name) for name in names}, once)
 
 
+def time_speedrun(*overrides: str) -> None:
+    """The records are timed after a run that has compiled the model and chosen its kernels."""
+    heading(" ".join(["cifar10_speedrun", *overrides]))
+    for seed, name in enumerate(["cold", *["warm"] * (2 if BRIEF else 5)]):
+        result = run("experiment=cifar10_speedrun", *overrides, f"seed={seed}")
+        seconds, scores = result["seconds"], result["metrics"]
+        text = f"{scores['test/top1_tta']:.2%} ({scores['test/top1']:.2%} without test-time augmentation)"
+        note(name, f"{text} after {seconds['train']:.2f} s of training", seconds=seconds, scores=scores)
+
+
 def race_epochs(pool: ProcessPoolExecutor) -> None:
     for name in RACED:
         heading(f"An epoch of {name}, {choose_precision(DEVICE)}")
@@ -125,7 +135,7 @@ def best_workers(pool: ProcessPoolExecutor, name: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=("epoch", "50", "65", "cifar10", "baseline"))
+    parser.add_argument("parts", nargs="+", choices=("epoch", "50", "65", "cifar10", "record", "baseline"))
     parts = parser.parse_args().parts
     with own_process() as pool:
         if "epoch" in parts:
@@ -137,7 +147,9 @@ def main() -> None:
             slower = "cifar100_fast_wide"
             race_recipes("Time to 65 % on CIFAR-100", "cifar100_speedrun_wide", slower, once=[slower])
         if "cifar10" in parts:
-            race_recipes("CIFAR-10, without test-time augmentation", "cifar10_speedrun")
+            time_speedrun()
+        if "record" in parts:
+            time_speedrun("trainer.compile=max-autotune")
         if "baseline" in parts:
             heading("The baseline script on CIFAR-100")
             seconds, accuracy = pool.submit(
