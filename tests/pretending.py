@@ -105,6 +105,7 @@ class Accelerator(TorchFunctionMode):
         self.kernels_run = 0
         self.in_step = False
         self._memory = set()
+        self._pinned = set()
 
     def holds(self, tensor):
         return StorageWeakRef(tensor.untyped_storage()) in self._memory
@@ -130,6 +131,9 @@ class Accelerator(TorchFunctionMode):
             return function(*args, **kwargs)
         if name in ("to", "cpu", "cuda", "type_as"):
             return self._moved(name, args, kwargs)
+        if name == "pin_memory":
+            self._pinned.add(StorageWeakRef((pinned := args[0].clone()).untyped_storage()))
+            return pinned
         on_device = bool(marked)
         if kwargs.get("device") is not None:
             on_device, kwargs["device"] = self._is_own(kwargs["device"]), CPU
@@ -180,6 +184,11 @@ class Accelerator(TorchFunctionMode):
         marked = was_marked if device is None else self._is_own(device)
         if marked != was_marked and not non_blocking:
             self.wait("a blocking copy")
+        elif marked and not was_marked and tensor.nbytes < 1 << 22:
+            # More than that is a whole set. It is copied once, which may be in a resume's first step.
+            is_pinned = StorageWeakRef(tensor.untyped_storage()) in self._pinned
+            if not is_pinned:
+                self.wait("a copy from memory that is not pinned")
         layout = layout or torch.preserve_format
         result = tensor.to(dtype=dtype, memory_format=layout, copy=copy or marked != was_marked)
         return self._mark(result) if marked else result

@@ -53,6 +53,7 @@ SHORTER_RECIPES = {
     "mnist_padded": ["split.size=10"],
     "cifar10_translate": ["split.size=10"],
     "cifar100_speedrun_wide": ["split.size=10"],
+    "cifar10_speedrun": ["split=holdout"],
     "cifar10_wide_resnet": ["model.width=1"],
     "fixmatch": ["split.labels=10", "model.depth=10"],
     "mean_teacher": ["split.labels=10", "model.depth=10"],

@@ -57,9 +57,9 @@ def cpu_has_bf16():
     assert private_apis.cpu_has_bf16() in (False, torch.backends.cpu.get_cpu_capability() == "AVX512")
 
 
-def lerp_each():
+def for_each():
     tensors = [torch.zeros(2), torch.ones(1)]
-    private_apis.lerp_each(tensors, [torch.full((2,), 4.0), torch.full((1,), 5.0)], 0.25)
+    private_apis.for_each("lerp_", tensors, [torch.full((2,), 4.0), torch.full((1,), 5.0)], 0.25)
     assert torch.cat(tensors).tolist() == [1, 1, 2]
 
 

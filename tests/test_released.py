@@ -97,7 +97,8 @@ def test_a_name_that_the_docs_have_shown_still_works_and_each_new_one_is_listed(
     assert not listed - pairs(offered), (
         "remove one only if users gain, with the upgrade step in the changelog"
     )
-    assert not pairs(shown_in_docs(offered)) - listed, "add these to fixtures/released.json"
+    missing = pairs(shown_in_docs(offered)) - listed
+    assert not missing, f"add these to fixtures/released.json: {sorted(missing)}"
 
 
 @pytest.mark.parametrize("task", TASKS)

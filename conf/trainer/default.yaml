@@ -11,12 +11,12 @@ progressive_sizes: null  # train at each in turn: fractions of image_size, or sh
 patience: null  # stop after this many validations without a better score
 validate_every: 1  # epochs; auto validates about four times
 log_every: 50  # steps
-checkpoint_every: null  # steps, beside the checkpoints at each epoch and every few minutes
+checkpoint_every: null  # steps, beside the checkpoints at each validation and every few minutes
 checkpoint_minutes: 5
 device: auto  # cpu, cuda, cuda:N or mps
 devices: 1  # ranks on this machine
 threads: auto  # for each rank; auto is its share of the cores, within OMP_NUM_THREADS
 precision: auto  # fp32, bf16 or fp16; auto is bf16 where the hardware has it
 channels_last: true
-compile: false
-deterministic: true
+compile: false  # true, or a mode of torch.compile: reduce-overhead and max-autotune use CUDA graphs
+deterministic: true  # false lets cuDNN search for its quickest kernels

@@ -133,7 +133,7 @@ def train_rank(
             stop=stop,
             seed=config.seed,
             loading_advice=loading_advice(feed),
-            saves_each_epoch=not (features or task.traits.learns_from_features),
+            saves_each_validation=not (features or task.traits.learns_from_features),
         )
         resuming = f"; resuming after step {state.progress.step:,}" if checkpoint else ""
         log.info(

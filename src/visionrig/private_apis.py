@@ -7,7 +7,7 @@ that only read configs must not wait for torch.
 import copy
 import sys
 from argparse import ArgumentParser
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -51,11 +51,11 @@ def cpu_has_bf16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def lerp_each(tensors: list["Tensor"], ends: list["Tensor"], weight: float) -> None:
-    """`Tensor.lerp_` for many tensors in one call."""
+def for_each(method: str, tensors: Sequence["Tensor"], *arguments: Any, **options: Any) -> Any:
+    """A method of `Tensor` for many tensors in one call. An argument may be a list, with a value for each."""
     import torch
 
-    torch._foreach_lerp_(tensors, ends, weight)
+    return getattr(torch, f"_foreach_{method}")(tensors, *arguments, **options)
 
 
 def unscale_before_stepping(optimizer: Any) -> None:

@@ -24,6 +24,9 @@ class Draws:
     """An array of addresses, usually one for each image of a batch."""
 
     keys: np.ndarray
+    # A loader adds these for `in_turns`: a number from 0 to 1 that each image keeps, and the epoch.
+    phases: np.ndarray | None = None
+    epoch: int = 0
 
     @classmethod
     def of(cls, *labels: Label) -> "Draws":
@@ -35,10 +38,10 @@ class Draws:
         for label in labels:
             number = zlib.crc32(label.encode()) if isinstance(label, str) else label
             keys = _mix(keys + _mix(np.atleast_1d(number).astype(np.uint64)))
-        return Draws(keys)
+        return Draws(keys, self.phases, self.epoch)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Draws":
-        return Draws(self.keys[rows])
+        return Draws(self.keys[rows], None if self.phases is None else self.phases[rows], self.epoch)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -57,6 +60,11 @@ class Draws:
 
     def chance(self, label: Label, probability: ArrayLike) -> np.ndarray:
         return np.less(self.uniform(label), probability)
+
+    def in_turns(self, probability: float) -> np.ndarray:
+        """As `chance`, but an image's hits are evenly spaced through the epochs."""
+        assert self.phases is not None
+        return (self.phases + self.epoch * probability) % 1 < probability
 
     def permutation(self, count: int) -> np.ndarray:
         """The order that a single address gives to `count` things."""

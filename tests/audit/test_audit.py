@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from reading import Page, table
 from running import cli, refusal, setup_of, snapshot
 
-from visionrig.audit.findings import Audit, judge_labels
+from visionrig.audit.findings import Audit, find_outliers, judge_labels
 from visionrig.audit.writing import summary
 
 MODEL = [
@@ -93,3 +93,18 @@ def test_what_cannot_be_audited_is_refused_and_no_file_of_the_users_is_replaced(
     Path("report.html").touch()
     assert "would replace report.html" in refusal("audit", "--out", "report.csv")
     assert "dataset=unlabelled" in refusal("audit", "dataset=camvid", *MODEL)
+
+
+@pytest.mark.parametrize("compared", [50_000, 150])
+def test_outliers_are_scikit_learns_and_a_sample_finds_the_planted_ones(compared, monkeypatch):
+    from sklearn.neighbors import NearestNeighbors
+
+    monkeypatch.setattr("visionrig.audit.findings._MOST_COMPARED", compared)
+    monkeypatch.setattr("visionrig.audit.findings._PAIRS_AT_ONCE", 10_000)
+    features = torch.cat([clusters(600)[0], torch.randn(8, 32, generator=torch.Generator().manual_seed(0))])
+    found = find_outliers(features, torch.device("cpu"))
+    assert len(set(found[:10].tolist()) & set(range(600, 608))) >= 7
+    if compared > len(features):
+        distances = NearestNeighbors(n_neighbors=20, metric="cosine").fit(features).kneighbors()[0].mean(1)
+        low, high = np.quantile(distances, [0.25, 0.75])
+        assert found.tolist() == np.argsort(-distances)[: sum(distances > 2.5 * high - 1.5 * low)].tolist()

@@ -59,7 +59,7 @@ def run_with_forked_children(*arguments):
 @pytest.mark.posix
 def test_the_checks_benchmarks_give_results_on_a_cpu(tmp_path, gpu_check):
     parts = {part.name: part for part in gpu_check.benchmark_parts("cpu", tmp_path)}
-    assert parts.pop("speedrun").note == "it needs a GPU"
+    assert parts.pop("speedrun").note == parts.pop("record").note == "it needs a GPU"
     for name, part in parts.items():
         environment = os.environ | part.environment | {"RESULTS_FILE": str(tmp_path / f"{name}.jsonl")}
         process = Forked(*part.command[1:], env=environment, main=run_with_forked_children)
@@ -90,7 +90,8 @@ def test_on_cuda_the_limits_add_up_to_under_nine_minutes_and_missing_data_is_nam
     monkeypatch.delenv("VISION_DATA")
     monkeypatch.setattr("synthetic.cifar100", lambda root, count: root)
     tests, benchmarks = gpu_check.test_parts("cuda", tmp_path), gpu_check.benchmark_parts("cuda", tmp_path)
-    assert max(part.limit for part in tests) + sum(part.limit for part in benchmarks) < 9 * 60 - 15
+    benchmarks = [part for part in benchmarks if part.name not in gpu_check.ON_REQUEST]
+    assert max(part.limit for part in tests) + sum(part.limit for part in benchmarks) < 9 * 60
     assert [(part.name, part.note) for part in benchmarks if part.status == "skipped"] == [
         ("accuracy", "it needs cifar-100-python in $VISION_DATA"),
         ("speedrun", "it needs cifar-10-batches-py in $VISION_DATA"),

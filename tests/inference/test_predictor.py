@@ -1,6 +1,7 @@
 import csv
 import shutil
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import numpy as np
 import pytest
@@ -82,3 +83,17 @@ def test_images_in_an_archive_are_predicted_under_their_names_there():
     shutil.copy(min(Path("top/cat").iterdir()), "~1.jpg")
     assert ["error" in row for row in model.predict(["broken.zip", "top"])][:2] == [True, False]
     assert "~1.jpg" in {Path(row["path"]).name for row in model.predict(".") if "label" in row}
+
+
+def test_threads_change_no_answer_and_leave_the_generators_as_they_were(reference, monkeypatch):
+    for number in range(6):
+        samples.save_image(Path(f"new/{number}.jpg"), 40 + 30 * number, 90, seed=number)
+    Path("new/cut.jpg").write_bytes(Path("new/5.jpg").read_bytes()[:900])
+    model = visionrig.load(reference("classification"), device="cpu")
+    alone = model.predict("new")
+    assert "truncated" in alone[-1]["error"]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1 + 2 * (current_thread() is main_thread()))
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    state = torch.get_rng_state()
+    assert model.predict("new") == alone
+    assert torch.equal(torch.get_rng_state(), state)

@@ -1,15 +1,17 @@
 import json
+from functools import partialmethod
 from pathlib import Path
 
 import numpy as np
 import pytest
 import samples
 import torch
-from running import TINY, outcome, result
+from running import TINY, outcome, refusal, result
 
 import visionrig
 from visionrig.errors import Diverged
 from visionrig.runs.folder import RunFolder
+from visionrig.runs.writer import RunWriter
 from visionrig.training.progress import Progress
 
 PLAIN = [*(each for each in TINY if "widths" not in each), "model=mlp", "model.widths=[8]"]
@@ -123,3 +125,24 @@ def test_a_loss_that_turns_nan_ends_the_run_as_diverged():
     assert (result("outputs/nan")["status"], result("outputs/nan")["metrics"]) == ("diverged", {})
     assert all(value.isfinite().all() for value in last("outputs/nan")["weights"].values())
     json.dumps(RunFolder(Path("outputs/nan")).history(), allow_nan=False)
+
+
+def test_only_an_epoch_that_validates_writes_a_checkpoint(monkeypatch):
+    saved = []
+    monkeypatch.setattr(RunWriter, "checkpoint", partialmethod(note_step, RunWriter.checkpoint, saved))
+    visionrig.run([*PLAIN, "trainer.epochs=5", "trainer.validate_every=2"])
+    assert saved == [12, 24, 30]
+
+
+def note_step(writer, checkpoint, saved, state, *more, **options):
+    saved.append(state["progress"]["step"])
+    checkpoint(writer, state, *more, **options)
+
+
+def test_a_mode_reaches_the_compiler_unless_its_graphs_would_overwrite_gradients(monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch.nn.Module, "compile", lambda _, **options: calls.append(options["mode"]))
+    for setting in ("true", "reduce-overhead"):
+        visionrig.run([*PLAIN, "trainer.max_steps=2", f"trainer.compile={setting}"])
+    assert calls == [None, "reduce-overhead"]
+    assert "overwrite" in refusal("train", *PLAIN, "trainer.compile=max-autotune", "trainer.accumulate=2")

@@ -1,14 +1,17 @@
 import copy
+from functools import partial
+from itertools import pairwise
 
 import pytest
 import timm
 import timm.optim
 import torch
+from pretending import pretended
 from torch import nn
 
 from visionrig.models import ResNet, TimmModel
 from visionrig.training import optimizers
-from visionrig.training.optimizers import orthogonalize
+from visionrig.training.muon import orthogonalize
 
 
 def network():
@@ -127,3 +130,43 @@ def test_muon_adamw_gives_the_head_torchs_muon_and_the_rest_its_adamw():
     torch.testing.assert_close(
         ours.state_dict(), theirs.state_dict(), atol=5e-4, rtol=0
     )  # torch iterates in bf16.
+
+
+def deep_network(depth):
+    torch.manual_seed(0)
+    widths = [3, *(4 + 3 * (number % 3) for number in range(depth))]
+    layers = [nn.Conv2d(*pair, 1 + 2 * (number % 2)) for number, pair in enumerate(pairwise(widths))]
+    return nn.Sequential(*layers, nn.Linear(20, 50), nn.Linear(50, 3)).to(memory_format=torch.channels_last)
+
+
+def take_random_steps(model, build, steps=3):
+    optimizer = build(model)
+    generator = torch.Generator().manual_seed(0)
+    for step in range(steps):
+        for number, parameter in enumerate(model.parameters()):
+            gradient = torch.randn(parameter.shape, generator=generator).to(parameter.device)
+            parameter.grad = None if (number, step) == (2, 1) else gradient
+        optimizer.step()
+    return optimizer
+
+
+@pytest.mark.parametrize("room", [1 << 23, 2000])
+def test_muon_in_a_gpus_padded_stacks_learns_what_it_learns_one_matrix_at_a_time(room, monkeypatch):
+    monkeypatch.setattr("visionrig.training.muon._MOST_STACKED", room)
+    build = partial(optimizers.muon, lr=0.1, weight_decay=0.01)
+    take_random_steps(alone := deep_network(5), build)
+    with pretended("cuda") as gpu:
+        take_random_steps(stacked := deep_network(5).to("cuda"), build)
+    assert not gpu.faults
+    torch.testing.assert_close(stacked.state_dict(), alone.state_dict())
+
+
+def test_muons_operations_on_a_gpu_do_not_grow_with_the_layers():
+    counts = []
+    for depth in (3, 12):
+        with pretended("cuda") as gpu:
+            optimizer = take_random_steps(deep_network(depth).to("cuda"), partial(optimizers.muon, lr=0.1))
+            before = gpu.kernels_run
+            optimizer.step()
+            counts.append(gpu.kernels_run - before)
+    assert counts[0] == counts[1] < 35

@@ -14,21 +14,25 @@ from visionrig.config.request import Request
 from visionrig.data.copies.finding import find_copies
 from visionrig.data.copies.links import first_equal, join
 from visionrig.data.imageset import PARTS, ImageSet
+from visionrig.data.loading.feed import Feed
 from visionrig.data.subset import ranks_in_class
 from visionrig.data.targets.labels import LABELS
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
 from visionrig.models.logistic import fit_head
+from visionrig.models.vit_classifier import VitClassifier
 from visionrig.own_code.importing import Importer
 from visionrig.randomness import Draws
 from visionrig.system.console import log, progress_bar
 from visionrig.tasks.features import FeatureTable
+from visionrig.tasks.frozen_vit import EncodedTable
 from visionrig.training.devices import move_to_device, torch_settings
 
 _LEAST_IMAGES, _MOST_IMAGES = 10, 500_000
 _NARROW = 1024  # features
-_NEIGHBOURS = 20
-_PAIRS_AT_ONCE = 1 << 25
+_NEIGHBOURS, _LEAST_NEIGHBOURS = 20, 2
+_MOST_COMPARED = 50_000
+_PAIRS_AT_ONCE = 1 << 23
 _FENCE = 1.5  # Tukey's, in interquartile ranges
 _FOLDS = 5
 _ROUNDS = 2
@@ -95,7 +99,9 @@ def audit(request: Request) -> Audit:
             backbone = build_backbone(config, data.classes, feed.shape)
             model = move_to_device(backbone, device, channels_last=True)
             feed = replace(feed, settings=settings, device=device)
-            features = _narrow_features(FeatureTable(model.eval(), feed, np.unique(rows)), rows)
+            features = _narrow_features(
+                _table_of(model.eval(), feed, np.unique(rows), trainer.precision), rows
+            )
             outliers = find_outliers(features, device)
             originals = first_equal(find_copies(data).originals[rows])
             doubts = None
@@ -114,34 +120,52 @@ def _check_size(data: ImageSet) -> None:
         )
     if (count := sum(data.counts.values())) > _MOST_IMAGES:
         raise UserError(
-            f"An audit compares all pairs, and takes up to {_MOST_IMAGES:,} images. The set has {count:,}. "
-            "Audit a part of it with dataset.classes or dataset.max_images."
+            f"An audit holds all features in memory, and takes up to {_MOST_IMAGES:,} images. "
+            f"The set has {count:,}. Audit a part of it with dataset.classes or dataset.max_images."
         )
+
+
+def _table_of(model: nn.Module, feed: Feed, rows: np.ndarray, precision: str) -> FeatureTable:
+    """The default model's features have the precision that they have in its training."""
+    if isinstance(model, VitClassifier) and not model.is_fitted:
+        return EncodedTable(model, feed, rows, precision)
+    return FeatureTable(model, feed, rows)
 
 
 def _narrow_features(table: FeatureTable, rows: np.ndarray) -> Tensor:
     """A random projection keeps the distances between very wide features, in a fraction of their memory."""
     width = table.array.shape[1]
-    if width <= 2 * _NARROW:
-        return table[rows]
-    projection = torch.randn(width, _NARROW, generator=torch.Generator().manual_seed(0))
-    return torch.cat(
-        [table[rows[start : start + _NARROW]] @ projection for start in range(0, len(rows), _NARROW)]
-    )
+    projection = None
+    if width > 2 * _NARROW:
+        projection = torch.randn(width, _NARROW, generator=torch.Generator().manual_seed(0))
+    features = torch.empty(len(rows), width if projection is None else _NARROW)
+    places = np.searchsorted(table.rows, rows)
+    for start in range(0, len(rows), _NARROW):
+        some = torch.from_numpy(table.read(places[start : start + _NARROW]))
+        features[start : start + _NARROW] = some if projection is None else some @ projection
+    return features
 
 
 def find_outliers(features: Tensor, device: torch.device) -> np.ndarray:
-    """The places of the images that are far from even their neighbours, the farthest first."""
-    units = torch.nn.functional.normalize(features).to(device)
-    step = max(1, _PAIRS_AT_ONCE // len(units))
-    distances = np.empty(len(units), np.float32)
-    with progress_bar("Looking for outliers", len(units)) as advance:
-        for start in range(0, len(units), step):
-            cosines = units[start : start + step] @ units.T
-            cosines.diagonal(start).fill_(-2)
-            nearest = cosines.topk(min(_NEIGHBOURS, len(units) - 1)).values
-            distances[start : start + step] = (1 - nearest).clamp(min=0).mean(1).cpu().numpy()
-            advance(len(cosines))
+    """The places of the images that are far from even their neighbours, the farthest first.
+
+    In a large set the neighbours are sought among a sample, so the time grows only as the set does.
+    """
+    count = len(features)
+    sample = torch.from_numpy(np.sort(Draws.of("outliers").permutation(count)[:_MOST_COMPARED]))
+    known = nn.functional.normalize(features[sample]).to(device)
+    neighbours = min(max(_LEAST_NEIGHBOURS, _NEIGHBOURS * len(sample) // count), count - 1)
+    step = max(1, _PAIRS_AT_ONCE // len(sample))
+    distances = np.empty(count, np.float32)
+    with progress_bar("Looking for outliers", count) as advance:
+        for start in range(0, count, step):
+            cosines = nn.functional.normalize(features[start : start + step].to(device)) @ known.T
+            nearest = cosines.topk(neighbours + 1).values.cpu().numpy()
+            # An image of the sample is its own nearest.
+            is_known = np.isin(np.arange(start, start + len(nearest)), sample.numpy())
+            others = np.where(is_known[:, None], nearest[:, 1:], nearest[:, :-1])
+            distances[start : start + step] = (1 - others).clip(min=0).mean(1)
+            advance(len(nearest))
     low, high = np.quantile(distances, [0.25, 0.75])
     order = np.argsort(-distances, kind="stable")
     return order[distances[order] > high + _FENCE * (high - low)]
@@ -151,6 +175,7 @@ def judge_labels(features: Tensor, labels: np.ndarray, classes: int, groups: np.
     """By logistic regression over folds. A second round learns only from labels that the first agrees with.
 
     Images with one number in `groups` share a fold, or a copy would vouch for its own wrong label.
+    The features are changed in place.
     """
     _, first, members = np.unique(groups, return_index=True, return_inverse=True)
     folds = ((ranks_in_class(labels[first], Draws.of("audit"))[0] + labels[first]) % _FOLDS)[members]
@@ -158,7 +183,7 @@ def judge_labels(features: Tensor, labels: np.ndarray, classes: int, groups: np.
     chances = np.full((len(labels), classes), 1 / classes, np.float32)
     head = nn.Linear(features.shape[1], classes)
     targets = torch.from_numpy(labels)
-    features = nn.functional.normalize(features)
+    features /= features.norm(dim=1, keepdim=True).clamp(min=1e-12)
     with progress_bar("Judging labels", _ROUNDS * _FOLDS) as advance:
         for _ in range(_ROUNDS):
             for fold in range(_FOLDS):

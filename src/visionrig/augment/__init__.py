@@ -5,6 +5,7 @@ They may change their input. No image's result depends on the others in its batc
 """
 
 from visionrig.augment.framing import Band, DetrResize, Letterbox, PadToMultiple
+from visionrig.augment.geometry import AlternatingFlip
 from visionrig.augment.mix import Cutout, RandomPatch
 from visionrig.augment.mosaic import Mosaic
 from visionrig.augment.normalize import Normalize

@@ -17,6 +17,10 @@ Flip: TypeAlias = v2.RandomHorizontalFlip | v2.RandomVerticalFlip
 _LARGE_IMAGE = 50_000  # values, from which one call for each image is quicker than gathering them first
 
 
+class AlternatingFlip(v2.RandomHorizontalFlip):
+    """Mirrors each image in every second epoch, so that a short run sees both of its sides equally often."""
+
+
 def pad(images: Tensor, padding: int | Sequence[int], mode: str = "constant", fill: Fill = 0) -> Tensor:
     """`padding` is one, two or four numbers, in torchvision's order: left, top, right, bottom."""
     left, top, right, bottom = np.resize(padding, 4).tolist()
@@ -64,7 +68,7 @@ def draw_corner(room: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]
 
 
 def draw_flips(step: Flip, draws: Draws) -> np.ndarray:
-    return draws.chance("flip", step.p)
+    return draws.in_turns(step.p) if isinstance(step, AlternatingFlip) else draws.chance("flip", step.p)
 
 
 def random_flip(step: Flip, images: Tensor, draws: Draws) -> Tensor:

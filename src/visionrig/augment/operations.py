@@ -18,6 +18,7 @@ _ANY_VALUES: dict[type, Operation] = {
     v2.RandomErasing: mix.random_erasing,
     v2.RandomHorizontalFlip: geometry.random_flip,
     v2.RandomVerticalFlip: geometry.random_flip,
+    geometry.AlternatingFlip: geometry.random_flip,
     mix.Cutout: mix.cutout,
     mix.RandomPatch: mix.random_patch,
 }

@@ -248,6 +248,9 @@ def plan(
         reason = "the images are deep or have bands" if bands else "of loader=reference"
         reason = "targets move with each image" if spatial else reason
     head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
+    for key, step in head.items():
+        if isinstance(step, geometry.AlternatingFlip):
+            raise UserError(f"{key} works only on the batched path, which it is not on because {reason}.")
     pipeline = Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial or bool(bands))
     pipeline = replace(pipeline, before_norm=before_norm or {})
     if spatial and (pipeline.mosaic or not reference):

@@ -9,6 +9,7 @@ from torch import Tensor
 from visionrig.randomness import determinism
 
 Fill = float | Sequence[float] | None
+_MOST_PINNED = 1 << 22  # bytes. Whole batches are left to `loader.pin_memory`.
 
 
 def channels_first(images: Tensor) -> Tensor:
@@ -37,7 +38,12 @@ def per_image(values: np.ndarray, like: Tensor) -> Tensor:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """A plain copy to CUDA would wait for all queued work. Only a blocking copy is safe on MPS."""
+    """A copy to CUDA waits for all queued work, unless it is from pinned memory and asked not to.
+
+    Only a blocking copy is safe on MPS.
+    """
+    if device.type == "cuda" and tensor.is_cpu and tensor.is_contiguous() and tensor.nbytes <= _MOST_PINNED:
+        tensor = tensor.pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from visionrig.augment.normalize import Normalize
-from visionrig.augment.operations import rescales, takes_any_size
+from visionrig.augment.operations import is_fixed, rescales, takes_any_size
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.augment.placement import Size
 from visionrig.build.steps import build_stages, build_steps
@@ -147,7 +147,10 @@ class Preprocessing:
         return with_resize(self.config, {"source": resize_step(list(self.source_size or ()))}, ["eval"])
 
     def batch_of(self, image: Images, kind: TargetKind, device: torch.device) -> Batch:
-        """One new image, first stored as the run's own were: that decides which code resizes it."""
+        """One new image, first stored as the run's own were: that decides which code resizes it.
+
+        Its tiles will be made on the device. An image that has none stays on the CPU.
+        """
         if self.normalized and isinstance(image, RasterImages):
             if self.normalized == "unknown" and image.read(0).dtype.kind != "f":
                 raise UserError(
@@ -167,7 +170,15 @@ class Preprocessing:
             image = ArrayImages(np.atleast_3d(np.asarray(picture))[None])
         rows = np.zeros(1, np.int64)
         data = ImageSet(image, rows, [NO_CLASS], {}, "", kind=kind, targets=[None])
-        return next(replace(self.scoring_feed(data), device=device).evaluation(rows).batches())
+        feed = self.scoring_feed(data)
+        return next((replace(feed, device=device) if feed.tile else feed).evaluation(rows).batches())
+
+    @cached_property
+    def suits_threads(self) -> bool:
+        """Whether several images can be prepared at once, as pictures can be by stock steps."""
+        aug = self.config.aug
+        steps = [step for view in aug.view_names("eval") for step in build_steps(aug, "eval", view).values()]
+        return all(map(is_fixed, steps)) and not (self.config.dataset.value_range or self.config.tile_scale)
 
 
 def takes_tiles(config: Config) -> bool:

@@ -66,6 +66,11 @@ def validate(config: Config, *, reads_data: bool = True) -> None:
     _check_task(config)
     if config.trainer.epochs is None and config.trainer.max_steps is None:
         raise UserError("The run has no length: set trainer.epochs or trainer.max_steps.")
+    if config.trainer.replays_graphs and config.trainer.accumulate > 1:
+        raise UserError(
+            f"trainer.compile={config.trainer.compile} would overwrite the gradients that trainer.accumulate "
+            "adds up. Use trainer.compile=true or max-autotune-no-cudagraphs."
+        )
     for name in config.set_names:
         own = config.of_set(name)
         with naming_set(name):

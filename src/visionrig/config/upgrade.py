@@ -86,6 +86,8 @@ ADDED: list[Added] = [
     Added("task.balance", 0.0, _SEGMENTATION),
     Added("dataset.bands", None),
     Added("tile_scale", None),
+    Added("model.whitening_bias", False, ("visionrig.models.WhitenedNet",)),
+    Added("model.ceil_mode", True, ("visionrig.models.WhitenedNet",)),
 ]
 
 # Keys that releases have stored, and that mean nothing any more. They keep their places in `ADDED`.

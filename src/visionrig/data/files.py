@@ -170,9 +170,11 @@ def files_in(folder: str | Path, *endings: str) -> list[Path]:
     return list(map(Path, _in_order(_scan(folder, endings)[1])))
 
 
-def any_files(folder: Path, endings: tuple[str, ...] = SUFFIXES, depth: int = 40) -> Iterator[str]:
-    """As `image_files`, but quicker for a first few, and sorted only by their characters."""
-    seen = set()
+def any_files(
+    folder: Path, endings: tuple[str, ...] = SUFFIXES, depth: int = 40, seen: set[Path] | None = None
+) -> Iterator[str]:
+    """As `image_files`, but sorted only by characters, and quicker for a few. `seen` gets the folders."""
+    seen = set() if seen is None else seen
 
     def walk(folder: str, depth: int) -> Iterator[str]:
         real = Path(folder).resolve()
@@ -236,6 +238,7 @@ class Finder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.folders: set[Path] = set()  # that it has looked through
         self._above = _split(f"{root}/")[0]
 
     def locate(
@@ -296,7 +299,7 @@ class Finder:
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for path in any_files(self.root):
+        for path in any_files(self.root, seen=self.folders):
             found[_split(path)[1]].append(path)
         return found
 

@@ -15,7 +15,7 @@ from visionrig.config.schema import Config
 from visionrig.data.files import Finder, any_files, existing_folder, has_files, image_files
 from visionrig.data.readers.labelled.lists import image_paths, read_list
 from visionrig.data.stores.archives import through_archives
-from visionrig.data.stores.decode import LARGE, decode
+from visionrig.data.stores.decode import LARGE, decode, jpeg_header
 from visionrig.data.stores.images import FileImages, Files, Images, OneImage, as_picture, values_in, values_of
 from visionrig.data.stores.rasters import RasterImages, check_bands
 from visionrig.data.tables.formats import TABLES
@@ -73,7 +73,11 @@ def open_picture(image: Any) -> Images:
     image, file = _locate(image)
     if not file:
         return OneImage(as_picture(image))
-    picture, size = decode(file, 8)
+    data = _read_file(file)
+    header = jpeg_header(data)
+    if header and math.prod(header[0]) <= LARGE:  # It is decoded later, at the size that the steps need.
+        return FileImages(Files([file]), np.array([header[0]]), header[1])
+    picture, size = decode(data, 8)
     if picture.size == size[::-1] and math.prod(size) <= LARGE:  # A batch of larger ones could not be held.
         return OneImage(picture)
     return FileImages(Files([file]), np.array([size]), len(picture.mode))
@@ -90,11 +94,15 @@ def _locate(image: Any) -> tuple[Any, str]:
     ) else ""
 
 
-def _read_values(file: str) -> np.ndarray:
+def _read_file(file: str) -> bytes:
     try:
-        return values_in(Path(file).read_bytes())
+        return Path(file).read_bytes()
     except OSError as error:
         raise UnreadableImage(error.strerror) from None
+
+
+def _read_values(file: str) -> np.ndarray:
+    return values_in(_read_file(file))
 
 
 def list_images(inputs: Any, bands: bool = False) -> Iterator[Any]:

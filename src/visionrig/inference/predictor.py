@@ -22,7 +22,10 @@ from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.averaging import mean
 from visionrig.models.evaluating import evaluating
 from visionrig.models.head import listening_to_head, pool_for_head
+from visionrig.randomness import forked_rng
 from visionrig.runs.outputs import read_references
+from visionrig.system.processes import keep_freed_memory
+from visionrig.system.threads import map_in_threads
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.task import answering_network
 from visionrig.training.devices import choose_device
@@ -33,6 +36,8 @@ class Predictor(Answering):
         self, runs: Sequence[StoredRun], device: torch.device, overrides: Sequence[str] = ()
     ) -> None:
         self._members = [Member.of(run, device, overrides, "predict_settings") for run in runs]
+        keep_freed_memory()
+        self._device = device
         self._references = list(filter(None, (read_references(run.folder) for run in runs)))
         self.task = join(self._members)
         self.own_code = runs[0].importer.active
@@ -117,16 +122,16 @@ class Predictor(Answering):
             stores = {}
             by_shapes: dict[object, dict[int, Sequence[Batch]]] = {}
             results = dict[int, Any]()
-            for number, source in enumerate(batch):
-                try:
-                    opened, ready = zip(*(self._prepare(own, source) for own in self._members), strict=True)
-                except (UnreadableImage, UserError) as error:
-                    results[number] = str(error)
+            prepared = [self._prepare_each(member, batch) for member in self._members]
+            for number, outcomes in enumerate(zip(*prepared, strict=True)):
+                if faults := [own for own in outcomes if isinstance(own, str)]:
+                    results[number] = faults[0]
                     continue
+                opened, ready = zip(*outcomes, strict=True)
                 stores[number] = opened[0]
                 by_shapes.setdefault(tuple(own.shapes for own in ready), {})[number] = ready
             for alike in by_shapes.values():
-                joined = map(join_batches, zip(*alike.values(), strict=True))
+                joined = (join_batches(own).to(self._device) for own in zip(*alike.values(), strict=True))
                 with self.own_code(), evaluating():
                     results.update(zip(alike, work(*joined), strict=True))
             for number, source in enumerate(batch):
@@ -134,12 +139,26 @@ class Predictor(Answering):
 
     def preprocess(self, image: Any) -> Tensor:
         """One file or image as the normalised [C, H, W] tensor that the model takes, on its device."""
-        _, batch = self._prepare(self.only_member, image)
+        with self.own_code():
+            _, batch = self._prepare(self.only_member, image)
         if batch.tiled:
             raise UserError("This image goes to the model in tiles, so it has no one tensor.")
-        return batch.images[0]
+        return batch.to(self._device).images[0]
+
+    def _prepare_each(self, member: Member, images: Sequence[Any]) -> list[Any]:
+        """For each image, its store and its batch, or else what is wrong with it."""
+
+        def attempt(image: Any) -> tuple[Images, Batch] | str:
+            try:
+                return self._prepare(member, image)
+            except (UnreadableImage, UserError) as error:
+                return str(error)
+
+        # Threads that save and restore the generators at once would leave them changed.
+        with member.run.importer.active(), forked_rng():
+            threads = torch.get_num_threads() if member.preprocessing.suits_threads else 1
+            return map_in_threads(attempt, images, threads=threads if len(images) > 1 else 1)
 
     def _prepare(self, member: Member, image: Any) -> tuple[Images, Batch]:
         store = open_image(image, member.preprocessing.config)
-        with member.run.importer.active():
-            return store, member.preprocessing.batch_of(store, self._kind, member.device)
+        return store, member.preprocessing.batch_of(store, self._kind, member.device)

@@ -53,17 +53,11 @@ class Measure:
         guesses = guesses.only(np.argsort(-np.asarray(guesses.scores), kind="stable"))
         overlaps = self.overlaps(truth, guesses) * (guesses.labels[:, None] == truth.labels)
         counted = self.counted(truth) & _are_within(truth, sides)
-        never_taken = truth.ignored
+        levels, numbers, taken = _take_in_turn(overlaps, counted, never_taken=truth.ignored)
         verdicts = np.tile(np.where(_are_within(guesses, sides), WRONG, IGNORED), (len(OVERLAPS), 1))
+        verdicts[levels, numbers] = np.where(counted[taken], RIGHT, IGNORED)
         partners = np.full(len(guesses.boxes), -1)
-        free = np.ones((len(OVERLAPS), len(counted)), bool)
-        for number in np.flatnonzero((overlaps >= OVERLAPS[0]).any(1)):
-            offers = (overlaps[number] + counted) * (free & (overlaps[number] >= OVERLAPS[:, None]))
-            takes = offers.any(1)
-            taken = len(counted) - 1 - offers[takes, ::-1].argmax(1)  # Of equal ones, COCO takes the last.
-            free[takes, taken] = never_taken[taken]
-            verdicts[takes, number] = np.where(counted[taken], RIGHT, IGNORED)
-            partners[number] = taken[0] if takes[0] else -1
+        partners[numbers[levels == 0]] = taken[levels == 0]
         return Matches(guesses, verdicts.astype(np.int8), partners, truth.labels[counted])
 
     def precisions_by_class(self, images: Sequence[Matches], classes: int) -> np.ndarray:
@@ -84,6 +78,27 @@ class Measure:
             if np.count_nonzero(image.objects == label) <= self.most_guesses:
                 verdicts[:, np.flatnonzero(labels == label)[self.most_guesses :]] = IGNORED
         return replace(image, verdicts=verdicts)
+
+
+def _take_in_turn(overlaps: np.ndarray, counted: np.ndarray, never_taken: np.ndarray) -> np.ndarray:
+    """[3, matches] of the place in `OVERLAPS`, the guess, and the object that it takes there."""
+    guesses, objects = np.nonzero(overlaps >= OVERLAPS[0])
+    shared = overlaps[guesses, objects]
+    # Each guess tries its best offer first. Of equal ones, COCO takes the last.
+    order = np.lexsort((-objects, -shared, ~counted[objects], guesses))
+    levels, pairs = np.nonzero(shared[order] >= OVERLAPS[:, None])
+    offers = np.stack([levels, guesses[order][pairs], objects[order][pairs]])
+    askers = (offers[1] * len(OVERLAPS) + levels).tolist()
+    wanted = np.where(never_taken[offers[2]], -1, offers[2] * len(OVERLAPS) + levels).tolist()
+    accepted = []
+    taken = set()
+    satisfied = -1
+    for offer, (asker, target) in enumerate(zip(askers, wanted, strict=True)):
+        if asker != satisfied and (target < 0 or target not in taken):
+            accepted.append(offer)
+            taken.add(target)
+            satisfied = asker
+    return offers[:, accepted]
 
 
 def _are_within(objects: Boxes, sides: tuple[float, float]) -> np.ndarray:

@@ -40,8 +40,8 @@ class Computed(nn.Module):
         return self.function(self.model, images)
 
 
-def halving_pool() -> nn.Module:
-    return nn.MaxPool2d(2, ceil_mode=True)
+def halving_pool(ceil_mode: bool = True) -> nn.Module:
+    return nn.MaxPool2d(2, ceil_mode=ceil_mode)
 
 
 def norm_relu(channels: int) -> list[nn.Module]:

@@ -17,8 +17,9 @@ def fit_head(
 ) -> None:
     """Logistic regression by L-BFGS. The features are scaled, so that one `decay` suits any backbone."""
     centre = features.mean(0) if head.bias is not None else torch.zeros(head.in_features)
-    scale = (features - centre).square().mean().sqrt().clamp(min=1e-12)
-    features = (features - centre) / scale
+    features = features - centre
+    scale = features.square().mean().sqrt().clamp(min=1e-12)
+    features /= scale
     weight = torch.zeros(head.weight.shape, requires_grad=True)
     bias = torch.zeros(head.out_features, requires_grad=head.bias is not None)
     optimizer = torch.optim.LBFGS(

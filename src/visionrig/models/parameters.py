@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from visionrig.private_apis import lerp_each
+from visionrig.private_apis import for_each
 
 
 @torch.no_grad()
@@ -14,7 +14,7 @@ def update_average(averaged: nn.Module, current: nn.Module, share: float) -> Non
     """Parameters and buffers alike. Counters are copied."""
     old, new = ([*module.parameters(), *module.buffers()] for module in (averaged, current))
     starts, ends = ([tensor for tensor in tensors if tensor.is_floating_point()] for tensors in (old, new))
-    lerp_each(starts, ends, share)
+    for_each("lerp_", starts, ends, share)
     for target, source in zip(old, new, strict=True):
         if not target.is_floating_point():
             target.copy_(source)

@@ -30,13 +30,18 @@ class WhitenedNet(nn.Module):
         depths: Sequence[PositiveInt] = (2, 2, 2),
         stride: PositiveInt = 2,
         logit_scale: PositiveFloat = 1.0,
+        whitening_bias: bool = False,
+        ceil_mode: bool = True,
     ) -> None:
         super().__init__()
         sizes = [2 * in_channels * _PATCH**2, *widths]
-        self.whiten = nn.Conv2d(in_channels, sizes[0], _PATCH, stride, bias=False).requires_grad_(False)
+        self.whiten = nn.Conv2d(in_channels, sizes[0], _PATCH, stride, bias=whitening_bias)
+        self.whiten.weight.requires_grad_(False)
+        if self.whiten.bias is not None:
+            nn.init.zeros_(self.whiten.bias)
         self.body = nn.Sequential(nn.GELU())
         for inputs, outputs, depth in _stages(sizes, depths):
-            self.body.extend([_conv(inputs, outputs), halving_pool(), *_activation(outputs)])
+            self.body.extend([_conv(inputs, outputs), halving_pool(ceil_mode), *_activation(outputs)])
             for _ in range(depth - 1):
                 self.body.extend([_conv(outputs, outputs), *_activation(outputs)])
         self.head = nn.Linear(sizes[-1], num_classes, bias=False)

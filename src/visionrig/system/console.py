@@ -54,6 +54,22 @@ log.propagate = False
 
 
 @contextmanager
+def recording_log() -> Iterator[list[tuple[int, str]]]:
+    """The list gets the level and the text of each message."""
+    said = []
+
+    def note(record: logging.LogRecord) -> bool:
+        said.append((record.levelno, record.getMessage()))
+        return True
+
+    log.addFilter(note)
+    try:
+        yield said
+    finally:
+        log.removeFilter(note)
+
+
+@contextmanager
 def console_log(*, muted: bool = False, quiet: bool | None = None, prefix: str = "") -> Iterator[None]:
     """On the console, show none of the log, or only its warnings, or each line after a prefix.
 

@@ -64,6 +64,15 @@ class FeatureTable:
     def __getitem__(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(self.array[np.searchsorted(self.rows, rows)])
 
+    def read(self, places: np.ndarray) -> np.ndarray:
+        """From the file, as all that is read through its map would count among the process's memory."""
+        rows = np.empty((len(places), *self.array.shape[1:]), self.array.dtype)
+        with Path(self.array.base.filename).open("rb") as file:  # type: ignore[union-attr]
+            for row, place in zip(rows, places.tolist(), strict=True):
+                file.seek(place * row.nbytes)
+                file.readinto(row.data)
+        return rows
+
     def compute(self, images: Tensor) -> Tensor:
         return pooled_head_input(self.model, images)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,15 +36,6 @@ class EncodedTable(FeatureTable):
         with torch.autocast(images.device.type, half, enabled=half is not None):
             features = self.model.encode(images)
         return features if features.ndim == 2 else features.bfloat16().view(torch.int16)
-
-    def read(self, places: np.ndarray) -> np.ndarray:
-        """From the file, as all that is read through its map would count among the process's memory."""
-        rows = np.empty((len(places), *self.array.shape[1:]), self.array.dtype)
-        with Path(self.array.base.filename).open("rb") as file:  # type: ignore[union-attr]
-            for row, place in zip(rows, places.tolist(), strict=True):
-                file.seek(place * row.nbytes)
-                file.readinto(row.data)
-        return rows
 
     @property
     def deciding_weights(self) -> dict[str, Tensor]:

@@ -32,7 +32,7 @@ class Trainer:
     threads: PositiveInt | Auto = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     channels_last: bool = True
-    compile: bool = False
+    compile: bool | Literal["reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] = False
     deterministic: bool = True
     progressive_sizes: Annotated[list[PositiveFloat], Field(min_length=1)] | None = None
 
@@ -40,6 +40,11 @@ class Trainer:
     def trains(self) -> bool:
         """Without any epoch, a run only scores its model."""
         return self.epochs != 0
+
+    @property
+    def replays_graphs(self) -> bool:
+        """Whether a GPU runs the model as CUDA graphs, whose outputs last only until the next step."""
+        return self.compile in ("reduce-overhead", "max-autotune")
 
     def deciding(self, **values: Any) -> Self:
         """With these values for those settings that are still `auto`."""

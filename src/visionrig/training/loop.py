@@ -41,7 +41,7 @@ class TrainingLoop:
     stop: Stop
     seed: int
     loading_advice: str  # for a run that turns out to wait for its data
-    saves_each_epoch: bool  # An epoch on cached features takes less time than writing a checkpoint does.
+    saves_each_validation: bool  # An epoch on cached features takes less time than a checkpoint does.
 
     def __post_init__(self) -> None:
         self.trainer = self.state.trainer
@@ -91,6 +91,8 @@ class TrainingLoop:
         epoch = step // self.steps_per_epoch
         batches = self._next_batches(stream)
         self._seed(step)
+        if trainer.replays_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
         for rates in state.rates:
             rates.set_for(step)
 
@@ -194,7 +196,8 @@ class TrainingLoop:
             if ends_epoch or ends_window:
                 self._close_row(ends_epoch, validates=ends_period)
             progress.closed = step
-            is_due = ends_epoch and (self.saves_each_epoch or is_last or self._ends_early)
+            ends_run = is_last or self._ends_early
+            is_due = (ends_epoch and ends_run) or (ends_period and self.saves_each_validation)
             if is_due or (trainer.checkpoint_every and step % trainer.checkpoint_every == 0):
                 self._save(best=progress.best_step == step)
         overdue = time.monotonic() - self._saved_at > 60 * trainer.checkpoint_minutes
@@ -282,8 +285,8 @@ class TrainingLoop:
         self._require(bool(finite.all()), "the weights are", self.progress.step)
         self._clock()
         callbacks = self.hooks.state_dict()
-        # The best weights of an epoch that has not saved are written with the next checkpoint.
-        best = best or (not self.saves_each_epoch and bool(self.state.best_weights))
+        # The best weights of a validation that has not saved are written with the next checkpoint.
+        best = best or (not self.saves_each_validation and bool(self.state.best_weights))
         if self.writer:
             self.writer.checkpoint(self.state.state_dict() | callbacks, self.total_steps, best=best)
         self._saved_at = time.monotonic()

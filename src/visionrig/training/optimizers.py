@@ -6,15 +6,15 @@ from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import nn
 
 from visionrig.models.head import head_name, heads_of
 from visionrig.ranges import BelowOne
 from visionrig.tasks import Task
+from visionrig.training.muon import Muon, MuonAdamW
 
 Betas = Annotated[Sequence[BelowOne], Field(min_length=2, max_length=2)]
 LayerDecay = Annotated[float, Field(gt=0, le=1)] | None
-_QUINTIC = 3.4445, -4.7750, 2.0315  # Muon's coefficients: steep at zero, and about 1 thereafter
 
 
 def sgd(
@@ -65,7 +65,7 @@ def muon(
     weight_decay: NonNegativeFloat = 0.0,
     decay_norms_and_biases: bool = True,
     precision: str = "fp32",
-) -> "Muon":
+) -> Muon:
     """Muon on the hidden matrices and filters; Nesterov SGD on the head, the norms and the biases."""
     head = set(_head(model))
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -88,7 +88,7 @@ def muon_adamw(
     backbone_lr_scale: NonNegativeFloat = 1.0,
     layer_decay: LayerDecay = None,
     precision: str = "fp32",
-) -> "MuonAdamW":
+) -> MuonAdamW:
     """Muon on the head's matrices and filters, and AdamW on the rest, at one rate."""
     matrices = {parameter for parameter in _head(model) if parameter.ndim > 1}
     groups = [
@@ -144,77 +144,3 @@ def layer_scales(model: nn.Module, decay: float) -> dict[nn.Parameter, float]:
     net = next((part for part in model.modules() if hasattr(part, "group_matcher")), unnamed)
     groups = param_groups_layer_decay(net, layer_decay=decay)  # type: ignore[arg-type]
     return {parameter: group["lr_scale"] for group in groups for parameter in group["params"]}
-
-
-def orthogonalize(matrix: Tensor, iterations: int) -> Tensor:
-    """The matrix with its singular values pushed towards 1, by Newton–Schulz iteration."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalize(matrix.T, iterations).T
-    a, b, c = _QUINTIC
-    x = matrix / (matrix.norm() + 1e-7)
-    for _ in range(iterations):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
-
-
-def _orthogonal_update(update: Tensor, iterations: int, bf16: bool) -> Tensor:
-    # The order of the columns makes no difference, and channels last is how filters usually lie.
-    rows = update.movedim(1, -1)
-    matrix = rows.flatten(1).bfloat16() if bf16 else rows.flatten(1)
-    return orthogonalize(matrix, iterations).reshape(rows.shape).movedim(-1, 1)
-
-
-class Muon(torch.optim.Optimizer):
-    """Momentum whose updates are made nearly orthogonal (Keller Jordan et al.).
-
-    torch's own takes two-dimensional parameters only, so it can train neither filters nor a whole model.
-    A group with no `iterations` gets plain Nesterov SGD.
-    """
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is not None:
-                    self._update(parameter, parameter.grad, group)
-
-    def _update(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        state = self.state[parameter]
-        if not state:
-            state["momentum_buffer"] = torch.zeros_like(parameter)
-        gradient = gradient.add(parameter, alpha=group["weight_decay"])
-        velocity = state["momentum_buffer"].mul_(group["momentum"]).add_(gradient)
-        update = gradient.add_(velocity, alpha=group["momentum"])
-        if group["renormalize"]:
-            parameter.mul_(len(parameter) ** 0.5 / parameter.norm().clamp(min=1e-7))
-        if group["iterations"]:
-            update = _orthogonal_update(update, group["iterations"], group["bf16"])
-        parameter.sub_(update, alpha=group["lr"])
-
-
-class MuonAdamW(torch.optim.Optimizer):
-    """Muon's updates are scaled to the size that AdamW's usually have (Liu et al., 2025)."""
-
-    def __init__(self, groups: list[dict[str, Any]], lr: float, betas: tuple[float, float]) -> None:
-        super().__init__(groups, {"lr": lr, "betas": betas})
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is not None:
-                    update = self._direction(parameter, parameter.grad, group)
-                    parameter.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
-
-    def _direction(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> Tensor:
-        state, (first, second) = self.state[parameter], group["betas"]
-        if not state:
-            state.update(step=torch.zeros(()), mean=torch.zeros_like(parameter))
-            state.update({} if group["orthogonal"] else {"square": torch.zeros_like(parameter)})
-        count = int(state["step"].add_(1))
-        mean = state["mean"].lerp_(gradient, 1 - first)
-        if group["orthogonal"]:
-            return _orthogonal_update(mean, 5, group["bf16"]) * (0.2 * max(len(mean), mean[0].numel()) ** 0.5)
-        square = state["square"].lerp_(gradient.square(), 1 - second) / (1 - second**count)
-        return mean / (1 - first**count) / (square.sqrt_() + 1e-8)

@@ -72,7 +72,9 @@ class TrainState:
         if self.trainer.compile:
             torch.use_deterministic_algorithms(self.trainer.deterministic, warn_only=True)
             # The kernels for sizes that vary depend on which sizes came first, and so would a resumed run.
-            self.task.model.compile(dynamic=False if self.trainer.deterministic else None)
+            dynamic = False if self.trainer.deterministic else None
+            mode = None if self.trainer.compile is True else self.trainer.compile
+            self.task.model.compile(dynamic=dynamic, mode=mode)
 
     @contextmanager
     def only_training(self, optimizer: Optimizer) -> Iterator[None]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from visionrig.augment import Normalize
 from visionrig.augment.placement import Placement
+from visionrig.augment.tensors import to_device
 from visionrig.data.stores.rasters import unit_picture
 
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ class Batch:
     def pixels(self) -> Tensor:
         """The images with the normalisation undone, from 0 to 1."""
         return self.normalize.inverse(self.images)
+
+    def to(self, device: torch.device) -> "Batch":
+        views = {name: to_device(images, device) for name, images in self.views.items()}
+        targets = to_device(self.targets, device) if isinstance(self.targets, Tensor) else self.targets
+        return replace(self, images=to_device(self.images, device), targets=targets, views=views)
 
     def pictures(self) -> list[Image.Image]:
         return to_pictures(self.pixels)

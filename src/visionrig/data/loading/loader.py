@@ -135,7 +135,9 @@ class Loader:
         step = self._batches_in_chunk
         for epoch in range(start // len(self), -(-stop // len(self))):
             rows = self.rows[self.order(self.data.labels[self.rows], self.draws.at("order", epoch))]
-            draws = self.draws.at(self.view, epoch, rows, repeats(rows))
+            copies = repeats(rows)
+            phases = self.draws.at(self.view, rows, copies).uniform("phase")
+            draws = Draws(self.draws.at(self.view, epoch, rows, copies).keys, phases, epoch)
             for offset in range(0, len(self), step):
                 first = epoch * len(self) + offset
                 spans = self.spans[offset : offset + step]

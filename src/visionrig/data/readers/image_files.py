@@ -42,18 +42,19 @@ class ReadOptions:
 
 
 def from_files(
-    parts: Mapping[str, Collection[str]],
+    parts: Mapping[str, Collection[Any]],
     root: Path,
     options: ReadOptions,
     texts: Sequence[str] | None = None,
-    listed_in: Iterable[Path] = (),
+    listed_in: Iterable[Path | str] = (),
     files: Files | None = None,
     **columns: Any,
 ) -> ImageSet:
     """`parts` has the images' paths. `texts` has their classes in the same order, if they have any.
 
     `listed_in` are the files that chose these images, if any did. They tell apart the sets of one folder,
-    each of which has its own place in the cache. `files` has the images' bytes, if they lie in shards.
+    each of which has its own place in the cache. `files` has the images' bytes, if they lie in shards,
+    and `parts` then only counts them.
     `columns` are further fields of the set, each an array with a value for each image.
     """
     files = files or Files(list(chain.from_iterable(parts.values())))
@@ -72,9 +73,12 @@ def from_files(
     facts, hashes, bands, patients, sketches, faults, as_of = check_images(files, identity)
     _report(faults, options)
     readable = np.flatnonzero(facts[:, 0])
-    kept, files, facts = kept[readable], files.only(readable), facts[readable]
+    if faults:
+        kept, files, facts = kept[readable], files.only(readable), facts[readable]
 
-    texts_by_part = {part: [texts[row] for row in kept[part_of_row[kept] == part].tolist()] for part in parts}
+    texts_by_part = {
+        part: np.array(texts, object)[kept[part_of_row[kept] == part]].tolist() for part in parts
+    }
     classes, labels = _number_labels(texts_by_part, root, options.open_set)
     are_rasters = _are_rasters(bands[readable], files.paths, options.value_range)
     digest = digest_of(facts.astype("<i8"), range_in_digest(options.value_range) if are_rasters else "")

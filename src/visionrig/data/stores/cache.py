@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,13 @@ from platformdirs import user_cache_path
 from visionrig.data.imageset import ImageSet, digest_of
 from visionrig.data.stores.images import ArrayImages
 from visionrig.errors import UserError
+from visionrig.system.console import log, recording_log
 from visionrig.system.storage import changed_at, rename
 from visionrig.system.threads import in_threads
 
 _VERSION = 2  # Raise this whenever something that is cached would come out differently.
 _LENGTH_BYTES = 4
+_TIMES = 1 << 63  # that 64 bits hold. A camera without a clock may date its files beyond them.
 _ARRAY = "\0array"  # In cached JSON, an object with this key stands for the array in the file that it names.
 
 
@@ -35,17 +39,17 @@ def stamp(files: Iterable[str | Path]) -> str:
 
 def stamp_with_time(files: Iterable[str | Path]) -> tuple[str, int]:
     """Also when the last of them was changed, by the clock of their own file system."""
-    times = [0]
+    names = list(map(str, files))
+    facts = np.fromiter(chain.from_iterable(map(_describe, names)), np.int64).reshape(-1, 3)
+    return digest_of("\0".join(names), facts.ravel()), int(facts[:, 2].max(initial=0))
 
-    def describe(file: str | Path) -> str:
-        try:
-            status = os.stat(file)  # noqa: PTH116 (a Path for each of a million photos is slow)
-        except OSError:
-            return f"{file}\0missing\n"
-        times.append(changed_at(status))
-        return f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}\n"
 
-    return digest_of("".join(map(describe, files))), max(times)
+def _describe(file: str) -> tuple[int, int, int]:
+    try:
+        status = os.stat(file)  # noqa: PTH116 (a Path for each of a million photos is slow)
+    except OSError:
+        return -1, 0, 0
+    return status.st_size, status.st_mtime_ns % _TIMES, changed_at(status)
 
 
 def cached(identity: object, state: str, build: Callable[[Path], None], *, resumes: bool = False) -> Path:
@@ -53,25 +57,34 @@ def cached(identity: object, state: str, build: Callable[[Path], None], *, resum
 
     With `resumes`, `build` finds what it had written when it was interrupted, and goes on from there.
     """
-    home = cache_root() / digest_of(repr((_VERSION, identity)))[:24]
-    folder = home / digest_of(state)[:24]
+    folder = _home(identity) / digest_of(state)[:24]
     if folder.exists():
         return folder
+    with _locking(folder.parent):
+        if not folder.exists():
+            partial = folder.with_name(f"{folder.name}-partial")
+            for stale in list(filter(Path.is_dir, folder.parent.iterdir())):
+                if not (resumes and stale == partial):
+                    _discard(stale)
+            _build_whole(partial, folder, build, resumes)
+    return folder
+
+
+def _home(identity: object) -> Path:
+    return cache_root() / digest_of(repr((_VERSION, identity)))[:24]
+
+
+@contextmanager
+def _locking(home: Path) -> Iterator[None]:
     try:
         home.mkdir(parents=True, exist_ok=True)
         with FileLock(home / "lock"):
-            if not folder.exists():
-                partial = folder.with_name(f"{folder.name}-partial")
-                for stale in list(filter(Path.is_dir, home.iterdir())):
-                    if not (resumes and stale == partial):
-                        _discard(stale)
-                _build_whole(partial, folder, build, resumes)
+            yield
     except OSError as error:
         raise UserError(
             f"Cannot fill the cache in {cache_root()}: {error}. "
             "Set VISIONRIG_CACHE to a folder that can be written to, and that has room."
         ) from None
-    return folder
 
 
 def _discard(folder: Path) -> None:
@@ -175,6 +188,30 @@ def cached_value(identity: object, compute: Callable[[], Any], state: str = "") 
         (folder / "value.json").write_text(json.dumps(compute(), default=save_array))
 
     return load(cached(identity, state, build) / "value.json")
+
+
+def cached_until_changed(identity: object, compute: Callable[[], tuple[Any, Sequence[str]]]) -> Any:
+    """`compute` gives a value, and the files and folders that have decided it. Its log is repeated."""
+    is_new = False
+
+    def compute_whole() -> dict[str, Any]:
+        nonlocal is_new
+        is_new = True
+        began = time.time_ns()
+        with recording_log() as said:
+            value, paths = compute()
+        state, changed = stamp_with_time(paths)
+        # What has changed in the meantime may not have been seen.
+        return {"value": value, "paths": paths, "state": state if changed < began else "", "said": said}
+
+    with _locking(_home((identity, "while it is checked"))):
+        kept = cached_value(identity, compute_whole)
+        if not is_new and stamp(kept["paths"]) != kept["state"]:
+            _discard(cached(identity, "", lambda _: None))
+            kept = cached_value(identity, compute_whole)
+    for level, message in () if is_new else kept["said"]:
+        log.log(level, message)
+    return kept["value"]
 
 
 def cached_for_each(identity: object, title: str, work: Callable[[Path], Any], files: Sequence[Path]) -> dict:

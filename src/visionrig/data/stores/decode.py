@@ -92,6 +92,16 @@ def _with_pillow(data: bytes, shrink: float) -> tuple[Image.Image, tuple[int, in
     return viewable(image), (height, width)
 
 
+def jpeg_header(data: bytes) -> tuple[tuple[int, int], int] | None:
+    """The upright (height, width) and the channels of a JPEG that is whole, without decoding it."""
+    if data.startswith(_START) and data.endswith(_END):
+        with suppress(Exception):  # `decode` says what is wrong with it.
+            image = opened(data)
+            width, height = image.size[::-1] if upright_turn(image) in SIDEWAYS else image.size
+            return (height, width), 1 if image.mode == "L" else 3
+    return None
+
+
 def alone_if_large(source: Path | bytes) -> AbstractContextManager[Any]:
     """Threads take turns with a large image, as several at once could fill the memory."""
     try:

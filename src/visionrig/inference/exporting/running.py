@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,13 @@ from visionrig.errors import UnreadableImage, UserError, require_extra
 from visionrig.inference.answering import Answering, Result
 from visionrig.inference.exporting.framing import Frame, Framing
 from visionrig.inference.exporting.graph import Named, as_final, in_original
-from visionrig.inference.inputs import list_images, open_picture
+from visionrig.inference.inputs import in_batches, list_images, open_picture
 from visionrig.models.detections import as_boxes
+from visionrig.system.threads import map_in_threads
 from visionrig.tasks.answers import Answer, name_classes, name_numbers, name_objects, name_tags, show_mask
 
 NOTES, NOTES_FORMAT = "visionrig.json", 1
+_AT_ONCE = 8  # images for each thread
 
 
 class OnnxModel:
@@ -67,14 +70,17 @@ class ExportedPredictor(Answering):
         self._channels = 1 if self.notes["input"]["channels"] == "grey" else 3
 
     def answer(self, inputs: Any, top_k: int) -> Iterator[Result]:
-        for source in list_images(inputs):
-            try:
-                store = open_picture(source)
-                outputs = self.compute_outputs(store.open(0))
-            except (UnreadableImage, UserError) as error:
-                yield source, None, str(error)
-            else:
-                yield source, store, self._word(outputs, top_k)
+        threads = torch.get_num_threads()
+        for batch in in_batches(list_images(inputs), _AT_ONCE * threads):
+            yield from map_in_threads(partial(self._answer, top_k), batch, threads=threads)
+
+    def _answer(self, top_k: int, source: Any) -> Result:
+        try:
+            store = open_picture(source)
+            outputs = self.compute_outputs(store.open(0))
+        except (UnreadableImage, UserError) as error:
+            return source, None, str(error)
+        return source, store, self._word(outputs, top_k)
 
     def prepare(self, picture: Image.Image) -> tuple[Tensor, Frame | None]:
         """The file's input and, unless the file maps its own outputs back, where the picture lies in that."""

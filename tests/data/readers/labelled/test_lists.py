@@ -1,4 +1,6 @@
 import json
+import sys
+import time
 from pathlib import Path
 
 import pandas
@@ -462,3 +464,65 @@ def test_a_slip_among_the_parts_or_a_loss_of_the_labels_is_refused():
     Path("train.csv").write_text("path,label,day\na.png,,Monday\nb.png,,Monday\nc.png,,Friday")
     with pytest.raises(UserError, match="has nothing in label"):
         lists(".")
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """The list gets an entry whenever a table is parsed."""
+    module = sys.modules[lists.__module__]
+    parsed = []
+    monkeypatch.setattr(module, "_LARGE", 0)
+    monkeypatch.setattr(module, "read_table", lambda file: parsed.append(file) or read_table(file))
+    return parsed
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        (None, "id,label,split,site\n0,a,train,x\n1,b,train,y\n2,a,val,z\n3,,train,z\n"),
+        ("label sets", "id,tags,site\n0,a b,x\n1,b,y\n2,a,z\n2,c,z\n"),
+        ("numbers", "id,target,site\n0,0.5,x\n1,2,y\n"),
+        ("boxes", "id,xmin,ymin,xmax,ymax,class,site\n0,1,1,5,6,a,x\n0,2,2,4,7,b,x\n1,0,0,3,3,a,y\n"),
+    ],
+)
+def test_a_large_table_is_parsed_once_and_gives_the_same_set_and_warnings(
+    kind, text, tmp_path, capsys, request
+):
+    for number in range(4):
+        samples.save_image(tmp_path / f"set/pictures/{number}.png", seed=number)
+    (tmp_path / "set/train.csv").write_text(text)
+
+    def describe():
+        data = lists(str(tmp_path / "set"), target_kind=kind, group_column="site", skip_unreadable=True)
+        facts = data.fingerprint, data.kind, list(data.names), data.groups.tolist(), data.table, data.classes
+        return facts, capsys.readouterr().out
+
+    expected = describe()
+    parsed = request.getfixturevalue("as_if_large")
+    assert describe() == describe() == expected
+    assert len(parsed) == 1
+
+
+def test_a_large_tables_changes_are_noticed_and_so_are_those_of_its_files(tmp_path, as_if_large):
+    root = tmp_path / "set"
+    for number in range(2):
+        samples.save_image(root / f"a/{number}.png", seed=number)
+    (root / "b").mkdir()
+    (root / "train.csv").write_text("id,label\n0,cat\n1,dog\n")
+
+    def read():
+        time.sleep(0.02)  # A file system's clock has ticks.
+        data = lists(str(root))
+        time.sleep(0.02)
+        return list(data.names), data.classes, data.digest
+
+    first = read()
+    samples.save_image(root / "a/0.png", seed=5)
+    assert read()[2] != first[2]
+    (root / "train.csv").write_text("id,label\n0,cat\n1,fox\n")
+    assert read()[1] == ["cat", "fox"]
+    (root / "a/1.png").rename(root / "b/1.png")
+    assert read()[0] == ["a/0.png", "b/1.png"]
+    samples.save_image(root / "b/new/0.png", seed=6)
+    with pytest.raises(UserError, match="fits several files"):
+        read()

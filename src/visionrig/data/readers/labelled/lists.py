@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
+from importlib import metadata
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from visionrig.data.files import (
     Finder,
@@ -18,7 +19,8 @@ from visionrig.data.files import (
 )
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.readers.image_files import ReadOptions
-from visionrig.data.readers.labelled.tabular import PartTable, from_tables
+from visionrig.data.readers.labelled.tabular import Listing, PartTable, from_listing, list_rows
+from visionrig.data.stores.cache import cached_until_changed
 from visionrig.data.stores.images import Files
 from visionrig.data.tables.columns import Column, Columns, path_column
 from visionrig.data.tables.formats import TABLES, TEXT, read_table
@@ -29,6 +31,7 @@ from visionrig.ranges import BoxFormat, Names, ValueRange
 
 _NO_LISTS = re.compile(r"readme|licen[cs]e|requirements|submission|^~\$|^classes\.txt", re.IGNORECASE)
 _MOST_TRIED = 10  # A folder with more tables than this has one for each image.
+_LARGE = 1 << 20  # bytes of tables, from which what they say is kept in the cache
 
 
 def lists(
@@ -80,9 +83,24 @@ def read_lists(top: Path | None, files: dict[str, Path], columns: Columns, optio
             "dataset=list needs dataset.train=FILE, or a dataset.root that holds train.csv or train.txt."
         )
     finder = Finder(top or files["train"].parent)
-    tables = [read_list(files[part], part, finder, columns.path) for part in PARTS if part in files]
-    images = Files([path for listed in tables for path in image_paths(listed, finder)])
-    return from_tables(tables, images, finder.root, columns, options)
+
+    def read() -> tuple[Listing, Files]:
+        tables = [read_list(files[part], part, finder, columns.path) for part in PARTS if part in files]
+        images = Files([path for listed in tables for path in image_paths(listed, finder)])
+        return list_rows(tables, images, columns, options)
+
+    def read_for_cache() -> tuple[Any, list[str]]:
+        """Which file a name means can change only if a folder gains or loses an entry."""
+        listing, images = read()
+        folders = {*map(str, finder.folders), *map(os.path.dirname, images.paths)}
+        folders |= {str(base) for file in files.values() for base in base_folders(file, finder)}
+        return (listing, images.paths), [*map(str, files.values()), *sorted(folders)]
+
+    if sum(file.stat().st_size for file in files.values()) < _LARGE:
+        return from_listing(*read(), finder.root, columns, options)
+    identity = "listing", metadata.version("visionrig"), finder.root, files, columns, options
+    listing, paths = cached_until_changed(identity, read_for_cache)
+    return from_listing(Listing(*listing), Files(paths), finder.root, columns, options)
 
 
 def read_list(file: Path, part: str, finder: Finder, given: Column | None) -> PartTable:

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from visionrig.data.files import group_by_part
 from visionrig.data.imageset import ALL_PARTS, UNLABELLED_PART, ImageSet, digest_of
 from visionrig.data.readers.annotated.checking import BoxFitter, as_corners, choose_box_format
 from visionrig.data.readers.image_files import ReadOptions, from_files
@@ -17,6 +16,7 @@ from visionrig.data.tables import cells
 from visionrig.data.tables.columns import Columns, label_columns, part_column
 from visionrig.data.tables.table import LABEL_HEADINGS, TextTable
 from visionrig.data.tables.targets import Targets, read_targets
+from visionrig.data.targets import KINDS
 from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.data.targets.label_sets import LABEL_SETS, rarest
 from visionrig.data.targets.labels import LABELS, NO_CLASS, class_numbers, label_text
@@ -50,9 +50,30 @@ class _Piece:
     labels: Sequence[str] = ()  # the columns
 
 
+class Listing(NamedTuple):
+    """What tables say of their images, before any is opened. It is plain enough to be cached."""
+
+    counts: dict[str, int]  # of the rows in each part, which follow one another
+    texts: list[str] | None  # each row's class
+    fields: dict[str, Any]  # of the set
+    group_names: list[str]
+    kind: str
+    names: Sequence[str]  # of the tags, the numbers or the boxes' classes
+    written: dict[str, Any]  # how the table has written its targets
+    has_bbox: bool
+    doubt: str | None
+    sources: list[str]
+
+
 def from_tables(
     tables: Sequence[PartTable], files: Files, root: Path, columns: Columns, options: ReadOptions
 ) -> ImageSet:
+    return from_listing(*list_rows(tables, files, columns, options), root, columns, options)
+
+
+def list_rows(
+    tables: Sequence[PartTable], files: Files, columns: Columns, options: ReadOptions
+) -> tuple[Listing, Files]:
     """`files` has an image for each row of each table. The first table is the training part's."""
     test_tables = [listed.table for listed in tables if listed.part == "test"]
     names = label_columns(tables[0].table, replace(columns, path=tables[0].path_column), test_tables)
@@ -76,7 +97,6 @@ def from_tables(
         _refuse_clashes(files.paths, targets.values)
         texts = targets.values + [NO_CLASS] * unlabelled
     else:
-        options = replace(options, classes=None)
         blank = np.zeros_like(targets.values, shape=(unlabelled, *targets.values.shape[1:]))
         fields["targets"] = np.concatenate([targets.values, blank])
     group_names: list[str] = []
@@ -93,16 +113,35 @@ def from_tables(
         part_of_row = part_of_row[kept]
         fields = {name: values[kept] for name, values in fields.items()}
 
-    parts = group_by_part(zip(part_of_row.tolist(), files.paths, strict=True))
-    sources = [listed.table.source for listed in tables]
+    if targets.kind == BOXES:
+        fields["targets"] = fields["targets"].tolist()
+    counts = {part: count for part in ALL_PARTS if (count := int(np.count_nonzero(part_of_row == part)))}
+    sources = [str(listed.table.source) for listed in tables]
     if columns.part:  # It can put the same images in another order, which needs its own place in the cache.
-        sources.append(Path(str(columns.part)))
-    data = from_files(parts, root, options, texts, sources, files, **fields)
+        sources.append(str(columns.part))
     written = {"labels": names, "separator": targets.separator}
-    data = replace(data, group_names=group_names, table=written, doubt=targets.doubt)
-    return (
-        _with_boxes(data, targets, columns.box_format) if targets.kind == BOXES else _with_kind(data, targets)
-    )
+    about = targets.kind.name, list(targets.names), written, targets.has_bbox, targets.doubt
+    return Listing(counts, texts, fields, group_names, *about, sources), files
+
+
+def from_listing(
+    listing: Listing, files: Files, root: Path, columns: Columns, options: ReadOptions
+) -> ImageSet:
+    kind = KINDS[listing.kind]
+    options = options if kind == LABELS else replace(options, classes=None)
+    parts = {part: range(count) for part, count in listing.counts.items()}
+    fields = listing.fields
+    if kind == BOXES:
+        fields = fields | {"targets": np.fromiter(fields["targets"], object)}
+    data = from_files(parts, root, options, listing.texts, listing.sources, files, **fields)
+    data = replace(data, group_names=listing.group_names, table=listing.written, doubt=listing.doubt)
+    if kind == BOXES:
+        return _with_boxes(data, listing, columns.box_format)
+    if kind == LABELS:
+        return data
+    labels = rarest(data.targets) if kind == LABEL_SETS else np.zeros_like(data.labels)
+    digest = digest_of(data.digest, data.targets.astype("<f8" if kind == NUMBERS else np.int8))
+    return replace(data, kind=kind, classes=listing.names, labels=labels, digest=digest)
 
 
 def _refuse_idle_settings(columns: Columns, targets: Targets, names: Sequence[str]) -> None:
@@ -113,19 +152,11 @@ def _refuse_idle_settings(columns: Columns, targets: Targets, names: Sequence[st
         )
 
 
-def _with_kind(data: ImageSet, targets: Targets) -> ImageSet:
-    if targets.kind == LABELS:
-        return data
-    labels = rarest(data.targets) if targets.kind == LABEL_SETS else np.zeros_like(data.labels)
-    digest = digest_of(data.digest, data.targets.astype("<f8" if targets.kind == NUMBERS else np.int8))
-    return replace(data, kind=targets.kind, classes=list(targets.names), labels=labels, digest=digest)
-
-
-def _with_boxes(data: ImageSet, targets: Targets, box_format: BoxFormat) -> ImageSet:
+def _with_boxes(data: ImageSet, listing: Listing, box_format: BoxFormat) -> ImageSet:
     fitter = BoxFitter()
-    classes = targets.names
+    classes = listing.names
     written = [np.array([box for _, box in objects or ()], float).reshape(-1, 4) for objects in data.targets]
-    form = choose_box_format(box_format, written, data.images.sizes) if targets.has_bbox else "xyxy"
+    form = choose_box_format(box_format, written, data.images.sizes) if listing.has_bbox else "xyxy"
     number = {name: index for index, name in enumerate(classes)}
     fitted = []
     for row, objects in enumerate(data.targets):
