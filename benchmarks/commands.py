@@ -31,6 +31,10 @@ from visionrig.system.console import console_log
 PHOTOS = 150, 1500
 ROUNDS = 2  # The quicker one counts.
 FINETUNING = "experiment=finetune", "trainer.max_steps=1", "trainer.device=cpu"
+# A process inherits the peak memory of the one that starts it, so a small one does that.
+_WATCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ def photos(count: int) -> Path:
 
 @cache
 def trained(name: str = usual_scripts.MODEL) -> Path:
-    settings = [*FINETUNING, f"dataset.root={photos(PHOTOS[0])}", f"model.name={name}", f"name={name}"]
+    settings = [*FINETUNING, f"dataset.root={photos(200)}", f"model.name={name}", f"name={name}"]
     with console_log(muted=True):
         return visionrig.run(settings).dir
 
@@ -113,14 +117,11 @@ def quietly(function: Callable, *arguments: object) -> float:
 def whole(*words: object) -> tuple[float, float]:
     """The seconds of a Python command, and the megabytes of its largest process."""
     began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    )
-    errors = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(errors.decode())
-    return time.perf_counter() - began, usage.ru_maxrss / 1000
+    line = [sys.executable, "-c", _WATCHER, sys.executable, *map(str, words)]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return time.perf_counter() - began, int(done.stdout.split()[-1]) / 1000
 
 
 def forget() -> None:

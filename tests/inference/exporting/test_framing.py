@@ -6,6 +6,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment import Letterbox
 from visionrig.augment.placement import Placement, corners
+from visionrig.data.stores.images import ArrayImages
 from visionrig.errors import UserError
 from visionrig.inference.exporting.framing import Framing
 
@@ -70,3 +71,14 @@ def test_points_and_planes_go_back_as_the_runs_own_do(name, size):
 def test_other_steps_are_refused(step):
     with pytest.raises(UserError, match="its eval step"):
         framing_of([step])
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("name", STEPS)
+def test_reading_an_image_gives_what_a_graph_makes_of_it(name, size):
+    pixels = np.random.default_rng(0).integers(50, 200, size=(1, *size, 3), dtype=np.uint8)
+    framing = framing_of(STEPS[name])
+    expected, expected_frame = framing(torch.from_numpy(pixels))
+    found, frame = framing.read(ArrayImages(pixels), 0, 3)
+    torch.testing.assert_close(found, expected, atol=2.01 / 255, rtol=0)
+    torch.testing.assert_close((frame.start, frame.scale), (expected_frame.start, expected_frame.scale))

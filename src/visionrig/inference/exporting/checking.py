@@ -12,8 +12,9 @@ from visionrig.data.targets.labels import LABELS
 from visionrig.data.targets.masks import MASKS
 from visionrig.errors import UserError
 from visionrig.inference.ensemble import Member
+from visionrig.inference.exporting.framing import as_batch
 from visionrig.inference.exporting.graph import Graph, Named, Network
-from visionrig.inference.exporting.running import as_batch, first_line
+from visionrig.inference.exporting.running import first_line
 from visionrig.models.averaging import box_overlaps
 from visionrig.models.detections import as_rows
 from visionrig.models.evaluating import evaluating

@@ -1,21 +1,26 @@
 """The eval steps in operations that can be exported for images of any size, and the way back from them.
 
 Resizing and cropping are linear along each axis, so a matrix for each does both. Its numbers follow the
-image's size, and its rows are always as many. The filters are Pillow's.
+image's size, and its rows are always as many. The filters are Pillow's, and outside a graph Pillow does it.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
-from torchvision.transforms import v2
+from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment.framing import Letterbox
+from visionrig.augment.resize import Opener, open_resized, to_picture
+from visionrig.data.stores.decode import with_channels
+from visionrig.data.stores.images import Images, pixels_of
 from visionrig.errors import UserError
 
 Step = Mapping[str, Any]  # as the notes of an exported model list it
@@ -109,25 +114,39 @@ class _Stage:
         margin = (window - scaled) / 2
         return scaled, torch.where(margin > 0, margin.floor(), margin.round())
 
+    @property
+    def interpolation(self) -> str:
+        return (self.resize or {}).get("interpolation", "bilinear")
+
+    @property
+    def fill(self) -> int:
+        return self.resize.get("fill", 128) if self.resize and _kind(self.resize) == "Letterbox" else 0
+
     def __call__(self, pixels: Tensor, frame: Frame) -> tuple[Tensor, Frame]:
         size = pixels.shape[2:]
         scaled, start = self.place(size)
         scale = scaled / _as_tensor(size)
-        settings = self.resize or {}
         own = Frame(size, start, scale)
 
         def matrix(axis: int) -> Tensor:
             centres = (_centres(self.window[axis]) - start[axis]) / scale[axis]
-            weights = _weights(
-                centres, 1 / scale[axis], size[axis], settings.get("interpolation", "bilinear")
-            )
+            weights = _weights(centres, 1 / scale[axis], size[axis], self.interpolation)
             return weights / weights.sum(1, keepdim=True).clamp(min=1e-6)
 
         pixels = _as_bytes(matrix(0) @ _as_bytes(pixels @ matrix(1).T))
-        fill = settings.get("fill", 128) if settings and _kind(settings) == "Letterbox" else 0
         is_image = own.covers(0, self.window[0])[:, None] & own.covers(1, self.window[1])
         moved = replace(frame, start=frame.start * scale + start, scale=frame.scale * scale)
-        return torch.where(is_image, pixels, float(fill)), moved
+        return torch.where(is_image, pixels, float(self.fill)), moved
+
+    def read(self, opener: Opener, size: Sequence[int]) -> tuple[Image.Image, Frame]:
+        """The same through Pillow, from a decoding that is as small as a run's."""
+        scaled, start = self.place(size)
+        (height, width), (top, left) = scaled.int().tolist(), start.int().tolist()
+        resize = v2.Resize((height, width), InterpolationMode(self.interpolation))
+        resized = to_picture(open_resized(resize, opener, list(size), [0, 0, *size]))
+        window = Image.new(resized.mode, tuple(self.window[::-1]), (self.fill,) * len(resized.mode))
+        window.paste(resized, (left, top))
+        return window, Frame(size, start, scaled / _as_tensor(size))
 
 
 @dataclass(frozen=True)
@@ -164,11 +183,28 @@ class Framing:
             raise UserError("its eval steps give each image a shape of its own")
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Frame]:
-        pixels = images.permute(0, 3, 1, 2).float()
-        frame = Frame(pixels.shape[2:], _as_tensor([0, 0]), _as_tensor([1, 1]))
-        for stage in self._stages:
-            pixels, frame = stage(pixels, frame)
-        return pixels / 255, frame
+        whole = Frame(images.shape[1:3], _as_tensor([0, 0]), _as_tensor([1, 1]))
+        return _through(self._stages, images, whole)
+
+    def read(self, store: Images, row: int, channels: int) -> tuple[Tensor, Frame]:
+        """The same for an image of a store, in a fraction of the time."""
+        if not self._stages or isinstance(self._stages[0], _Padding):
+            return self(as_batch(store.open(row), channels))
+        opener = partial(pixels_of, store, row, channels)
+        picture, frame = self._stages[0].read(opener, store.sizes[row].tolist())
+        return _through(self._stages[1:], as_batch(picture, channels), frame)
+
+
+def _through(stages: Sequence[_Stage | _Padding], images: Tensor, frame: Frame) -> tuple[Tensor, Frame]:
+    pixels = images.permute(0, 3, 1, 2).float()
+    for stage in stages:
+        pixels, frame = stage(pixels, frame)
+    return pixels / 255, frame
+
+
+def as_batch(picture: Image.Image, channels: int) -> Tensor:
+    """uint8 [1, H, W, C]."""
+    return torch.from_numpy(np.atleast_3d(np.array(with_channels(picture, channels))))[None]
 
 
 def _kind(step: Step) -> str:

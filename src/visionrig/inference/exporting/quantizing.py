@@ -4,13 +4,14 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from visionrig.data.imageset import ImageSet
+from visionrig.data.stores.images import Images
 from visionrig.inference.exporting.running import ExportedPredictor
 from visionrig.lifecycle.learnt import learnt_among_scored, read_learnt
 from visionrig.lifecycle.stored_run import StoredRun
@@ -42,10 +43,10 @@ def quantize(file: Path, task: Any, data: ImageSet, runs: Sequence[StoredRun]) -
     part = "val" if data.counts["val"] else "train"
     rows = _some_rows(data, part, _SCORED)
     before = _measure(file, task, data, rows)
-    pictures = map(data.images.open, _some_rows(data, "train", _CALIBRATING))
-    feeds = [
-        {"images": own.contiguous().numpy()} for own, _ in map(ExportedPredictor(file).prepare, pictures)
-    ]
+    prepared = map(
+        partial(ExportedPredictor(file).prepare, data.images), _some_rows(data, "train", _CALIBRATING)
+    )
+    feeds = [{"images": images.contiguous().numpy()} for images, _ in prepared]
     model = onnx.load(file)
     write_int8(model, feeds, file, fixes_ranges=is_convolutional(model))
     after = _measure(file, task, data, rows)
@@ -77,7 +78,7 @@ def _some_rows(data: ImageSet, part: str, count: int) -> list[int]:
 
 
 def _measure(file: Path, task: Any, data: ImageSet, rows: list[int]) -> _Figures:
-    milliseconds = _time_one(ExportedPredictor(file), data.images.open(rows[0]))
+    milliseconds = _time_one(ExportedPredictor(file), data.images, rows[0])
     return _Figures(file.stat().st_size / 1e6, milliseconds, score_file(file, task, data, rows))
 
 
@@ -87,15 +88,15 @@ def score_file(file: Path, task: Any, data: ImageSet, rows: list[int]) -> float:
     records = []
     with evaluating(), progress_bar("Scoring", len(rows)) as advance:
         for row in rows:
-            outputs = predictor.compute_outputs(data.images.open(row))
+            outputs = predictor.compute_outputs(data.images, row)
             targets = [data.targets[row]] if data.kind.spatial else data.kind.collate(data, np.array([row]))
             records.append(task.assess(outputs, targets))
             advance(1)
     return score(task, join_records(records))[task.monitor]
 
 
-def _time_one(predictor: ExportedPredictor, picture: Image.Image) -> float:
-    images, _ = predictor.prepare(picture)
+def _time_one(predictor: ExportedPredictor, store: Images, row: int) -> float:
+    images, _ = predictor.prepare(store, row)
     times = []
     for _ in range(_TIMED):
         start = time.perf_counter()

@@ -6,12 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from visionrig.data.stores.decode import with_channels
+from visionrig.data.stores.images import Images
 from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.instances import Instances
 from visionrig.data.targets.masks import Mask
@@ -19,7 +17,7 @@ from visionrig.data.targets.poses import Poses, Skeleton
 from visionrig.data.targets.run_lengths import pack
 from visionrig.errors import UnreadableImage, UserError, require_extra
 from visionrig.inference.answering import Answering, Result
-from visionrig.inference.exporting.framing import Frame, Framing
+from visionrig.inference.exporting.framing import Frame, Framing, as_batch
 from visionrig.inference.exporting.graph import Named, as_final, in_original
 from visionrig.inference.inputs import in_batches, list_images, open_picture
 from visionrig.models.detections import as_boxes
@@ -77,30 +75,32 @@ class ExportedPredictor(Answering):
     def _answer(self, top_k: int, source: Any) -> Result:
         try:
             store = open_picture(source)
-            outputs = self.compute_outputs(store.open(0))
+            outputs = self.compute_outputs(store, 0)
         except (UnreadableImage, UserError) as error:
             return source, None, str(error)
         return source, store, self._word(outputs, top_k)
 
-    def prepare(self, picture: Image.Image) -> tuple[Tensor, Frame | None]:
+    def prepare(self, store: Images, row: int) -> tuple[Tensor, Frame | None]:
         """The file's input and, unless the file maps its own outputs back, where the picture lies in that."""
-        images = as_batch(picture, self._channels)
         if self.framing is None:
-            return images, None
-        pixels, frame = self.framing(images)
+            return as_batch(store.open(row), self._channels), None
+        pixels, frame = self.framing.read(store, row, self._channels)
         if list(pixels.shape[1:]) != (shape := self.notes["input"]["shape"][1:]):
             raise UserError(f"The exported file takes only images of {shape[2]} × {shape[1]} pixels.")
         return pixels, frame
 
-    def compute_outputs(self, picture: Image.Image) -> Any:
+    def compute_outputs(self, store: Images, row: int) -> Any:
         """As the task's own are, for a batch of this one image."""
-        images, frame = self.prepare(picture)
+        images, frame = self.prepare(store, row)
         outputs = self.model(images)
-        return self._as_the_tasks(as_final(in_original(outputs, frame)) if frame else outputs, picture)
+        height, width = store.sizes[row].tolist()
+        return self._as_the_tasks(
+            as_final(in_original(outputs, frame)) if frame else outputs, (height, width)
+        )
 
-    def _as_the_tasks(self, outputs: Named, picture: Image.Image) -> Any:
+    def _as_the_tasks(self, outputs: Named, size: tuple[int, int]) -> Any:
         if "boxes" in outputs:
-            return [self._as_objects(outputs, (picture.height, picture.width))]
+            return [self._as_objects(outputs, size)]
         ((name, values),) = outputs.items()
         if name == "probabilities":
             return values.double().logit(1e-15).float() if "thresholds" in self.notes else values.log()
@@ -146,11 +146,6 @@ def _read_framing(notes: dict[str, Any], file: Path) -> Framing | None:
         return None if notes["input"]["dtype"] == "uint8" else Framing(notes["resize"])
     except UserError as error:
         raise UserError(f"Only its run can prepare images for {file.name}, because {error}.") from None
-
-
-def as_batch(picture: Image.Image, channels: int) -> Tensor:
-    """uint8 [1, H, W, C]."""
-    return torch.from_numpy(np.atleast_3d(np.array(with_channels(picture, channels))))[None]
 
 
 def first_line(error: BaseException) -> str:
