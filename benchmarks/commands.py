@@ -22,7 +22,7 @@ from pathlib import Path
 import reports
 import steps
 import usual_scripts
-from measuring import heading, mixed_photos, note, own_process, timed
+from measuring import heading, mixed_photos, note, own_process
 
 import visionrig
 from visionrig.cli import main as command
@@ -31,6 +31,8 @@ from visionrig.system.console import console_log
 PHOTOS = 150, 1500
 ROUNDS = 2  # The quicker one counts.
 FINETUNING = "experiment=finetune", "trainer.max_steps=1", "trainer.device=cpu"
+STARTING = *FINETUNING, "split=none", "hydra.run.dir=out/run", "+callbacks.leave._target_=first_step.Leave"
+PREVIEW = "dataset=folder", "aug=imagenet", "image_size=224"
 # A process inherits the peak memory of the one that starts it, so a small one does that.
 _WATCHER = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
@@ -78,14 +80,9 @@ def predicting(model: Callable[[], Path]) -> Callable[[], list[Job]]:
 JOBS: dict[str, Callable[[], list[Job]]] = {
     "stats": on_photos(lambda top: (["stats", f"data={top}"], ["stats", top])),
     "preview": on_photos(
-        lambda top: (["preview", "experiment=finetune", f"dataset.root={top}"], ["preview", top, "out/b.png"])
+        lambda top: (["preview", *PREVIEW, f"dataset.root={top}"], ["preview", top, "out/b.png"])
     ),
-    "start": on_photos(
-        lambda top: (
-            ["train", *FINETUNING, f"dataset.root={top}", "split=none", "hydra.run.dir=out/run"],
-            ["start", top, "out/b.pt"],
-        )
-    ),
+    "start": on_photos(lambda top: (["train", *STARTING, f"dataset.root={top}"], ["start", top])),
     "eval": on_photos(
         lambda top: (["eval", trained(), f"data={top}", "split.copies=keep"], ["evaluate", top])
     ),
@@ -111,7 +108,13 @@ JOBS: dict[str, Callable[[], list[Job]]] = {
 def quietly(function: Callable, *arguments: object) -> float:
     """Its seconds."""
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        return timed(lambda: function(*arguments))
+        began = time.perf_counter()
+        try:
+            function(*arguments)
+        except SystemExit as leaving:
+            if leaving.code:
+                raise
+        return time.perf_counter() - began
 
 
 def whole(*words: object) -> tuple[float, float]:
@@ -155,6 +158,7 @@ def main() -> None:
     names = parser.parse_args().names
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ["VISIONRIG_CACHE"] = f"{scratch}/cache"
+        os.environ["PYTHONPATH"] = str(Path(usual_scripts.__file__).parent)
         with own_process() as ours, own_process() as theirs:
             for name in names:
                 heading(name)

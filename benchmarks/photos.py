@@ -19,6 +19,7 @@ from measuring import (
     fastest,
     heading,
     images_per_second,
+    mixed_photos,
     note,
     race,
     timed,
@@ -119,6 +120,7 @@ def main() -> None:
         count = 16 if TINY else 256 * usable_cores()  # enough batches to keep every worker busy
         compare(spread(photos, Path(scratch, "web-size"), count), 8 if TINY else 64, variants)
         if not BRIEF:
+            compare(mixed_photos(Path(scratch, "mixed sizes"), count, 5), 64, variants)
             large = camera_size(photos[:12], Path(scratch, "enlarged"))
             compare(spread(large, Path(scratch, "camera-size"), 48), 8, [""])
 

@@ -54,7 +54,7 @@ def preview(folder: str, out: str) -> None:
     utils.save_image(next(iter(_loader(folder, transforms.Compose(steps), shuffle=True)))[0], out)
 
 
-def start(folder: str, out: str) -> None:
+def start(folder: str) -> None:
     import timm
     import torch
 
@@ -63,7 +63,6 @@ def start(folder: str, out: str) -> None:
     images, labels = next(iter(_loader(folder, timm.data.create_transform(224, True), shuffle=True)))
     torch.nn.functional.cross_entropy(model(images), labels).backward()
     optimizer.step()
-    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, out)
 
 
 def evaluate(folder: str) -> None:

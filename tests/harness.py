@@ -113,6 +113,7 @@ def _forked_ranks(request, monkeypatch):
         forking.fork_ranks(monkeypatch)
     yield
     forking.end_pool()
+    torch.set_num_threads(1)  # A later test's fork would hang in OpenMP if this one left more.
 
 
 @pytest.fixture(scope="session")

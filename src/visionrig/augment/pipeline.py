@@ -34,7 +34,7 @@ from visionrig.system.threads import map_in_threads
 
 # By config key, such as `aug.train.crop`. Draws follow the key, so removing a step disturbs no other.
 Steps = Mapping[str, Any]
-Annotated = tuple[Any, TvTensors]  # The image is a picture, or a raster's floats.
+Annotated = tuple[Any, TvTensors]  # The image is a picture, or planes of bytes or of a raster's floats.
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,11 @@ class Pipeline:
         """Whether nearly all of the per-image work is decoding and a first resize, which threads share."""
         rest = list(self.per_image.values())[1:]
         return self.rest_is_quick or (self._shrinks_first and all(map(batched_form, rest)))
+
+    @property
+    def only_copies(self) -> bool:
+        """Whether the steps give a tensor of bytes the same pixels as they give a picture."""
+        return self.rest_is_quick and all(map(is_quick, self.per_image.values()))
 
     @property
     def mosaic(self) -> Mosaic | None:
@@ -292,13 +297,16 @@ def _run(key: str, step: Any, image: Any) -> Any:
 def _with_targets(key: str, step: Any, sample: Annotated) -> Annotated:
     with _blaming(key, step):
         image, targets = step(*sample)
-    return (_as_planes if isinstance(sample[0], Tensor) else _as_picture)(image, key), targets
+    if not isinstance(sample[0], Tensor):
+        return _as_picture(image, key), targets
+    return _as_planes(image, key) if sample[0].is_floating_point() else image, targets
 
 
 def as_array(image: Any) -> np.ndarray:
     """[H, W, C] from 0 to 255, in bytes or, for a raster, in floats."""
     if isinstance(image, Tensor):
-        return image.as_subclass(Tensor).permute(1, 2, 0).numpy() * np.float32(255)
+        values = image.as_subclass(Tensor).numpy().transpose(1, 2, 0)
+        return values * np.float32(255) if image.is_floating_point() else values
     return np.atleast_3d(np.asarray(image))
 
 

@@ -28,9 +28,11 @@ def test_later_epochs_open_no_image_again_and_get_the_batches_of_the_plain_path(
 
     settings = [*overrides.split(), "model.pretrained=false", "norm=half"]
     feed, plain = setup_of(*settings).feed, setup_of(*settings, "loader.reference=true").feed
-    opened, store = [], type(feed.data.images)
-    open_image = store.open
-    monkeypatch.setattr(store, "open", lambda self, row, _=1: opened.append(row) or open_image(self, row))
+    opened = []
+    read = spatial.pixels_of
+    monkeypatch.setattr(
+        spatial, "pixels_of", lambda *own, **named: opened.append(own[1]) or read(*own, **named)
+    )
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
     with np.printoptions(threshold=10**6):
         kept = epochs(feed)

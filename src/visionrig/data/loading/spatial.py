@@ -1,10 +1,11 @@
 """Batches of images whose masks, boxes or points move with them. Every step takes one image at a time."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from visionrig.system.threads import map_in_threads
 _Sample = tuple[torch.Tensor, Annotation, Placement]
 
 _KEPT_BYTES = 1 << 30  # for all of a loader's workers and ranks together
+_AHEAD = 64  # images
 
 
 class _Opened(NamedTuple):
@@ -62,6 +64,8 @@ class SpatialLoader(Loader):
 
     def _batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
         chunks = self._chunks(start, stop)  # Each has one batch, as on any per-image path.
+        if self.pipeline.is_threaded and not (self.workers or self.scoring or self.data.is_random):
+            chunks = self._opening_ahead(chunks)
         for chunk, samples in self.pool.map(self._load_samples, chunks, self.workers, self.pin_memory):
             images = self._finish_padded([pixels for pixels, _, _ in samples], chunk.draws)
             targets = [target for _, target, _ in samples]
@@ -71,6 +75,14 @@ class SpatialLoader(Loader):
             yield Batch(
                 images, targets, chunk.rows, chunk.totals[0], normalize, extras, placements=placements
             )
+
+    def _opening_ahead(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Threads gain little on one small batch, after which torch's own are still spinning."""
+        while group := list(islice(chunks, 1 + _AHEAD // self.spans[0][1])):
+            rows = {row for chunk in group for row in chunk.rows.tolist()} - self._kept.rows.keys()
+            if rows and self._kept.room > 0:
+                map_in_threads(self._keep, rows, threads=torch.get_num_threads())
+            yield from group
 
     def _finish_padded(self, pixels: list[torch.Tensor], draws: Draws) -> torch.Tensor:
         def finish(images: torch.Tensor, draws: Draws) -> torch.Tensor:
@@ -86,8 +98,10 @@ class SpatialLoader(Loader):
         return images
 
     def _load_samples(self, chunk: Chunk) -> list[_Sample]:
-        threads = torch.get_num_threads() if self.pipeline.is_threaded else 1
-        opened = map_in_threads(self._open, chunk.rows.tolist(), chunk.draws.at("item").keys, threads=threads)
+        rows = chunk.rows.tolist()
+        is_shared = self.pipeline.is_threaded and not self._kept.rows.keys() >= set(rows)
+        threads = torch.get_num_threads() if is_shared else 1
+        opened = map_in_threads(self._open, rows, chunk.draws.at("item").keys, threads=threads)
         mosaic = self.pipeline.mosaic
         if mosaic and chunk.first < mosaic.until * self.run_epochs * len(self):
             opened = [
@@ -138,20 +152,33 @@ class SpatialLoader(Loader):
         if self.data.is_random and not self.scoring:
             with drawing(key):
                 return self._decode(row)
-        if row in self._kept.rows:
-            return self._kept.rows[row]
+        return self._kept.rows.get(row) or self._in_turn(row)
+
+    def _keep(self, row: int) -> None:
+        if self._kept.room > 0:
+            self._in_turn(row)
+
+    def _in_turn(self, row: int) -> _Opened:
         with taking_turns() if self.data.images.sizes[row].prod() > LARGE else nullcontext():
             return self._decode(row)
 
     def _decode(self, row: int) -> _Opened:
         (target,) = self.data.kind.collate(self.data, np.array([row]))
-        image = pixels_of(self.data.images, row, self.channels)
+        image = self._read_image(row)
         size = size_of(image)
         moving = corners(size) if self.scoring else target.to_tv_tensors(size)
         opened = _Opened(size, target, self.pipeline.run_fixed((image, moving)))
         if not self.scoring and not self.data.is_random:
             self._kept.add(row, opened)
         return opened
+
+    def _read_image(self, row: int) -> Any:
+        """As a tensor where that changes no pixel, since Pillow holds the interpreter's lock as it copies."""
+        images = self.data.images
+        if self.scoring or self.data.has_rasters or self.data.is_random or not self.pipeline.only_copies:
+            return pixels_of(images, row, self.channels)
+        pixels = pixels_of(images, row, self.channels, rows=int(images.sizes[row, 0]))
+        return torch.from_numpy(np.atleast_3d(np.require(pixels, requirements="W")).transpose(2, 0, 1))
 
     @cached_property
     def _kept(self) -> _Kept:

@@ -144,7 +144,7 @@ class _Stage:
         (height, width), (top, left) = scaled.int().tolist(), start.int().tolist()
         resize = v2.Resize((height, width), InterpolationMode(self.interpolation))
         resized = to_picture(open_resized(resize, opener, list(size), [0, 0, *size]))
-        window = Image.new(resized.mode, tuple(self.window[::-1]), (self.fill,) * len(resized.mode))
+        window = Image.new(resized.mode, list(self.window[::-1]), (self.fill,) * len(resized.mode))
         window.paste(resized, (left, top))
         return window, Frame(size, start, scaled / _as_tensor(size))
 

@@ -29,7 +29,7 @@ class ByValue:
     takes_jpeg: bool = False
 
     def numbers(self, mask: Stored) -> np.ndarray:
-        return self.table[mask.values]
+        return self.table.take(mask.values)
 
     def find_fault(self, survey: Survey) -> str | None:
         if survey.is_colour:
