@@ -33,10 +33,12 @@ ROUNDS = 2  # The quicker one counts.
 FINETUNING = "experiment=finetune", "trainer.max_steps=1", "trainer.device=cpu"
 STARTING = *FINETUNING, "split=none", "hydra.run.dir=out/run", "+callbacks.leave._target_=first_step.Leave"
 PREVIEW = "dataset=folder", "aug=imagenet", "image_size=224"
+INTERRUPTED = 130  # the exit status after Ctrl-C
 # A process inherits the peak memory of the one that starts it, so a small one does that.
 _WATCHER = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)"""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def quietly(function: Callable, *arguments: object) -> float:
         try:
             function(*arguments)
         except SystemExit as leaving:
-            if leaving.code:
+            if leaving.code not in (0, INTERRUPTED):
                 raise
         return time.perf_counter() - began
 
@@ -122,7 +124,7 @@ def whole(*words: object) -> tuple[float, float]:
     began = time.perf_counter()
     line = [sys.executable, "-c", _WATCHER, sys.executable, *map(str, words)]
     done = subprocess.run(line, capture_output=True, text=True, check=False)
-    if done.returncode:
+    if done.returncode not in (0, INTERRUPTED):
         raise SystemExit(done.stderr)
     return time.perf_counter() - began, int(done.stdout.split()[-1]) / 1000
 
