@@ -9,8 +9,6 @@ import contextlib
 import io
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -22,7 +20,7 @@ from pathlib import Path
 import reports
 import steps
 import usual_scripts
-from measuring import heading, mixed_photos, note, own_process
+from measuring import INTERRUPTED, heading, mixed_photos, note, own_process, whole
 
 import visionrig
 from visionrig.cli import main as command
@@ -33,12 +31,6 @@ ROUNDS = 2  # The quicker one counts.
 FINETUNING = "experiment=finetune", "trainer.max_steps=1", "trainer.device=cpu"
 STARTING = *FINETUNING, "split=none", "hydra.run.dir=out/run", "+callbacks.leave._target_=first_step.Leave"
 PREVIEW = "dataset=folder", "aug=imagenet", "image_size=224"
-INTERRUPTED = 130  # the exit status after Ctrl-C
-# A process inherits the peak memory of the one that starts it, so a small one does that.
-_WATCHER = """import resource, subprocess, sys
-status = subprocess.call(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-sys.exit(status)"""
 
 
 @dataclass(frozen=True)
@@ -117,16 +109,6 @@ def quietly(function: Callable, *arguments: object) -> float:
             if leaving.code not in (0, INTERRUPTED):
                 raise
         return time.perf_counter() - began
-
-
-def whole(*words: object) -> tuple[float, float]:
-    """The seconds of a Python command, and the megabytes of its largest process."""
-    began = time.perf_counter()
-    line = [sys.executable, "-c", _WATCHER, sys.executable, *map(str, words)]
-    done = subprocess.run(line, capture_output=True, text=True, check=False)
-    if done.returncode not in (0, INTERRUPTED):
-        raise SystemExit(done.stderr)
-    return time.perf_counter() - began, int(done.stdout.split()[-1]) / 1000
 
 
 def forget() -> None:

@@ -4,6 +4,8 @@ import json
 import os
 import platform
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -27,6 +29,13 @@ TINY = BRIEF and DEVICE == "cpu"
 WORKER_COUNTS = sorted({0, 1, 2, min(4, usable_cores()), usable_cores()})
 if BRIEF:
     WORKER_COUNTS = [0 if TINY else usable_cores()]
+
+INTERRUPTED = 130  # the exit status after Ctrl-C
+# A process inherits the peak memory of the one that starts it, so a small one does that.
+_WATCHER = """import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)"""
 
 _title = ""
 
@@ -88,6 +97,16 @@ def timed(work: Callable[[], object]) -> float:
     if DEVICE != "cpu":
         torch.accelerator.synchronize()
     return time.perf_counter() - start
+
+
+def whole(*words: object) -> tuple[float, float]:
+    """The seconds of a Python command, and the megabytes of its largest process."""
+    began = time.perf_counter()
+    line = [sys.executable, "-c", _WATCHER, sys.executable, *map(str, words)]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    if done.returncode not in (0, INTERRUPTED):
+        raise SystemExit(done.stderr)
+    return time.perf_counter() - began, int(done.stdout.split()[-1]) / 1000
 
 
 def images_per_second(batches: Iterable) -> float:

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import os
 import random
 import shutil
 import tempfile
@@ -9,11 +10,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import timm
 import torch
-from measuring import data_dir, heading, note
+from measuring import data_dir, heading, note, whole
 from PIL import Image
 
 import visionrig
@@ -93,6 +95,15 @@ def find_planted(scratch: Path) -> None:
     for kind in np.unique(kinds):
         outliers = np.count_nonzero(kinds[found.outliers] == kind)
         note(kind, f"{outliers} of {np.count_nonzero(kinds == kind)} are called outliers")
+
+
+def time_audit(scratch: Path) -> None:
+    heading("The whole command of an audit of CIFAR-100, with an empty cache")
+    for count in (5000, 50_000):
+        settings = ["dataset=cifar100", f"dataset.max_images={count}", "--out", scratch / f"{count}.csv"]
+        with patch.dict(os.environ, VISIONRIG_CACHE=str(scratch / f"cache {count}")):
+            seconds, megabytes = whole("-m", "visionrig", "audit", *settings)
+        note(f"{count:,} training images", f"{seconds:.0f} s and {megabytes:,.0f} MB")
 
 
 def _is_photo(file: Path) -> bool:
@@ -194,6 +205,7 @@ def time_pages(scratch: Path) -> None:
 def main() -> None:
     parts = {
         "audit": rank_labels,
+        "large": time_audit,
         "planted": find_planted,
         "untrained": score_untrained,
         "distillation": distil,
