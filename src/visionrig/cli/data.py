@@ -11,6 +11,7 @@ from visionrig.config.overrides import override_values, with_fitting_task
 from visionrig.config.request import compose
 from visionrig.errors import UserError, shell_word, some
 from visionrig.system.console import log, say
+from visionrig.system.processes import long_imports
 
 _UNUSED_BY_AUDIT = ("split", "optimizer", "schedule", "loss", "metrics", "callbacks", "logger", "sets")
 
@@ -26,8 +27,9 @@ def preview(parser: ArgumentParser, argv: Sequence[str]) -> None:
     check_out(args.out, *FORMATS)
     overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
 
-    from visionrig.build.setup import resolve
-    from visionrig.viz.preview import preview
+    with long_imports():
+        from visionrig.build.setup import resolve
+        from visionrig.viz.preview import preview
 
     setup = with_fitting_task(lambda fitting: resolve(compose(fitting, args.config_dir)[0]), overrides)
     save_picture(preview(setup.feed), args.out)
@@ -44,7 +46,8 @@ def audit(parser: ArgumentParser, argv: Sequence[str]) -> None:
     check_out(out, ".csv")
     page = out.with_suffix(".html")
     overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
-    from visionrig.first_recipe import allows_vit
+    with long_imports():
+        from visionrig.first_recipe import allows_vit
 
     given = override_values(args.overrides)
     model = "vit_classifier" if allows_vit("vit_classifier", given) else "timm"

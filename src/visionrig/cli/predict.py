@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from visionrig.cli.arguments import add_images, add_out, add_runs, add_uncalibrated, check_answered, check_out
 from visionrig.errors import UserError
+from visionrig.system.processes import long_imports
 from visionrig.system.spreadsheet import csv_text
 from visionrig.system.storage import write_text
 
@@ -62,8 +63,9 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     overrides = [word for word in args.paths if re.match(r"[\w.]+=", word) and not Path(word).exists()]
     paths = [word for word in args.paths if word not in overrides]
 
-    from visionrig.inference.inputs import Sheet, is_table, is_video
-    from visionrig.inference.opening import open_model
+    with long_imports():
+        from visionrig.inference.inputs import Sheet, is_table, is_video
+        from visionrig.inference.opening import open_model
 
     if args.video:
         if len(paths) > 1 or not is_video(paths[0]) or args.format in _LABELS:

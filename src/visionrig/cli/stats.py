@@ -12,6 +12,7 @@ from visionrig.config.paths import with_absolute_paths
 from visionrig.config.request import compose
 from visionrig.config.schema import Config
 from visionrig.errors import indented, some
+from visionrig.system.processes import long_imports
 
 if TYPE_CHECKING:
     from visionrig.data.imageset import ImageSet
@@ -28,9 +29,10 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def _print_statistics(config: Config) -> None:
-    from visionrig.build.dataset import read_split
-    from visionrig.checks.settings import validate
-    from visionrig.data.statistics import measure
+    with long_imports():
+        from visionrig.build.dataset import read_split
+        from visionrig.checks.settings import validate
+        from visionrig.data.statistics import measure
 
     validate(config)
     config = with_absolute_paths(config)

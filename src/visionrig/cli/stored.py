@@ -19,6 +19,7 @@ from visionrig.cli.arguments import (
 from visionrig.errors import UserError, indented
 from visionrig.runs.scores import figure, worth_showing
 from visionrig.system.console import progress_bar
+from visionrig.system.processes import long_imports
 from visionrig.system.spreadsheet import write_csv
 from visionrig.system.storage import replacing, write_text
 
@@ -31,8 +32,9 @@ def resume(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_overrides(parser, "data_dir=/data, for a run that has moved")
     args = parser.parse_intermixed_args(argv)
 
-    from visionrig.inference import repeat
-    from visionrig.runs.folder import RunFolder
+    with long_imports():
+        from visionrig.inference import repeat
+        from visionrig.runs.folder import RunFolder
 
     RunFolder(args.run.expanduser()).restore_result()
     repeat.resume(_open_run(args), args.overrides)
@@ -44,7 +46,8 @@ def rerun(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_out(parser, "DIR", "by default, a new folder in outputs")
     args = parser.parse_intermixed_args(argv)
 
-    from visionrig.inference import repeat
+    with long_imports():
+        from visionrig.inference import repeat
 
     comparison = repeat.rerun(_open_run(args), args.overrides, args.out)
     changes = indented(comparison.differences) if comparison.differences else ""
@@ -68,8 +71,9 @@ def evaluate(parser: ArgumentParser, argv: Sequence[str]) -> None:
         check_out(args.out, ".json", ".csv")
     table = args.out if args.out and args.out.suffix.lower() == ".csv" else None
 
-    from visionrig.inference import joint_scoring, scoring
-    from visionrig.inference.ensemble import check_alike, open_runs
+    with long_imports():
+        from visionrig.inference import joint_scoring, scoring
+        from visionrig.inference.ensemble import check_alike, open_runs
 
     runs = open_runs([args.run, *args.others], args.trust_code)
     if table or len(runs) > 1:
@@ -106,8 +110,9 @@ def export(parser: ArgumentParser, argv: Sequence[str]) -> None:
     if out.parent.is_dir() and not os.access(out.parent, os.W_OK):
         raise UserError(f"Cannot write to {out.parent}. Name another place with --out.")
 
-    from visionrig.inference.ensemble import open_runs
-    from visionrig.inference.exporting.writing import Form, export
+    with long_imports():
+        from visionrig.inference.ensemble import open_runs
+        from visionrig.inference.exporting.writing import Form, export
 
     runs = open_runs([args.run, *args.others], args.trust_code, not args.uncalibrated)
     notes = export(runs, Form(kind, args.with_preprocessing, args.int8), out, args.overrides)
@@ -122,9 +127,10 @@ def explain(parser: ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument("--layer", metavar="NAME", help="by default, the last that has places")
     args = parser.parse_intermixed_args(argv)
 
-    from visionrig.inference.explaining import Explainer
-    from visionrig.inference.predictor import Predictor, list_images
-    from visionrig.inference.table import AnswerTable
+    with long_imports():
+        from visionrig.inference.explaining import Explainer
+        from visionrig.inference.predictor import Predictor, list_images
+        from visionrig.inference.table import AnswerTable
 
     explainer = Explainer(Predictor.of(args.run, args.device, args.trust_code), args.label, args.layer)
     files = list(list_images(args.paths))
@@ -151,9 +157,10 @@ def embed(parser: ArgumentParser, argv: Sequence[str]) -> None:
     args = parser.parse_intermixed_args(argv)
     check_out(args.out, ".npz")
 
-    import numpy as np
+    with long_imports():
+        import numpy as np
 
-    from visionrig.inference.predictor import Predictor, list_images
+        from visionrig.inference.predictor import Predictor, list_images
 
     predictor = Predictor.of(args.run, args.device, args.trust_code)
     files = list(list_images(args.paths))
