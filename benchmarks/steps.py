@@ -36,7 +36,7 @@ TASKS = {
     "adaptation": ("dataset=usps", 32),
     "continual": ("dataset=usps +dataset@sets.second=mnist task.method=ewc task.ewc_samples=8", 32),
     "autoencoder": ("dataset=cifar10", 32),
-    "reid": ("dataset=folder dataset.root={data}/notmnist dataset.skip_unreadable=true task.instances=8", 16),
+    "reid": ("dataset=cifar100 dataset.max_images=5000 task.instances=4", 16),
     "segmentation": ("data={data}/camvid dataset.max_images=80", 2),
     "detection": ("data={data}/bccd dataset.max_images=40", 2),
     "instances": ("data={data}/carparts dataset.max_images=40", 2),

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+import baseline
 import numpy as np
 import timm
 import torch
@@ -98,12 +99,17 @@ def find_planted(scratch: Path) -> None:
 
 
 def time_audit(scratch: Path) -> None:
-    heading("The whole command of an audit of CIFAR-100, with an empty cache")
+    heading("The whole command of an audit of CIFAR-100's images as PNG files, with an empty cache")
+    images = baseline.Cifar(lambda image: image)
     for count in (5000, 50_000):
-        settings = ["dataset=cifar100", f"dataset.max_images={count}", "--out", scratch / f"{count}.csv"]
+        root = scratch / f"{count} images"
+        for row in range(count):
+            image, label = images[row]
+            (root / str(label)).mkdir(parents=True, exist_ok=True)
+            image.save(root / f"{label}/{row}.png")
         with patch.dict(os.environ, VISIONRIG_CACHE=str(scratch / f"cache {count}")):
-            seconds, megabytes = whole("-m", "visionrig", "audit", *settings)
-        note(f"{count:,} training images", f"{seconds:.0f} s and {megabytes:,.0f} MB")
+            seconds, megabytes = whole("-m", "visionrig", "audit", f"data={root}", "--out", f"{root}.csv")
+        note(root.name, f"{seconds:.0f} s and {megabytes:,.0f} MB")
 
 
 def _is_photo(file: Path) -> bool:

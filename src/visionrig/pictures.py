@@ -1,6 +1,7 @@
 """Pictures as files, and the font and the colours that they are drawn with."""
 
 import colorsys
+import zlib
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -26,9 +27,9 @@ _LINE, _MOST_LINES = 14, 5  # of a legend
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:
-    """In the format that the path's ending names."""
+    """In the format that the path's ending names. Run lengths pack a PNG about as well, and sooner."""
     with replacing(path) as file:
-        picture.save(file, FORMATS[path.suffix.lower()], compress_level=3, quality=95)
+        picture.save(file, FORMATS[path.suffix.lower()], compress_type=zlib.Z_RLE, quality=95)
 
 
 @cache

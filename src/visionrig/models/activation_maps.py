@@ -43,17 +43,19 @@ def activation_map(
         for name in layers if layer is None else [layer]:
             hooks.enter_context(layers[name].register_forward_hook(partial(note, name)))
         score = target(model(image[None].clone().requires_grad_() * 1)[0])
-        outputs = [output for _, output in seen]
-        gradients = torch.autograd.grad(score, outputs, allow_unused=True) if seen else ()
-    maps = []
-    for (name, output), gradient in zip(seen, gradients, strict=True):
+    coarse = None
+    for name, output in reversed(seen):  # So the backward pass is only as long as it must be.
+        (gradient,) = torch.autograd.grad(score, output, retain_graph=True, allow_unused=True)
         grid = None if gradient is None else _as_grid(output.detach() * gradient, sides)
-        if grid is not None and grid.any():
-            maps.append((grid.sum(2), name))
-    if not maps:
+        if grid is None or not grid.any():
+            continue
+        if min(grid.shape[:2]) >= _LEAST_SIDE:
+            return grid.sum(2), name
+        coarse = coarse or (grid.sum(2), name)
+    if not coarse:
         which = "No layer of this model has" if layer is None else f"The layer '{layer}' does not have"
         raise UserError(f"{which} outputs for each place in the image, so there is no map to draw.")
-    return next((found for found in reversed(maps) if min(found[0].shape) >= _LEAST_SIDE), maps[-1])
+    return coarse
 
 
 def _layers(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
