@@ -24,6 +24,7 @@ from visionrig.models.vit_classifier import VitClassifier
 from visionrig.own_code.importing import Importer
 from visionrig.randomness import Draws
 from visionrig.system.console import log, progress_bar
+from visionrig.system.processes import release_freed_memory
 from visionrig.tasks.features import FeatureTable
 from visionrig.tasks.frozen_vit import EncodedTable
 from visionrig.training.devices import move_to_device, torch_settings
@@ -102,12 +103,13 @@ def audit(request: Request) -> Audit:
             features = _narrow_features(
                 _table_of(model.eval(), feed, np.unique(rows), trainer.precision), rows
             )
+            release_freed_memory()
             outliers = find_outliers(features, device)
             originals = first_equal(find_copies(data).originals[rows])
             doubts = None
             if data.kind == LABELS and len(data.classes) > 1:
                 groups = originals if data.groups is None else join(data.groups[rows], originals)
-                train = parts == "train"
+                train = slice(-data.counts["train"], None)
                 labels = data.labels[rows[train]]
                 doubts = judge_labels(features[train], labels, len(data.classes), groups[train])
     return Audit(data, rows, parts, features, originals, outliers, doubts)
@@ -146,6 +148,12 @@ def _narrow_features(table: FeatureTable, rows: np.ndarray) -> Tensor:
     return features
 
 
+def _unit_rows(features: Tensor, chosen: Tensor | np.ndarray) -> Tensor:
+    """A single copy of them, each with a length of 1."""
+    rows = features[chosen]
+    return nn.functional.normalize(rows, out=rows)
+
+
 def find_outliers(features: Tensor, device: torch.device) -> np.ndarray:
     """The places of the images that are far from even their neighbours, the farthest first.
 
@@ -153,7 +161,7 @@ def find_outliers(features: Tensor, device: torch.device) -> np.ndarray:
     """
     count = len(features)
     sample = torch.from_numpy(np.sort(Draws.of("outliers").permutation(count)[:_MOST_COMPARED]))
-    known = nn.functional.normalize(features[sample]).to(device)
+    known = _unit_rows(features, sample).to(device)
     neighbours = min(max(_LEAST_NEIGHBOURS, _NEIGHBOURS * len(sample) // count), count - 1)
     step = max(1, _PAIRS_AT_ONCE // len(sample))
     distances = np.empty(count, np.float32)
@@ -175,7 +183,6 @@ def judge_labels(features: Tensor, labels: np.ndarray, classes: int, groups: np.
     """By logistic regression over folds. A second round learns only from labels that the first agrees with.
 
     Images with one number in `groups` share a fold, or a copy would vouch for its own wrong label.
-    The features are changed in place.
     """
     _, first, members = np.unique(groups, return_index=True, return_inverse=True)
     folds = ((ranks_in_class(labels[first], Draws.of("audit"))[0] + labels[first]) % _FOLDS)[members]
@@ -183,7 +190,6 @@ def judge_labels(features: Tensor, labels: np.ndarray, classes: int, groups: np.
     chances = np.full((len(labels), classes), 1 / classes, np.float32)
     head = nn.Linear(features.shape[1], classes)
     targets = torch.from_numpy(labels)
-    features /= features.norm(dim=1, keepdim=True).clamp(min=1e-12)
     with progress_bar("Judging labels", _ROUNDS * _FOLDS) as advance:
         for _ in range(_ROUNDS):
             for fold in range(_FOLDS):
@@ -192,8 +198,12 @@ def judge_labels(features: Tensor, labels: np.ndarray, classes: int, groups: np.
                 if (learnt := (trusted | ~is_taught) & (folds != fold)).any():
                     # A strong decay keeps wrong labels from being learnt. The weights shield rare classes.
                     weights = 1 / targets[learnt].bincount(minlength=classes).clamp(min=1)
-                    fit_head(head, features[learnt], targets[learnt], 1 / classes, class_weights=weights)
-                    chances[folds == fold] = head(features[folds == fold]).softmax(1).detach().numpy()
+                    decay = 1 / classes
+                    fit_head(
+                        head, _unit_rows(features, learnt), targets[learnt], decay, class_weights=weights
+                    )
+                    logits = head(_unit_rows(features, folds == fold))
+                    chances[folds == fold] = logits.softmax(1).detach().numpy()
                 advance(1)
             trusted = chances.argmax(1) == labels
     found = Doubts.of(chances, labels)
