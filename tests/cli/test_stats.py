@@ -24,7 +24,7 @@ def test_stats_counts_measures_and_finds_bad_files_and_leaks(tmp_path, capsys):
 
 @pytest.mark.realdata
 def test_cifar100_has_its_known_statistics(real_data, capsys):
-    cli("stats", "dataset=cifar100", "split=none", f"data_dir={real_data}")
+    cli("stats", "dataset=cifar100", "split=none", "split.copies=keep", f"data_dir={real_data}")
     out = capsys.readouterr().out
     assert "mean: 0.5071 0.4865 0.4409" in out
     assert "std: 0.2673 0.2564 0.2762" in out
