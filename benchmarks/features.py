@@ -1,11 +1,10 @@
 """The default's frozen features beside timm's eager forward, with the same weights and the same pixels."""
 
-import time
 from functools import partial
 
 import timm
 import torch
-from measuring import heading, own_process, race
+from measuring import heading, own_process, race, timed
 
 from visionrig.model_names import DINOV2_SMALL
 from visionrig.models.vit_classifier import VitClassifier
@@ -18,10 +17,7 @@ def rate(forward, in_bf16: bool) -> float:
     images = torch.randn(BATCH_SIZE, 3, SIDE, SIDE)
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=in_bf16):
         forward(images)
-        began = time.perf_counter()
-        for _ in range(BATCHES):
-            forward(images)
-        return BATCHES * BATCH_SIZE / (time.perf_counter() - began)
+        return BATCHES * BATCH_SIZE / timed(lambda: [forward(images) for _ in range(BATCHES)])
 
 
 def ours(in_bf16: bool) -> float:
