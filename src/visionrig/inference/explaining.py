@@ -82,11 +82,13 @@ class Explainer:
 def _overlay(original: Image.Image, heat: np.ndarray, seen: np.ndarray) -> Image.Image:
     from matplotlib import colormaps
 
-    shares = heat / max(float(heat.max()), 1e-12)
-    colours = Image.fromarray(colormaps["turbo"](0.15 + 0.8 * shares, bytes=True)[..., :3])
-    picture = original.convert("RGB")
-    picture = Image.composite(picture, picture.point(lambda value: value * _UNSEEN), _mask(seen))
-    return Image.composite(colours, picture, _mask(_OPACITY * np.sqrt(shares) * seen))
+    levels = _mask(heat / max(float(heat.max()), 1e-12))
+    shares = np.linspace(0, 1, 256)  # Colours and opacities are looked up by level, which is quick.
+    opacity = levels.point(np.rint(255 * _OPACITY * np.sqrt(shares)).tolist())
+    levels.putpalette(colormaps["turbo"](0.15 + 0.8 * shares, bytes=True)[:, :3].tobytes())
+    picture = Image.composite(levels.convert("RGB"), original.convert("RGB"), opacity)
+    unseen = original.convert("RGB").point(lambda value: value * _UNSEEN)
+    return Image.composite(picture, unseen, _mask(seen))
 
 
 def _mask(shares: np.ndarray) -> Image.Image:

@@ -73,7 +73,8 @@ def without_leaks(data: ImageSet) -> ImageSet:
     """The scored parts stay whole, and the training images that are related to them go."""
     if data.families is None:
         return data
-    conflicting = np.intersect1d(data.rows("train"), list(data.conflicts)).astype(int).tolist()
+    train = data.rows("train")
+    conflicting = train[np.isin(train, list(data.conflicts))].tolist()
     reasons = {row: f"has another label as {data.name(data.conflicts[row])}" for row in conflicting}
     return _leave_out(data, reasons | _related(data, data.families, data, data.families))
 

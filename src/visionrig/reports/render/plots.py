@@ -76,14 +76,17 @@ def draw_plots(comparison: Comparison) -> Iterator[Plot]:
 
 
 def _render(name: str, caption: str, height: float, draw: Callable[["Figure"], None]) -> Plot:
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
+
     files = {}
     with chart(_WIDTH, height) as (figure, _):
-        figure.set_layout_engine("constrained")
         draw(figure)
+        ConstrainedLayoutEngine().execute(
+            figure
+        )  # A figure that owns an engine is drawn twice for each file.
         for suffix, metadata in _UNDATED.items():
             file = io.BytesIO()
             figure.savefig(file, format=suffix, metadata=metadata)
-            figure.set_layout_engine("none")  # It is slow, and has done its work.
             files[suffix] = file.getvalue()
     return Plot(name, caption, files)
 
