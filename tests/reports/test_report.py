@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -333,6 +334,45 @@ def test_figures_are_files_and_those_of_an_earlier_question_are_removed():
         shutil.rmtree(folder)
     table()
     assert not list(Path("sweep/report_figures").glob("heat_map*"))
+
+
+@pytest.mark.slow
+@pytest.mark.draws
+def test_renamed_settings_values_and_metrics_show_everywhere_but_in_the_csv_file():
+    simulated(TUNED, World(seeds=2, images=50))
+    names = "method=Loss", "mine=Ours (k=2)", "method=plain=Plain", "lr=Rate", "top1=Accuracy"
+    rows = table("--latex", "--baseline", "method=plain", *(f"--rename={name}" for name in names))
+    assert {row["method"] for row in rows} == {"plain", "mine"}
+    assert r"Loss & Rate & val Accuracy (\%)" in Path("sweep/report.tex").read_text()
+    assert "| Ours (k=2) | 0.1 |" in Path("sweep/report.md").read_text()
+    assert "Ours (k=2), Rate=1" in Path("sweep/report_figures/differences.svg").read_text()
+    for file in [*Path("sweep").glob("report.[mt]*"), *Path("sweep").glob("*/*.svg")]:
+        assert not re.search(r"\b(mine|plain|lr|top1)\b", file.read_text()), file
+    assert "'method'" in refusal("report", "sweep", "--rename", "metod=Loss")
+
+
+@pytest.mark.slow
+@pytest.mark.draws
+def test_a_method_has_one_colour_in_all_figures_and_error_bars_stand_apart(monkeypatch):
+    figures = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: figures.append(figure))
+    simulated(TUNED, World(seeds=2, images=50))
+    for job in Path("sweep").iterdir():
+        (job / "metrics.jsonl").write_text('{"step": 1, "epoch": 1, "train/loss": 1}\n')
+    table()
+    differences, lines, _, curves = (figure.axes for figure in figures[::2])
+    dots = (bars[0] for bars in differences[0].containers[::2])
+    shown = [
+        *zip((tick.get_text() for tick in differences[0].get_yticklabels()), dots, strict=True),
+        *((bars.get_label(), bars[0]) for bars in lines[0].containers),
+        *((line.get_label(), line) for line in curves[1].lines),
+    ]
+    assert len(shown) == 5 + 2 + 6
+    inks = {(name.split()[0], line.get_color()) for name, line in shown}
+    assert inks == {("method=mine", "C0"), ("method=plain", "C1")}
+    assert len({(line.get_color(), line.get_linestyle()) for line in curves[1].lines}) == 6
+    left, right = (bars[2][0].get_transform().transform((0.1, 50))[0] for bars in lines[0].containers)
+    assert right - left > 4  # pixels
 
 
 @pytest.mark.parametrize("key", ["seed", "split.fold"])

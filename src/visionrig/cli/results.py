@@ -25,13 +25,16 @@ def report(parser: ArgumentParser, argv: Sequence[str]) -> None:
         parser, "--best-of", metavar="KEY,…", help="give each row its best values of these settings"
     )
     add_repeatable(parser, "--where", metavar="KEY=VALUE", help="such as aug=flip, or 'optimizer.lr<1'")
+    add_repeatable(
+        parser, "--rename", metavar="OLD=NEW", help="show a setting, a value or a metric under another name"
+    )
     args = parser.parse_intermixed_args(argv)
 
     with long_imports():  # The other commands need not wait for SciPy.
         from visionrig.reports.comparison import Question
         from visionrig.reports.report import write_report
 
-    question = Question.parse(args.metric, args.baseline, args.best_of)
+    question = Question.parse(args.metric, args.baseline, args.best_of, args.rename)
     found = collect(args.folders)
     if not found:
         raise UserError(f"There are no runs in {some(args.folders)}.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from visionrig.errors import UserError, suggest
+from visionrig.reports.names import Names
 from visionrig.reports.render.units import Unit
 from visionrig.reports.rows import Row, explain_incomparable, group_comparable, group_runs
 from visionrig.reports.runs import ABSENT, PARTS, Run, find_direction, is_spelled
@@ -18,10 +19,13 @@ class Question:
     metrics: dict[str, bool | None] = field(default_factory=dict)  # by name, whether higher is better
     baseline: dict[str, str] = field(default_factory=dict)
     best_of: Sequence[str] = ()
+    renames: Sequence[str] = ()
 
     @classmethod
-    def parse(cls, metrics: Sequence[str], baseline: Sequence[str], best_of: Sequence[str]) -> "Question":
-        """From the values of the three flags."""
+    def parse(
+        cls, metrics: Sequence[str], baseline: Sequence[str], best_of: Sequence[str], renames: Sequence[str]
+    ) -> "Question":
+        """From the values of the flags."""
         directions = {}
         for text in _split_at_commas(metrics):
             higher_is_better = {":max": True, ":min": False}.get(text[-4:])
@@ -34,7 +38,7 @@ class Question:
             raise UserError("--baseline can give each setting only one value.")
         if both := settings.keys() & _split_at_commas(best_of):
             raise UserError(f"{min(both)} cannot be both in --baseline and in --best-of.")
-        return cls(directions, settings, _split_at_commas(best_of))
+        return cls(directions, settings, _split_at_commas(best_of), renames)
 
     def check(self, rows: Sequence[Row]) -> None:
         known = list(rows[0].varying) if rows else []
@@ -50,10 +54,6 @@ class Question:
                 raise UserError(f"--baseline: no finished row has {key}={text}. {hint}".strip())
         if self.baseline and not any(map(self.is_baseline, finished)):
             raise UserError("--baseline: no finished row has all of these values.")
-
-    @property
-    def baseline_name(self) -> str:
-        return " ".join(f"{key}={text}" for key, text in self.baseline.items())
 
     @property
     def rival_name(self) -> str:
@@ -85,6 +85,10 @@ class Ranking:
         return [part for part in PARTS if any(row.means[part] for row in self.rows)]
 
     @property
+    def names(self) -> Names:
+        return self.rows[0].names
+
+    @property
     def sign(self) -> int:
         """Multiplying by it makes higher values the better ones."""
         return 1 if self.higher_is_better else -1
@@ -92,7 +96,7 @@ class Ranking:
     @cached_property
     def unit(self) -> Unit:
         means = (mean for row in self.rows for mean in row.means.values())
-        return Unit.of(self.metric, self.higher_is_better, means)
+        return Unit.of(self.metric, self.higher_is_better, means, self.names.title(self.metric))
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,9 @@ def compare(runs: Sequence[Run], question: Question | None = None) -> Comparison
     question = question or Question()
     rows = group_runs(_add_logged_metrics(runs, list(question.metrics)))
     question.check(rows)
+    names = Names.parse(question.renames, _list_names(rows))
+    for row in rows:
+        row.names = names
     groups = group_comparable(rows)
     rankings = [
         _rank(group, question, "" if group is groups[0] else explain_incomparable(group[0], groups[0][0]))
@@ -126,6 +133,15 @@ def compare(runs: Sequence[Run], question: Question | None = None) -> Comparison
     family = sum(_assign_rivals(ranking, question) for ranking in rankings)
     _assign_verdicts(rankings, family, question)
     return Comparison(question, runs, rows, rankings, family)
+
+
+def _list_names(rows: Sequence[Row]) -> set[str]:
+    """All that can be renamed."""
+    names = {_strip_part(metric) for row in rows for metric in row.first.metrics}
+    for row in rows:
+        for key, text in row.label.items():
+            names |= {key, text, f"{key}={text}"}
+    return names
 
 
 def _add_logged_metrics(runs: Sequence[Run], names: Sequence[str]) -> Sequence[Run]:

@@ -3,12 +3,13 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from visionrig.config.identity import Settings, digest
+from visionrig.reports.names import Names
 from visionrig.reports.runs import (
     ABSENT,
     PARTS,
@@ -30,10 +31,11 @@ REPLICATES = ("seed", *SPLITS)
 
 @dataclass(eq=False)
 class Row:
-    """Runs that differ only in their seed or fold. A comparison fills in the fields from `means` on."""
+    """Runs that differ only in their seed or fold. A comparison fills in the fields from `names` on."""
 
     runs: list[Run]
     varying: dict[str, Any] = field(default_factory=dict)  # the settings that tell it from the other rows
+    names: Names = field(default_factory=Names)
     means: dict[str, Estimate | None] = field(default_factory=dict)  # of the ranking metric, by part
     tried: list["Row"] = field(default_factory=list)  # itself, and any that it stands for under --best-of
     rival: "Row | None" = None  # the best row, or its baseline
@@ -47,7 +49,13 @@ class Row:
 
     @property
     def name(self) -> str:
-        return " ".join(f"{key}={text}" for key, text in self.label.items() if text != ABSENT) or "all runs"
+        return self.describe(self.label) or "all runs"
+
+    def describe(self, keys: Iterable[str]) -> str:
+        return self.names.describe({key: self.label[key] for key in keys if self.label[key] != ABSENT})
+
+    def show(self, key: str) -> str:
+        return self.names.value(key, self.label[key])
 
     @cached_property
     def completed(self) -> list[Run]:

@@ -44,13 +44,13 @@ def _conclude_against_best(ranking: Ranking) -> str:
 
 
 def _conclude_against_baseline(ranking: Ranking, question: Question) -> str:
-    baseline = question.baseline_name
+    baseline = ranking.names.describe(question.baseline)
     gaps = {row: gap for row in ranking.validated if (gap := row.gaps.get("val"))}
     if not gaps:
         return f"No row shares its images, its seeds and its other settings with a row of {baseline}."
     top = max(gaps, key=lambda row: (row.verdict == "better", ranking.sign * gaps[row].mean))
     points = " points" if ranking.unit.percent else ""
-    size = f"{ranking.unit.with_margin(gaps[top], '+')}{points} in val {ranking.metric}"
+    size = f"{ranking.unit.with_margin(gaps[top], '+')}{points} in val {ranking.unit.name}"
     if len(gaps) == 1:
         relation = f"is {top.verdict} than" if top.verdict in CLEAR else "cannot be told from"
         rival = top.rival.name if top.rival and question.best_of else baseline
@@ -74,7 +74,7 @@ def _describe_scores(ranking: Ranking, row: Row) -> str:
         for part, mean in row.means.items()
         if mean
     )
-    return f"{ranking.metric} {' and '.join(scores)}"
+    return f"{ranking.unit.name} {' and '.join(scores)}"
 
 
 def _count_rows(count: int, adjective: str = "") -> str:
@@ -187,7 +187,8 @@ def _explain_rows(comparison: Comparison) -> Iterator[str]:
     if any(row.is_dropped for row in rows):
         yield "The race dropped rows by tests of its own, which are one-sided and may differ from a verdict."
     for key in comparison.question.best_of:
-        yield f"Each row has its best {key} on validation, which flatters its val score, not its test score."
+        name = rows[0].names.title(key)
+        yield f"Each row has its best {name} on validation, which flatters its val score, not its test score."
         if at_an_end := [row.name for row in rows if _is_at_end_of_range(row, key)]:
             yield f"A value beyond those tried may be better still for {some(at_an_end, 3, '; ')}."
     if changed := [name for name in ("code", "data") if name in rows[0].varying]:

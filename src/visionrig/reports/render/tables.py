@@ -78,7 +78,9 @@ def _list_columns(ranking: Ranking, question: Question) -> list[_Column]:
         if name != ranking.metric:
             keys = {part: f"{part}/{name}" for part in PARTS} | {"": name}
             means = {part: [row.estimate(key) for row in rows] for part, key in keys.items()}
-            unit = Unit.of(name, question.find_direction(name, rows), chain(*means.values()))
+            unit = Unit.of(
+                name, question.find_direction(name, rows), chain(*means.values()), ranking.names.title(name)
+            )
             columns += [_Column(part, unit, values) for part, values in means.items() if any(values)]
     return columns
 
@@ -86,7 +88,7 @@ def _list_columns(ranking: Ranking, question: Question) -> list[_Column]:
 def _tabulate(ranking: Ranking, question: Question) -> RankingTable:
     rows = ranking.rows
     verdicts = [row.verdict for row in rows]
-    columns = [[key, *(row.label[key] for row in rows)] for key in rows[0].varying]
+    columns = [[ranking.names.title(key), *(row.show(key) for row in rows)] for key in rows[0].varying]
     if len(ranking.validated) > 1 or (question.baseline and ranking.validated):
         columns.append(["verdict", *verdicts])
     if any(row.is_dropped for row in rows):
@@ -160,7 +162,7 @@ def _format_latex_table(ranking: Ranking, question: Question) -> Iterator[str]:
     settings = [key for key in ranking.rows[0].varying if key not in question.best_of]
     counts = ["$n$"] if len({row.n for row in ranking.rows}) > 1 else []
     gap_parts = ranking.parts[-1:] if question.baseline else []
-    header = [*map(_escape_latex, settings), *counts]
+    header = [_escape_latex(ranking.names.title(key)) for key in settings] + counts
     header += [_escape_latex(column.unit.title(column.part)) for column in columns]
     header += [rf"$\Delta$ {part}" for part in gap_parts]
     yield from (r"\begin{table}", r"\centering\small")
@@ -168,7 +170,7 @@ def _format_latex_table(ranking: Ranking, question: Question) -> Iterator[str]:
     yield rf"\begin{{tabular}}{{{('l' * len(settings)).ljust(len(header), 'r')}}}"
     yield from (r"\toprule", " & ".join(header) + r" \\", r"\midrule")
     for number, row in sorted(enumerate(ranking.rows), key=lambda pair: pair[1].verdict != "baseline"):
-        cells = [_escape_latex(row.label[key]) for key in settings] + ([str(row.n)] if counts else [])
+        cells = [_escape_latex(row.show(key)) for key in settings] + ([str(row.n)] if counts else [])
         for column in columns:
             is_judged = column.unit is ranking.unit and column.part == "val"
             cell = _format_latex_cell(column.values[number], column.unit, bold=is_judged and number == 0)
@@ -187,13 +189,14 @@ def _write_caption(ranking: Ranking, question: Question, columns: Sequence[_Colu
     covered = "seeds and images" if all(noise.covers_images for noise in noises) else "seeds"
     yield f"Means over {runs}" + (rf", $\pm$ half of the 95\,\% interval over {covered}." if noises else ".")
     for key in question.best_of:
-        tried = {frozenset(other.label[key] for other in row.tried) for row in rows} - {frozenset([ABSENT])}
+        tried = {frozenset(other.show(key) for other in row.tried) for row in rows} - {frozenset([ABSENT])}
+        name = ranking.names.title(key)
         if len(tried) == 1:
             values = some(natsorted(tried.pop(), alg=ns.REAL))
-            yield _escape_latex(f"Where it applies, {key} was chosen on validation among {values}.")
+            yield _escape_latex(f"Where it applies, {name} was chosen on validation among {values}.")
         else:
             yield _escape_latex(
-                f"{key} was chosen on validation, but not among the same values for all rows."
+                f"{name} was chosen on validation, but not among the same values for all rows."
             )
     if ranking.validated:
         yield "Bold is the best on validation."
