@@ -45,7 +45,7 @@ FITTED = {
     r"|--config-path|autoencoder))": ["model.widths=[4]"],
     "search=(auto|mine)": ["search.minutes=0.001"],
     "task=continual": ["trainer.max_steps=5"],
-    "task.method=finetune": ["task.ewc_samples=2", "loader.batch_size=4"],
+    "task.method=ewc": ["task.ewc_samples=2", "loader.batch_size=4"],
     "task=reid": ["dataset=cifar10", "split.test_size=null"],
     **{f"experiment={name}\\b": overrides for name, overrides in SHORTER_RECIPES.items()},
 }
