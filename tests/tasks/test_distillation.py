@@ -27,7 +27,7 @@ def test_the_teacher_answers_as_its_own_run_does_and_the_student_outlives_it():
     batch = next(task.stream(setup.feed).batches(0, 1))
     own, loaded = batch.parts[0], visionrig.load(teacher.dir, device="cpu")
     taught = loaded.model(torch.stack(list(map(loaded.preprocess, own.pictures()))))[:, [3, 1]]
-    torch.testing.assert_close(task.teacher(own.images), taught, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(task.loaded_teacher(own.images), taught, atol=1e-4, rtol=1e-4)
     logits, soft = task.model(own.images), (taught / 3).softmax(1)
     divergence = functional.cross_entropy(logits / 3, soft) - functional.cross_entropy(taught / 3, soft)
     expected = 0.25 * functional.cross_entropy(logits, own.targets) + 0.75 * 9 * divergence
@@ -57,7 +57,7 @@ def test_a_timm_teacher_sees_the_students_crops_and_gets_a_head(aug, side, monke
     small, large = parts[0], parts[-1]
     assert large.images.shape[2:] == (side, side)
     assert (functional.avg_pool2d(large.pixels, side // 32) - small.pixels).abs().mean() < 0.01
-    assert task.teacher(large.images).argmax(1).tolist() == small.targets.tolist()
+    assert task.loaded_teacher(large.images).argmax(1).tolist() == small.targets.tolist()
 
 
 def test_a_resume_notices_another_teacher():

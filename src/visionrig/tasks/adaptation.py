@@ -1,8 +1,7 @@
 """Learning from one domain's labels, for another domain whose labels are not seen."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -16,14 +15,13 @@ from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.data.subset import within_classes
 from visionrig.data.targets.labels import LABELS
 from visionrig.errors import UserError
-from visionrig.losses.chosen import supervised_values
 from visionrig.losses.features import coral, reversed_gradient
-from visionrig.models.averaging import Averaging
 from visionrig.models.head import Features
 from visionrig.tasks.classification import Classification
 from visionrig.tasks.needs import Needs
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Adaptation(Classification):
     """`val` scores the source, and `test` the target."""
 
@@ -31,23 +29,17 @@ class Adaptation(Classification):
     keeps_last = True
     predicts_on = "target"
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        method: Literal["source_only", "dann", "coral"] = "dann",
-        weight: NonNegativeFloat = 1.0,
-        layer: str | int | None = None,
-        critic_width: PositiveInt = 256,
-        tta: Averaging = "none",
-    ) -> None:
-        super().__init__(model, classes, tta=tta)
-        self.method = method
-        self.weight = weight
-        self.features = Features(model, layer)
-        if method == "dann":
-            layers = nn.Linear(self.features.width, critic_width), nn.ReLU(), nn.Linear(critic_width, 1)
-            self.critic = nn.Sequential(*layers)
+    method: Literal["source_only", "dann", "coral"] = "dann"
+    weight: NonNegativeFloat = 1.0
+    layer: str | int | None = None
+    critic_width: PositiveInt = 256
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        self.features = Features(model, self.layer)
+        if self.method == "dann":
+            width = self.critic_width
+            self.critic = nn.Sequential(nn.Linear(self.features.width, width), nn.ReLU(), nn.Linear(width, 1))
 
     def stream(self, feed: Feed) -> Stream:
         """An epoch is one pass over the source."""
@@ -62,7 +54,7 @@ class Adaptation(Classification):
         source = batch.parts[0]
         logits = self.logits(torch.cat([part.images for part in batch.parts]))
         features = self.features.take()
-        values = supervised_values(logits[: len(source)], source.targets, self.chosen_loss)
+        values = self.supervise(logits[: len(source)], source.targets)
         if self.method == "coral":
             values["coral"] = coral(features[: len(source)], features[len(source) :])
             values["loss"] = values["loss"] + self.weight * values["coral"]

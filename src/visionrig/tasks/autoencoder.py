@@ -1,5 +1,6 @@
 """Squeezing an image through a few numbers, and drawing it again from them."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +16,15 @@ from visionrig.models.head import check_output
 from visionrig.models.layers import Computed
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Description, Records, Task, Traits, means
+from visionrig.tasks.task import BuiltInTask, Description, Records, Traits, means
 from visionrig.viz.sheets import contact_sheet
 
 _SHOWN = 16
 _LEAST_ERROR = 1e-10  # A perfect image then has 100 dB, and not an infinite PSNR.
 
 
-class Autoencoding(Task):
+@dataclass(eq=False, repr=False)
+class Autoencoding(BuiltInTask):
     """Errors are those of pixels from 0 to 1, whatever the normalisation of the model's input.
 
     The model returns its pixels, its code, and the code's log-variance or None.
@@ -34,9 +36,7 @@ class Autoencoding(Task):
     higher_is_better = False
     can_resize = False
 
-    def __init__(self, model: nn.Module, beta: NonNegativeFloat = 0.1) -> None:
-        super().__init__(model)
-        self.beta = beta
+    beta: NonNegativeFloat = 0.1
 
     def stream(self, feed: Feed) -> Stream:
         unlabelled = feed.data.rows("unlabelled")

@@ -1,9 +1,10 @@
 """One label for each image."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -22,47 +23,51 @@ from visionrig.models.layers import Computed
 from visionrig.ranges import BelowOne
 from visionrig.tasks.answers import Answer, name_classes, rank_classes
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import TEMPERATURE, Columns, Description, Records, Task, Traits, answering_network
+from visionrig.tasks.task import (
+    TEMPERATURE,
+    BuiltInTask,
+    Columns,
+    Description,
+    Records,
+    Traits,
+    answering_network,
+)
 from visionrig.viz import charts
 from visionrig.viz.page import Figure, Gallery, Table
 from visionrig.viz.samples import Samples, constant_answer, highest_first, write_class_table
 
-Monitor = Literal["top1", "top5", "balanced_accuracy", "loss"]
 _MOST_PAIRS = 10
 _THRESHOLDS = 0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 
 
-class Classification(Task):
+@dataclass(eq=False, repr=False)
+class Classification(BuiltInTask):
     needs = Needs(mixed_labels=True)
     traits = Traits(compares_with="classes", has_plain_head=True)
     only_feeds_model = True
     eval_settings: ClassVar[tuple[str, ...]] = ("tta",)
     predict_settings = export_settings = eval_settings
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        label_smoothing: BelowOne = 0.0,
-        tta: Averaging = "none",
-        monitor: Monitor = "top1",
-    ) -> None:
-        super().__init__(model)
-        if len(classes) < 2:
+    classes: Sequence[str]
+    label_smoothing: BelowOne = 0.0
+    tta: Averaging = "none"
+    monitor: Literal["top1", "top5", "balanced_accuracy", "loss"] = "top1"
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        if len(self.classes) < 2:
             raise UserError(
-                f"Classification needs at least two classes, but the set has only {list(classes)}."
+                f"Classification needs at least two classes, but the set has only {list(self.classes)}."
             )
-        self.classes = classes
-        self.label_smoothing = label_smoothing
-        self.tta = tta
-        self.monitor = monitor
 
     def logits(self, images: Tensor) -> Tensor:
         return check_logits(answering_network(self)(images), len(images), len(self.classes))
 
+    def supervise(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        return supervised_values(logits, targets, self.chosen_loss, self.label_smoothing)
+
     def forward(self, batch: Any, progress: float) -> dict[str, Tensor]:
-        logits = self.logits(batch.images)
-        return supervised_values(logits, batch.targets, self.chosen_loss, self.label_smoothing)
+        return self.supervise(self.logits(batch.images), batch.targets)
 
     def observe(self, batch: Batch, final: bool) -> Records:
         logits = self.logits(batch.images)
@@ -162,9 +167,6 @@ class Classification(Task):
     def compute_outputs(self, batch: Batch) -> Tensor:
         logits = [self.logits(batch.images), *map(self.logits, other_views(batch.images, self.tta))]
         return mean_of_softmaxes(logits) / self.confidence_temperature
-
-    def join(self, members: Iterable[Self], scoring: bool) -> Self:
-        return self
 
     def average(self, outputs: Sequence[Tensor]) -> Tensor:
         return mean_of_softmaxes(outputs)

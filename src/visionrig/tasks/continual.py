@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, compress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -23,16 +24,17 @@ from visionrig.models.head import check_logits
 from visionrig.models.parameters import thawed, update_average
 from visionrig.tasks.answers import Answer, name_classes
 from visionrig.tasks.classification import guess_columns
-from visionrig.tasks.continual_stages import InTurn, StageBatches, class_names, plan_stages, stage_feed
+from visionrig.tasks.continual_stages import InTurn, Stage, StageBatches, class_names, plan_stages, stage_feed
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
+from visionrig.tasks.task import BuiltInTask, Columns, Description, Records, Traits, means
 from visionrig.viz import charts
 from visionrig.viz.samples import Samples, write_score_table
 
 _FAR_BELOW = -1e4
 
 
-class Continual(Task):
+@dataclass(eq=False, repr=False)
+class Continual(BuiltInTask):
     """The model has an output for every class of every stage. A stage's own head is its slice of those.
 
     A copy of the model is kept at each stage's end, so that the test images are needed only once it is over.
@@ -44,42 +46,35 @@ class Continual(Task):
     monitor = "top1"
     keeps_last = True
     can_average = can_resize = False
-    stage_of: Tensor
-    importance: Tensor
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        facts: dict[str, Any],
-        method: Literal["finetune", "replay", "ewc"] = "replay",
-        heads: Literal["each", "shared"] = "each",
-        groups: Annotated[int, Field(ge=2)] | list[list[str | int]] | None = None,
-        memory: PositiveInt = 200,
-        ewc_weight: NonNegativeFloat = 100.0,
-        ewc_samples: PositiveInt = 200,
-        stage: str | int | None = None,
-    ) -> None:
-        super().__init__(model)
-        self.classes = classes
-        self.method = method
-        self.heads = heads
-        self.memory = memory
-        self.ewc_weight = ewc_weight
-        self.ewc_samples = ewc_samples
-        self.stages = plan_stages(facts["sets"], groups)
-        self.names = [planned.name for planned in self.stages]
-        if stage is not None and str(stage) not in self.names:
-            raise UserError(f"task.stage={stage} is not among the stages. {suggest(stage, self.names)}")
-        self.asked = None if stage is None else self.stages[self.names.index(str(stage))]
+    classes: Sequence[str]
+    facts: dict[str, Any]
+    method: Literal["finetune", "replay", "ewc"] = "replay"
+    heads: Literal["each", "shared"] = "each"
+    groups: Annotated[int, Field(ge=2)] | list[list[str | int]] | None = None
+    memory: PositiveInt = 200
+    ewc_weight: NonNegativeFloat = 100.0
+    ewc_samples: PositiveInt = 200
+    stage: str | int | None = None
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        self.stages = plan_stages(self.facts["sets"], self.groups)
+        self.names = [stage.name for stage in self.stages]
+        self.asked = None if self.stage is None else self._find_stage(str(self.stage))
         self.predicts_on = self.asked.source if self.asked else ""
-        self.stage_of = nn.Buffer(torch.zeros(len(classes), dtype=torch.int64), persistent=False)
-        for number, planned in enumerate(self.stages):
-            self.stage_of[planned.labels] = number
+        self.stage_of: Tensor = nn.Buffer(torch.zeros(len(self.classes), dtype=torch.int64), persistent=False)
+        for number, stage in enumerate(self.stages):
+            self.stage_of[stage.labels] = number
         self.earlier = nn.ModuleList(copy.deepcopy(model).requires_grad_(False) for _ in self.stages[1:])
         self._learns = [parameter.requires_grad for parameter in model.parameters()]
-        if method == "ewc":
-            self.importance = nn.Buffer(torch.zeros_like(self._flat(model)))
+        if self.method == "ewc":
+            self.importance: Tensor = nn.Buffer(torch.zeros_like(self._flat(model)))
+
+    def _find_stage(self, name: str) -> Stage:
+        if name not in self.names:
+            raise UserError(f"task.stage={name} is not among the stages. {suggest(name, self.names)}")
+        return self.stages[self.names.index(name)]
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:

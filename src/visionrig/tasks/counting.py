@@ -24,7 +24,7 @@ from visionrig.ranges import Sides
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.regression import errors_by_number, median_answer
-from visionrig.tasks.task import Columns, Description, Records, Task, Traits
+from visionrig.tasks.task import BuiltInTask, Columns, Description, Records, Traits
 from visionrig.tasks.tiles import blend
 from visionrig.viz import charts
 from visionrig.viz.page import Figure
@@ -53,23 +53,16 @@ class DensityMap:
         )
 
 
-class Counting(Task):
+@dataclass(eq=False, repr=False)
+class Counting(BuiltInTask):
     needs = Needs(targets="points", known_classes=False)
     traits = Traits(compares_with="numbers")
     only_feeds_model = takes_tiles = True
     higher_is_better = False
 
-    def __init__(
-        self,
-        model: nn.Module,
-        sigma: PositiveFloat = 4.0,
-        tile: Sides | None = None,
-        monitor: Literal["mae", "rmse"] = "mae",
-    ) -> None:
-        super().__init__(model)
-        self.sigma = sigma
-        self.tile = tile
-        self.monitor = monitor
+    sigma: PositiveFloat = 4.0
+    tile: Sides | None = None
+    monitor: Literal["mae", "rmse"] = "mae"
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         unpadded = stacked_masks(batch.targets, batch.images.shape[2:]) != IGNORED

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -19,7 +19,7 @@ from visionrig.data.loading.tiled import TiledImage
 from visionrig.data.targets.boxes import Boxes
 from visionrig.errors import UserError
 from visionrig.metrics import detection
-from visionrig.metrics.detection import Measure
+from visionrig.metrics.detection import Matches, Measure
 from visionrig.models.averaging import fuse_boxes
 from visionrig.models.detections import COLUMNS, as_rows
 from visionrig.models.detector import Detector, as_detector
@@ -28,7 +28,7 @@ from visionrig.system.console import log
 from visionrig.tasks.answers import Answer, list_objects, name_objects
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.object_page import ObjectPage
-from visionrig.tasks.task import SAMPLE, Columns, Description, Records, Task, Traits
+from visionrig.tasks.task import SAMPLE, BuiltInTask, Columns, Description, Records, Traits
 from visionrig.tasks.tiles import join_objects
 from visionrig.viz.samples import Samples
 
@@ -36,7 +36,8 @@ _LIKELY = 0.5  # the confidence that serves if validation has chosen none
 _HEARD = 0.25  # of an ensemble's confidence, from which a member's box counts
 
 
-class Detection(Task):
+@dataclass(eq=False, repr=False)
+class Detection(BuiltInTask):
     """The metrics go by `scoring_confidence` and `scoring_nms`, and `predict` by `confidence` and `nms`."""
 
     needs = Needs(targets="boxes")
@@ -47,31 +48,25 @@ class Detection(Task):
     takes_tiles = True
     answer_name = "boxes"
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        confidence: Fraction | Auto = 0.8,
-        nms: Fraction = 0.4,
-        scoring_confidence: Fraction = 0.01,
-        scoring_nms: Fraction = 0.5,
-        monitor: Literal["map", "ap50"] = "map",
-        facts: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(model)
-        self.classes = classes
-        self.monitor = monitor
-        self.confidence = _LIKELY if confidence == "auto" else confidence
-        self.nms = nms
-        self.scoring_confidence = scoring_confidence
-        self.scoring_nms = scoring_nms
-        self._chooses_confidence = confidence == "auto"
+    classes: Sequence[str]
+    confidence: Fraction | Auto = 0.8
+    nms: Fraction = 0.4
+    scoring_confidence: Fraction = 0.01
+    scoring_nms: Fraction = 0.5
+    monitor: Literal["map", "ap50"] = "map"
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        self._chooses_confidence = self.confidence == "auto"
+        if self._chooses_confidence:
+            self.confidence = _LIKELY
         self._has_warned = False
         # By the start of their metrics' names. The first also chooses the confidence, and marks the errors.
         self.measures = {"": Measure()}
         detector = as_detector(model)  # Any other model is refused now.
-        if facts and "most_boxes" in facts:
-            detector.allow_boxes(facts["most_boxes"])
+        if "most_boxes" in self.facts:
+            detector.allow_boxes(self.facts["most_boxes"])
         if self.needs.targets not in detector.learns:
             raise UserError(f"This model cannot learn {self.needs.targets}. Use model=vit_detector.")
 
@@ -123,7 +118,8 @@ class Detection(Task):
             ]
         records = self.assess(found[0], batch.targets)
         if final:
-            records["answers"] = list(map(next(iter(self.measures.values())).match, batch.targets, found[-1]))
+            measure = next(iter(self.measures.values()))
+            records["answers"] = list(map(measure.match, batch.targets, found[-1]))
         return records
 
     def assess(self, outputs: Sequence[Boxes], targets: Sequence[Any]) -> Records:
@@ -156,19 +152,23 @@ class Detection(Task):
             scores |= {prefix + name: float(np.nanmean(precisions)) for name, precisions in rows.items()}
         return scores
 
+    def _answers(self, records: Records) -> list[Matches]:
+        """What `predict` gives for each image."""
+        return [image.above(float(self.confidence)) for image in records["answers"]]
+
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         prefix, measure = next(iter(self.measures.items()))
-        answers = [image.above(self.confidence) for image in records["answers"]]
+        scored = records[f"{prefix}matches"]
         page = ObjectPage(
-            loader, self.classes, measure, records[f"{prefix}matches"], answers, self.confidence
+            loader, self.classes, measure, scored, self._answers(records), float(self.confidence)
         )
-        boxes = self.measures[""].precisions_by_class(records["matches"], len(self.classes)).mean(0)
-        return page.describe(folder, self.answer_name, {"box_ap": boxes} if prefix else {})
+        further = {}
+        if prefix:
+            further["box_ap"] = Measure().precisions_by_class(records["matches"], len(self.classes)).mean(0)
+        return page.describe(folder, self.answer_name, further)
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
-        images = [
-            list_objects(own.above(self.confidence).guesses, self.classes) for own in records["answers"]
-        ]
+        images = [list_objects(image.guesses, self.classes) for image in self._answers(records)]
         columns = images[0].columns
         lines = [
             (number, *row.values())
@@ -185,12 +185,12 @@ class Detection(Task):
         return torch.cat(rows), torch.empty(0)
 
     def compute_outputs(self, batch: Batch) -> list[Boxes]:
-        return self._detect(batch, min(self.confidence, _LIKELY), self.nms)[0]
+        return self._detect(batch, min(float(self.confidence), _LIKELY), self.nms)[0]
 
     def join(self, members: Iterable[Self], scoring: bool) -> Self:
         members = list(members)
         joint = copy.copy(self)
-        joint.confidence = float(np.mean([member.confidence for member in members]))
+        joint.confidence = float(np.mean([float(member.confidence) for member in members]))
         joint.nms = self.scoring_nms if scoring else self.nms
         for member in members:
             member.confidence = member.scoring_confidence if scoring else _HEARD * joint.confidence
@@ -210,7 +210,7 @@ class Detection(Task):
     def format_answers(self, outputs: list[Boxes], top_k: int) -> list[Answer]:
         answers = []
         for found in outputs:
-            kept = found.only(np.asarray(found.scores) > self.confidence)
+            kept = found.only(np.asarray(found.scores) > float(self.confidence))
             if len(found.boxes) and not len(kept.boxes) and not self._has_warned:
                 log.warning(f"Some likely boxes are under task.confidence={self.confidence}. Try {_LIKELY}.")
                 self._has_warned = True
@@ -223,7 +223,7 @@ class Detection(Task):
 
     def exported(self) -> tuple[nn.Module, Sequence[str]]:
         names = list(dict.fromkeys(["boxes", self.answer_name]))
-        return self.detector.for_export(self.confidence, self.nms), names
+        return self.detector.for_export(float(self.confidence), self.nms), names
 
     def export_notes(self) -> dict[str, Any]:
         return {"columns": COLUMNS, "confidence": self.confidence, "nms": self.nms}

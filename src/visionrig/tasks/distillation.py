@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,12 +18,10 @@ from visionrig.augment.pipeline import Pipeline
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.errors import UserError
-from visionrig.losses.chosen import supervised_values
-from visionrig.models.averaging import Averaging
 from visionrig.models.layers import Normalizing
-from visionrig.ranges import BelowOne, Fraction
+from visionrig.ranges import Fraction
 from visionrig.runs.checkpoints import weights_sha256
-from visionrig.tasks.classification import Classification, Monitor
+from visionrig.tasks.classification import Classification
 from visionrig.tasks.features import fit_to_features
 
 _FITTED_IMAGES, _FITTED_DECAY = 100, 0.01
@@ -105,54 +102,39 @@ def _enlarge(pipeline: Pipeline, ratio: float) -> Pipeline:
     return replace(pipeline, per_image=per_image, batched=batched)
 
 
-TeacherLoader = Callable[[str, bool, Feed], Teacher]  # from `teacher` and `trust_code`
-
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class Distillation(Classification):
     """The teacher is no submodule, so it is neither trained nor saved. Only training needs it."""
 
     can_resize = False
-    taught_by: Tensor
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        teacher: str,
-        weight: Fraction = 0.9,
-        temperature: PositiveFloat = 2.0,
-        trust_code: bool = False,
-        label_smoothing: BelowOne = 0.0,
-        tta: Averaging = "none",
-        monitor: Monitor = "top1",
-        load_teacher: TeacherLoader | None = None,
-    ) -> None:
-        super().__init__(model, classes, label_smoothing, tta, monitor)
-        self.teacher_name = teacher
-        self._load_teacher = load_teacher and partial(load_teacher, teacher, trust_code)
-        self.teacher: Teacher | None = None
-        self.weight = weight
-        self.temperature = temperature
-        self.taught_by = nn.Buffer(torch.zeros(32, dtype=torch.uint8))  # the digest of the teacher's weights
+    teacher: str
+    weight: Fraction = 0.9
+    temperature: PositiveFloat = 2.0
+    trust_code: bool = False
+    load_teacher: Callable[[str, bool, Feed], Teacher] | None = None  # from `teacher` and `trust_code`
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        self.loaded_teacher: Teacher | None = None
+        self.taught_by: Tensor = nn.Buffer(torch.zeros(32, dtype=torch.uint8))  # the teacher's digest
 
     def stream(self, feed: Feed) -> Stream:
         """The first call loads the teacher. A checkpoint then brings the digest that the run began with."""
-        if self.teacher is None:
-            assert self._load_teacher
-            self.teacher = self._load_teacher(feed)
-            self.taught_by.copy_(torch.tensor(list(self.teacher.digest)))
-        if bytes(self.taught_by.tolist()) != self.teacher.digest:
-            raise UserError(
-                f"{self.teacher_name} has other weights than when this run began. Use another name."
-            )
-        own = self.teacher.prepared_for(feed)
+        if self.loaded_teacher is None:
+            assert self.load_teacher
+            self.loaded_teacher = self.load_teacher(self.teacher, self.trust_code, feed)
+            self.taught_by.copy_(torch.tensor(list(self.loaded_teacher.digest)))
+        if bytes(self.taught_by.tolist()) != self.loaded_teacher.digest:
+            raise UserError(f"{self.teacher} has other weights than when this run began. Use another name.")
+        own = self.loaded_teacher.prepared_for(feed)
         return Together([source.training() for source in ([feed] if own is feed else [feed, own])])
 
     def forward(self, batch: Batches, progress: float) -> dict[str, Tensor]:
-        assert self.teacher
+        assert self.loaded_teacher
         logits = self.logits(batch.parts[0].images)
-        taught = self.teacher(batch.parts[-1].images)
-        values = supervised_values(logits, batch.parts[0].targets, self.chosen_loss, self.label_smoothing)
+        taught = self.loaded_teacher(batch.parts[-1].images)
+        values = self.supervise(logits, batch.parts[0].targets)
         student, teacher = ((scores / self.temperature).log_softmax(1) for scores in (logits, taught))
         divergence = functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
         divergence = divergence * self.temperature**2  # The gradient then has one size at any temperature.

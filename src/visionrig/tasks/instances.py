@@ -1,6 +1,6 @@
 """A mask, a box and a class for each object."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -20,24 +20,18 @@ from visionrig.tasks.detection import Detection
 from visionrig.tasks.needs import Needs
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class InstanceSegmentation(Detection):
     needs = Needs(targets="instances")
     only_feeds_model = True
     answer_name = "masks"
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        confidence: Fraction | Auto = "auto",
-        nms: Fraction = 0.5,
-        scoring_confidence: Fraction = 0.01,
-        scoring_nms: Fraction = 0.5,
-        monitor: Literal["mask_map", "mask_ap50", "map", "ap50"] = "mask_map",
-        facts: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(model, classes, confidence, nms, scoring_confidence, scoring_nms, facts=facts)
-        self.monitor = monitor
+    confidence: Fraction | Auto = "auto"
+    nms: Fraction = 0.5
+    monitor: Literal["mask_map", "mask_ap50", "map", "ap50"] = "mask_map"  # type: ignore[assignment]
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
         self.measures = {"mask_": Measure(mask_overlaps), **self.measures}
 
     @staticmethod

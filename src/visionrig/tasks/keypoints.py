@@ -1,7 +1,7 @@
 """Named points, a box and a class for each object."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any, Literal
@@ -23,36 +23,29 @@ from visionrig.tasks.detection import Detection
 from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import Records
 
+_Monitor = Literal["keypoint_map", "keypoint_ap50", "pck", "map", "ap50"]
 _MOST_GUESSES = 20  # COCO's limit for keypoints
 _MOST_REACH = 2  # of a box's side
 _NEAR = 0.1  # of a box's diagonal
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Keypoints(Detection):
     needs = Needs(targets="keypoints")
     only_feeds_model = True
     eval_settings = (*Detection.eval_settings, "sigmas")
     answer_name = "keypoints"
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        facts: Mapping[str, Any],
-        confidence: Fraction | Auto = "auto",
-        nms: Fraction = 0.5,
-        scoring_confidence: Fraction = 0.01,
-        scoring_nms: Fraction = 0.5,
-        sigmas: PositiveFloat | Sequence[PositiveFloat] | None = None,
-        monitor: Literal["keypoint_map", "keypoint_ap50", "pck", "map", "ap50"] = "keypoint_map",
-    ) -> None:
-        super().__init__(model, classes, confidence, nms, scoring_confidence, scoring_nms, facts=facts)
-        self.monitor = monitor
-        self.skeleton = Skeleton(**facts["skeleton"])
-        self.measures = {
-            "keypoint_": keypoint_measure(_choose_sigmas(sigmas, self.skeleton)),
-            **self.measures,
-        }
+    confidence: Fraction | Auto = "auto"
+    nms: Fraction = 0.5
+    sigmas: PositiveFloat | Sequence[PositiveFloat] | None = None
+    monitor: _Monitor = "keypoint_map"  # type: ignore[assignment]
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        self.skeleton = Skeleton(**self.facts["skeleton"])
+        sigmas = _choose_sigmas(self.sigmas, self.skeleton)
+        self.measures = {"keypoint_": keypoint_measure(sigmas), **self.measures}
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:

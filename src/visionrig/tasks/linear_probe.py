@@ -1,7 +1,6 @@
 """A new head that learns from a frozen backbone's features: by itself, or as the start of fine-tuning."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -14,28 +13,24 @@ from visionrig.data.loading.streams import Stream
 from visionrig.errors import UserError
 from visionrig.models.averaging import Averaging
 from visionrig.models.head import check_logits, ends_in_linear_layer, head_of
-from visionrig.ranges import BelowOne
-from visionrig.tasks.classification import Classification, Monitor
+from visionrig.tasks.classification import Classification
 from visionrig.tasks.features import FeatureTable, fit_to_features, with_table
 from visionrig.tasks.needs import Needs
 
 _INSTEAD = "task=classification model.freeze=true runs the backbone in every epoch instead."
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinearProbe(Classification):
     needs = Needs()
     traits = replace(Classification.traits, learns_from_features=True)
     eval_settings = predict_settings = export_settings = ()
     can_resize = False
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        label_smoothing: BelowOne = 0.0,
-        monitor: Monitor = "top1",
-    ) -> None:
-        super().__init__(model, classes, label_smoothing, monitor=monitor)
+    tta: Averaging = field(default="none", init=False)  # Features have no other views.
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
         model.requires_grad_(False)
         head_of(model).requires_grad_(True)
 
@@ -72,25 +67,15 @@ class LinearProbe(Classification):
         return with_table(loader, FeatureTable(self.model, feed, rows))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ProbeThenFinetune(Classification):
     """Fine-tuning that starts from a fitted head (LP-FT; Kumar et al., 2022).
 
     A random head would send large, meaningless gradients into the backbone, which later steps must undo.
     """
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        label_smoothing: BelowOne = 0.0,
-        tta: Averaging = "none",
-        monitor: Monitor = "top1",
-        probe_images: PositiveInt = 32,
-        probe_decay: PositiveFloat = 0.01,
-    ) -> None:
-        super().__init__(model, classes, label_smoothing, tta, monitor)
-        self.probe_images = probe_images
-        self.probe_decay = probe_decay
+    probe_images: PositiveInt = 32
+    probe_decay: PositiveFloat = 0.01
 
     def stream(self, feed: Feed) -> Stream:
         if not ends_in_linear_layer(self.model, feed.eval_shape):

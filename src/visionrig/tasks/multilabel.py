@@ -1,6 +1,7 @@
 """Any number of labels for each image."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -19,7 +20,7 @@ from visionrig.models.averaging import mean_of_sigmoids
 from visionrig.models.head import check_logits
 from visionrig.tasks.answers import Answer, given_tags, name_tags
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
+from visionrig.tasks.task import BuiltInTask, Columns, Description, Records, Traits, means
 from visionrig.viz import charts
 from visionrig.viz.samples import Samples, constant_answer, highest_first, write_class_table
 from visionrig.viz.sheets import shorten
@@ -29,21 +30,18 @@ _MOST_CURVES = 10
 _SURELY_NOT = -100.0  # a logit
 
 
-class MultilabelClassification(Task):
+@dataclass(eq=False, repr=False)
+class MultilabelClassification(BuiltInTask):
     needs = Needs(targets="label sets", mixed_labels=True)
     traits = Traits(compares_with="label sets", has_plain_head=True)
     only_feeds_model = True
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        monitor: Literal["map", "f1", "micro_f1", "loss"] = "map",
-    ) -> None:
-        super().__init__(model)
-        self.classes = classes
-        self.monitor = monitor
-        self.thresholds = nn.Buffer(torch.zeros(len(classes)))  # A label is given if its logit is higher.
+    classes: Sequence[str]
+    monitor: Literal["map", "f1", "micro_f1", "loss"] = "map"
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        self.thresholds = nn.Buffer(torch.zeros(len(self.classes)))  # A label is given above this logit.
 
     def logits(self, images: Tensor) -> Tensor:
         return check_logits(self.model(images), len(images), len(self.classes))

@@ -1,8 +1,9 @@
 """One or several numbers for each image."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from visionrig.models.averaging import mean
 from visionrig.models.head import check_output
 from visionrig.tasks.answers import Answer, answer_column, name_numbers
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
+from visionrig.tasks.task import BuiltInTask, Columns, Description, Records, Traits, means
 from visionrig.viz import charts
 from visionrig.viz.page import Note
 from visionrig.viz.samples import Samples, constant_answer, write_score_table
@@ -38,24 +39,21 @@ class _OwnUnits(nn.Module):
         return (numbers - self.mean) / self.std
 
 
-class Regression(Task):
+@dataclass(eq=False, repr=False)
+class Regression(BuiltInTask):
     """The model and the loss work on numbers that have mean 0 and std 1 over the training images."""
 
     needs = Needs(targets="numbers", mixed_labels=True)
     traits = Traits(compares_with="numbers", has_plain_head=True)
     only_feeds_model = True
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        facts: Mapping[str, Any],
-        monitor: Literal["mae", "rmse", "r2", "loss"] = "mae",
-    ) -> None:
-        super().__init__(model)
-        self.names = classes
-        self.monitor = monitor
-        self.units = _OwnUnits(facts["mean"], facts["std"])
+    classes: Sequence[str]  # the names of the numbers
+    facts: Mapping[str, Any]
+    monitor: Literal["mae", "rmse", "r2", "loss"] = "mae"
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        self.units = _OwnUnits(self.facts["mean"], self.facts["std"])
 
     @staticmethod
     def study(feed: Feed) -> dict[str, Any]:
@@ -68,8 +66,8 @@ class Regression(Task):
         return {"mean": numbers.mean(0).tolist(), "std": numbers.std(0).tolist()}
 
     def _standardized(self, images: Tensor) -> Tensor:
-        wanted = f"{len(self.names)} numbers for each image (num_classes)"
-        return check_output(self.model(images), (len(images), len(self.names)), wanted)
+        wanted = f"{len(self.classes)} numbers for each image (num_classes)"
+        return check_output(self.model(images), (len(images), len(self.classes)), wanted)
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         outputs = self._standardized(batch.images)
@@ -92,8 +90,8 @@ class Regression(Task):
         """Each is the mean over the numbers. Their units may differ, so a few also get their own MAE."""
         errors = errors_by_number(records["true"], records["guessed"])
         scores = means(records, "loss") | {name: float(values.mean()) for name, values in errors.items()}
-        if 1 < len(self.names) <= _MOST_LOGGED:
-            for name, mae in zip(self.names, errors["mae"].tolist(), strict=True):
+        if 1 < len(self.classes) <= _MOST_LOGGED:
+            for name, mae in zip(self.classes, errors["mae"].tolist(), strict=True):
                 scores[f"mae_{name}"] = mae
         return scores
 
@@ -102,13 +100,15 @@ class Regression(Task):
         errors = errors_by_number(true, guessed)
         return {
             "constant": median_answer(true),
-            "numbers": write_score_table(folder / "numbers.csv", "By number", {"name": self.names, **errors}),
-            "scatter": charts.predicted_against_true(self.names, true.numpy(), guessed.numpy(), errors),
+            "numbers": write_score_table(
+                folder / "numbers.csv", "By number", {"name": self.classes, **errors}
+            ),
+            "scatter": charts.predicted_against_true(self.classes, true.numpy(), guessed.numpy(), errors),
         }
 
     def tabulate(self, records: Records, samples: Samples) -> Columns:
         columns: Columns = {}
-        for name, guessed, true in zip(self.names, records["guessed"].T, records["true"].T, strict=True):
+        for name, guessed, true in zip(self.classes, records["guessed"].T, records["true"].T, strict=True):
             columns[answer_column(name)] = guessed.tolist()
             columns[f"true_{name}"] = true.tolist()
         columns.setdefault("loss", records["loss"].tolist())  # One of the numbers may have that name.
@@ -121,14 +121,11 @@ class Regression(Task):
     def compute_outputs(self, batch: Batch) -> Tensor:
         return self.units(self._standardized(batch.images))
 
-    def join(self, members: Iterable[Self], scoring: bool) -> Self:
-        return self
-
     def average(self, outputs: Sequence[Tensor]) -> Tensor:
         return mean(outputs)
 
     def format_answers(self, outputs: Tensor, top_k: int) -> list[Answer]:
-        return name_numbers(outputs, self.names)
+        return name_numbers(outputs, self.classes)
 
     def exported(self) -> tuple[nn.Module, str]:
         return nn.Sequential(self.model, self.units), "numbers"

@@ -1,7 +1,7 @@
 """Embeddings under which images of one identity lie close, for identities that training never saw."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -28,38 +28,30 @@ from visionrig.models.layers import Computed
 from visionrig.ranges import BelowOne
 from visionrig.tasks.answers import Answer
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Description, Records, Task, Traits
+from visionrig.tasks.task import BuiltInTask, Columns, Description, Records, Traits
 from visionrig.viz.samples import Samples
 from visionrig.viz.sheets import contact_sheet
 
 _QUERIES_SHOWN, _MATCHES_SHOWN = 6, 7
 
 
-class Reidentification(Task):
+@dataclass(eq=False, repr=False)
+class Reidentification(BuiltInTask):
     """The embedding is what the model's head takes in. The views share the model, and theirs are joined."""
 
     needs = Needs(views="*", known_classes=False)
     traits = Traits(compares_with="identities")
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        instances: Annotated[int, Field(ge=2)] = 4,
-        margin: NonNegativeFloat = 0.3,
-        triplet_weight: NonNegativeFloat = 1.0,
-        identity_weight: NonNegativeFloat = 1.0,
-        label_smoothing: BelowOne = 0.1,
-        monitor: Literal["map", "rank1"] = "map",
-    ) -> None:
-        super().__init__(model)
-        self.classes = classes
-        self.instances = instances
-        self.margin = margin
-        self.monitor = monitor
-        self.triplet_weight = triplet_weight
-        self.identity_weight = identity_weight
-        self.label_smoothing = label_smoothing
+    classes: Sequence[str]
+    instances: Annotated[int, Field(ge=2)] = 4
+    margin: NonNegativeFloat = 0.3
+    triplet_weight: NonNegativeFloat = 1.0
+    identity_weight: NonNegativeFloat = 1.0
+    label_smoothing: BelowOne = 0.1
+    monitor: Literal["map", "rank1"] = "map"
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
         self.features = Features(model)
 
     @staticmethod

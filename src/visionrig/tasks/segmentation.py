@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ from visionrig.runs.scores import figure
 from visionrig.system.console import log
 from visionrig.tasks.answers import Answer, show_mask
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import SUMMARIES, Columns, Description, Records, Task, Traits
+from visionrig.tasks.task import SUMMARIES, BuiltInTask, Columns, Description, Records, Traits
 from visionrig.tasks.tiles import blend
 from visionrig.viz.page import Note
 from visionrig.viz.samples import Samples, constant_answer, pair_galleries, single_batch, write_class_table
@@ -45,7 +45,8 @@ _SHOWN_SIDE = 1024  # of a mask that is kept for the page
 _RAREST = 0.002  # A class with a smaller share of the pixels weighs little more than one with this.
 
 
-class Segmentation(Task):
+@dataclass(eq=False, repr=False)
+class Segmentation(BuiltInTask):
     """Predictions go back through the eval steps, and are scored against the mask as it was stored."""
 
     needs = Needs(targets="masks")
@@ -53,37 +54,26 @@ class Segmentation(Task):
     only_feeds_model = takes_tiles = True
     eval_settings = predict_settings = export_settings = ("tta",)
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        cross_entropy: NonNegativeFloat = 1.0,
-        dice: NonNegativeFloat = 1.0,
-        mask_size: Sides | None = None,
-        tile: Sides | None = None,
-        tta: Literal["none", "flip"] = "none",
-        monitor: Literal["miou", "pixel_accuracy", "loss"] = "miou",
-        coarse_loss: bool = False,
-        balance: Fraction = 0.0,
-    ) -> None:
-        super().__init__(model)
-        if len(classes) < 2:
+    classes: Sequence[str]
+    cross_entropy: NonNegativeFloat = 1.0
+    dice: NonNegativeFloat = 1.0
+    mask_size: Sides | None = None
+    tile: Sides | None = None
+    tta: Literal["none", "flip"] = "none"
+    monitor: Literal["miou", "pixel_accuracy", "loss"] = "miou"
+    coarse_loss: bool = False
+    balance: Fraction = 0.0
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
+        if len(self.classes) < 2:
             raise UserError(
-                f"Segmentation needs at least two classes, but the masks have only {list(classes)}."
+                f"Segmentation needs at least two classes, but the masks have only {list(self.classes)}."
             )
-        self._sides = Mirroring.of(classes)
-        if tta == "flip" and self._sides.doubt:
+        self._sides = Mirroring.of(self.classes)
+        if self.tta == "flip" and self._sides.doubt:
             log.warning(f"task.tta=flip is left out, because {self._sides.doubt}")
-            tta = "none"
-        self.classes = classes
-        self.cross_entropy = cross_entropy
-        self.dice = dice
-        self.mask_size = mask_size
-        self.tile = tile
-        self.tta = tta
-        self.monitor = monitor
-        self.coarse_loss = coarse_loss
-        self.balance = balance
+            self.tta = "none"
 
     def _logits(self, model: nn.Module, images: Tensor, flipped: bool) -> Tensor:
         if not flipped:
@@ -269,9 +259,6 @@ class Segmentation(Task):
             for window, chances in blend(image, compute):
                 mask[window] = chances.max(0).indices
         return masks
-
-    def join(self, members: Iterable[Self], scoring: bool) -> Self:
-        return self
 
     def average(self, outputs: Sequence[list[Tensor]]) -> list[Tensor]:
         """Each pixel of a large image gets the class that most members give it."""

@@ -4,7 +4,7 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,11 +16,9 @@ from visionrig.data.loading.batch import join_batches
 from visionrig.data.loading.feed import Feed
 from visionrig.data.loading.streams import Batches, Stream, Together
 from visionrig.errors import UserError
-from visionrig.losses.chosen import supervised_values
-from visionrig.models.averaging import Averaging
 from visionrig.models.parameters import update_average
 from visionrig.ranges import Fraction
-from visionrig.tasks.classification import Classification, Monitor
+from visionrig.tasks.classification import Classification
 from visionrig.tasks.needs import Needs
 
 _SURE = 0.95
@@ -61,13 +59,13 @@ class _SemiSupervised(Classification):
     def forward(self, batch: Batches, progress: float) -> dict[str, Tensor]:
         labelled, *pools = batch.parts
         if not pools:
-            return supervised_values(self.model(labelled.images).float(), labelled.targets, self.chosen_loss)
+            return self.supervise(self.model(labelled.images).float(), labelled.targets)
         unlabelled = join_batches(pools)
         with torch.no_grad():
             guessed = self.logits(unlabelled.images).softmax(1)
         torch.clear_autocast_cache()  # Older torch would reuse those weights' casts, without gradients.
         logits = self.model(torch.cat([labelled.images, unlabelled.views["strong"]])).float()
-        values = supervised_values(logits[: len(labelled)], labelled.targets, self.chosen_loss)
+        values = self.supervise(logits[: len(labelled)], labelled.targets)
         consistency, confident = self._consistency(logits[len(labelled) :], guessed)
         values["loss"] = values["loss"] + self._weight_at(progress) * consistency
         return {**values, "consistency": consistency, "confident": confident.float().mean()}
@@ -80,23 +78,13 @@ class _SemiSupervised(Classification):
         return self.weight
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class FixMatch(_SemiSupervised):
     """A confident guess on the weak view becomes the strong view's label (Sohn et al.)."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        ratio: PositiveInt = 7,
-        weight: NonNegativeFloat = 1.0,
-        threshold: Fraction = _SURE,
-        tta: Averaging = "none",
-        monitor: Monitor = "top1",
-    ) -> None:
-        super().__init__(model, classes, tta=tta, monitor=monitor)
-        self.ratio = ratio
-        self.weight = weight
-        self.threshold = threshold
+    ratio: PositiveInt = 7
+    weight: NonNegativeFloat = 1.0
+    threshold: Fraction = _SURE
 
     def stream(self, feed: Feed) -> Stream:
         if not all("strong" in own.train_views for own in (feed, *feed.sets.values())):
@@ -109,6 +97,7 @@ class FixMatch(_SemiSupervised):
         return (functional.cross_entropy(logits, labels, reduction="none") * confident).mean(), confident
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MeanTeacher(_SemiSupervised):
     """The model learns to agree with a running average of itself, which answers (Tarvainen and Valpola).
 
@@ -118,22 +107,13 @@ class MeanTeacher(_SemiSupervised):
 
     traits = replace(Classification.traits, answered_by="teacher")
 
-    def __init__(
-        self,
-        model: nn.Module,
-        classes: Sequence[str],
-        ratio: PositiveInt = 3,
-        weight: NonNegativeFloat = 3.0,
-        decay: Fraction = 0.99,
-        ramp_up: Fraction = 0.3,
-        tta: Averaging = "none",
-        monitor: Monitor = "top1",
-    ) -> None:
-        super().__init__(model, classes, tta=tta, monitor=monitor)
-        self.ratio = ratio
-        self.weight = weight
-        self.decay = decay
-        self.ramp_up = ramp_up
+    ratio: PositiveInt = 3
+    weight: NonNegativeFloat = 3.0
+    decay: Fraction = 0.99
+    ramp_up: Fraction = 0.3
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
         self.teacher = copy.deepcopy(model).requires_grad_(False)
 
     def after_step(self, batches: Sequence[Any], step: int) -> None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self, runtime_checkable
 
@@ -194,6 +194,20 @@ class Task(nn.Module, ABC):
     def export_notes(self) -> dict[str, Any]:
         """Plain values that the user of an exported model needs, for the JSON file beside it."""
         return {}
+
+
+@dataclass(eq=False, repr=False)
+class BuiltInTask(Task):
+    """Its settings are the fields of a dataclass, so a subclass inherits them with their types and ranges."""
+
+    model: InitVar[nn.Module]
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__init__(model)
+
+    def join(self, members: Iterable[Self], scoring: bool) -> Self:
+        """The members of most ensembles need no setting up. See `Combinable`."""
+        return self
 
 
 @runtime_checkable

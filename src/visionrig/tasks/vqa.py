@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from visionrig.models.head import check_logits
 from visionrig.system.console import log
 from visionrig.tasks.answers import Answer, name_classes
 from visionrig.tasks.needs import Needs
-from visionrig.tasks.task import Columns, Description, Records, Task, Traits, means
+from visionrig.tasks.task import BuiltInTask, Columns, Description, Records, Traits, means
 from visionrig.viz.samples import Samples, typical_samples
 from visionrig.viz.sheets import LARGE_CELL, contact_sheet
 
@@ -29,7 +30,8 @@ _RESERVED = ["<padding>", "<unknown>"]
 _SHOWN = 12
 
 
-class QuestionAnswering(Task):
+@dataclass(eq=False, repr=False)
+class QuestionAnswering(BuiltInTask):
     """The model gets the images, or the scenes if its `source` says so, and the questions' word numbers."""
 
     needs = Needs(targets="questions")
@@ -37,12 +39,12 @@ class QuestionAnswering(Task):
     predict_settings = ("question",)
     monitor = "top1"
 
-    def __init__(
-        self, model: nn.Module, classes: Sequence[str], facts: dict[str, Any], question: str | None = None
-    ) -> None:
-        super().__init__(model)
-        self.classes = classes
-        self.question = question
+    classes: Sequence[str]
+    facts: dict[str, Any]
+    question: str | None = None
+
+    def __post_init__(self, model: nn.Module) -> None:
+        super().__post_init__(model)
         self.source = getattr(model, "source", "pixels")
         try:
             inspect.signature(model.forward).bind("images", "questions")
@@ -50,8 +52,8 @@ class QuestionAnswering(Task):
             raise UserError(
                 "This task's model takes images and questions, as model=relation_network does."
             ) from None
-        self.numbers = {word: number for number, word in enumerate(facts["vocabulary"])}
-        if unknown := [word for word in words(question or "") if word not in self.numbers]:
+        self.numbers = {word: number for number, word in enumerate(self.facts["vocabulary"])}
+        if unknown := [word for word in words(self.question or "") if word not in self.numbers]:
             log.warning(f"No training question had these words: {some(unknown)}")
 
     @staticmethod
