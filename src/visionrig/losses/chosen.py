@@ -31,7 +31,7 @@ class ChosenLoss(nn.Module):
                 loss = self.function(outputs.float(), targets)
         except Exception as error:
             error.add_note(
-                f"The loss was given outputs of {_described(outputs)} and targets of {_described(targets)}. "
+                f"The loss was given outputs of {_describe(outputs)} and targets of {_describe(targets)}. "
                 "MixUp, CutMix and label smoothing turn class numbers into probabilities."
             )
             raise
@@ -43,7 +43,7 @@ class ChosenLoss(nn.Module):
         return loss.reshape(())
 
 
-def _described(tensor: Tensor) -> str:
+def _describe(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
 
 

@@ -1,6 +1,7 @@
 """How many things an image shows, as the sum of a density map."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -48,9 +49,9 @@ class DensityMap:
 
         values = self.values.clip(0)
         colours = colormaps["inferno"](values / max(values.max(), 1e-3), bytes=True)
-        return Image.fromarray(colours[..., :3]).resize(
-            np.ceil(np.divide(self.size[::-1], 1 + max(self.size) // LARGEST_DRAWN)).astype(int).tolist()
-        )
+        step = 1 + max(self.size) // LARGEST_DRAWN
+        height, width = (math.ceil(side / step) for side in self.size)
+        return Image.fromarray(colours[..., :3]).resize((width, height))
 
 
 @dataclass(eq=False, repr=False)
@@ -95,9 +96,8 @@ class Counting(BuiltInTask):
         @cache
         def guess(number: int) -> tuple[Image.Image, str]:
             (output,) = self.compute_outputs(single_batch(loader, number))
-            return replace(
-                output, size=output.values.shape
-            ).heat_map(), f"counted {output.count:.1f} of {int(true[number])}"
+            picture = DensityMap(output.values, output.values.shape).heat_map()
+            return picture, f"counted {output.count:.1f} of {int(true[number])}"
 
         errors = errors_by_number(true, guessed)
         scatter = charts.predicted_against_true(["count"], true.numpy(), guessed.numpy(), errors)
@@ -129,7 +129,7 @@ class Counting(BuiltInTask):
             ]
 
         step = 1 + max(image.size) // _KEPT_SIDE
-        values = np.zeros([-(-side // step) for side in image.size])
+        values = np.zeros([math.ceil(side / step) for side in image.size])
         for window, planes in blend(image, at_full_size):
             rows, columns = np.ogrid[window]
             np.add.at(values, (rows // step, columns // step), planes[0].double().numpy())

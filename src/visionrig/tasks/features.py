@@ -93,19 +93,20 @@ class FeatureTable:
         # A few features stand for all else that decides them: the steps, the model's code and the kernels.
         heights, widths = self.feed.data.images.sizes[self.rows].T
         ratios = heights / widths
-        sample = np.concatenate(list(self._computed(self.rows[[0, ratios.argmin(), ratios.argmax()]])))
-        rows = self.rows if sample.ndim == 2 else self.rows[: MOST_BYTES // sample[0].nbytes]
+        sample = np.concatenate(list(self._compute_batches(self.rows[[0, ratios.argmin(), ratios.argmax()]])))
+        row_bytes = sample[0].nbytes
+        rows = self.rows if sample.ndim == 2 else self.rows[: MOST_BYTES // row_bytes]
         contents = self.feed.data.digest, weights_sha256(self.deciding_weights), digest_of(rows, sample)
 
         def build(folder: Path) -> None:
             log.info(f"Computing the features of {len(rows):,} images, for this run and later ones")
-            cache.make_room(_FILE, MOST_BYTES - len(rows) * sample[0].nbytes)
+            cache.make_room(_FILE, MOST_BYTES - len(rows) * row_bytes)
             # On a full disk, writing to a mapped file would kill the process without a word.
             with (folder / _FILE).open("ab") as file:
-                done = file.tell() // sample[0].nbytes // self.batch_size * self.batch_size
-                file.truncate(done * sample[0].nbytes)
+                done = file.tell() // row_bytes // self.batch_size * self.batch_size
+                file.truncate(done * row_bytes)
                 with progress_bar("Computing features", len(rows), done) as advance:
-                    for features in self._computed(rows[done:]) if done < len(rows) else ():
+                    for features in self._compute_batches(rows[done:]) if done < len(rows) else ():
                         file.write(features.tobytes())
                         advance(len(features))
 
@@ -113,7 +114,7 @@ class FeatureTable:
         self.seconds.append(time.monotonic() - start)
         return cache.load_raw(folder / _FILE, sample.dtype, (len(rows), *sample.shape[1:]))
 
-    def _computed(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+    def _compute_batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         settings = replace(self.feed.settings, eval_batch_size=self.batch_size)
         loader = replace(self.feed, settings=settings, rank=0, world=1).evaluation(rows)
         with closing(loader.batches()) as batches:

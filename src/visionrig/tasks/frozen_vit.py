@@ -85,15 +85,13 @@ class FeatureCache:
 
     def for_training(self, loader: Any) -> Loader:
         if isinstance(loader, TiledLoader):
-            table = replace(
-                self.table, feed=self.table.feed.of_tiles(loader.tiles.data), rows=loader.tiles.rows
-            )
+            feed = self.table.feed.of_tiles(loader.tiles.data)
+            table = replace(self.table, feed=feed, rows=loader.tiles.rows)
             _ = table.array
             loader.store.close()
             return replace(loader, tiles=with_table(loader.tiles, table, PatchLoader))
-        return with_table(
-            loader, self.table, PatchLoader if self.table.feed.data.kind.spatial else FeatureLoader
-        )
+        kind = PatchLoader if self.table.feed.data.kind.spatial else FeatureLoader
+        return with_table(loader, self.table, kind)
 
     def for_scoring(self, loader: Loader) -> Loader:
         """The final scores are those of `eval`, so their features have full precision."""
@@ -115,8 +113,7 @@ def why_features_vary(feed: Feed) -> str | None:
     scored = [step for key, step in evaluation.steps.items() if key != "aug.eval.tile"]
     if list(map(repr, train.steps.values())) != list(map(repr, scored)):
         return "aug.train and aug.eval differ"
-    if feed.as_learnt.data.size is None and not any(
-        fixes_size(step) or isinstance(step, Letterbox) for step in train.steps.values()
-    ):
+    resizes = any(fixes_size(step) or isinstance(step, Letterbox) for step in train.steps.values())
+    if feed.as_learnt.data.size is None and not resizes:
         return "the images differ in size"
     return None

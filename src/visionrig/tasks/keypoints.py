@@ -58,12 +58,11 @@ class Keypoints(Detection):
         starts, ends = poses.boxes[:, None, :2], poses.boxes[:, None, 2:]
         beyond = (np.maximum(starts - poses.points, poses.points - ends) / (ends - starts)).max(2)
         reach = np.percentile(np.append(beyond[poses.flags > 0], 0), 99).clip(0, _MOST_REACH)
-        found = {
+        return Detection.study(feed) | {
             "skeleton": asdict(poses.skeleton),
             "has_point": has_point.tolist(),
             "reach": round(float(reach), 2),
         }
-        return Detection.study(feed) | found
 
     def _in_original(self, found: Any, place: Placement) -> Boxes:
         points = place.points_back(found.details[..., :2]).clip(0, place.size[::-1]).astype(np.float32)
@@ -77,9 +76,8 @@ class Keypoints(Detection):
 
     def _check_points(self, other: Skeleton) -> None:
         own = self.skeleton
-        if len(own.names) != len(other.names) or (
-            own.is_named and other.is_named and own.names != other.names
-        ):
+        are_named = own.is_named and other.is_named
+        if len(own.names) != len(other.names) or (are_named and own.names != other.names):
             raise UserError(
                 f"The run has the {len(own.names)} keypoints {some(own.names)}, "
                 f"and the set has the {len(other.names)} keypoints {some(other.names)}."
@@ -97,9 +95,8 @@ class Keypoints(Detection):
 def _choose_sigmas(given: float | Sequence[float] | None, skeleton: Skeleton) -> np.ndarray:
     count = len(skeleton.names)
     if given is None:
-        is_person = count == len(COCO_SIGMAS) and (
-            not skeleton.is_named or "ankle" in skeleton.names[-1].lower()
-        )
+        may_be_ankle = not skeleton.is_named or "ankle" in skeleton.names[-1].lower()
+        is_person = count == len(COCO_SIGMAS) and may_be_ankle
         return COCO_SIGMAS if is_person else np.full(count, COCO_SIGMAS.mean().round(3))
     if np.size(given) not in (1, count):
         raise UserError(f"task.sigmas has {np.size(given)} values, and the set has {count} keypoints.")
@@ -119,7 +116,6 @@ def _count_near(truth: Poses, matches: Matches) -> tuple[int, int]:
     partners = matches.partners[matches.partners >= 0]
     is_placed = (truth.flags > 0) & ~truth.ignored[:, None]
     diagonals = np.linalg.norm(truth.boxes[:, 2:] - truth.boxes[:, :2], axis=1)
-    is_near = (
-        np.linalg.norm(guesses.points - truth.points[partners], axis=2) <= _NEAR * diagonals[partners, None]
-    )
+    distances = np.linalg.norm(guesses.points - truth.points[partners], axis=2)
+    is_near = distances <= _NEAR * diagonals[partners, None]
     return int((is_near & is_placed[partners]).sum()), int(is_placed.sum())

@@ -25,9 +25,8 @@ class Needs:
     def check(self, feed: Feed, task: str) -> None:
         if self.targets not in (None, feed.data.kind.name):
             found = feed.data.kind.name
-            advice = (
-                f"For those, use task={TASK_FOR[found]}." if found in TASK_FOR else "See: visionrig list task"
-            )
+            other = TASK_FOR.get(found)
+            advice = f"For those, use task={other}." if other else "See: visionrig list task"
             raise UserError(f"{task} learns from {self.targets}, but the dataset has {found}. {advice}")
         views = [name for own in (feed, *feed.sets.values()) for name in own.train_views]
         for key, names, taken in (("sets", feed.sets, self.sets), ("aug.views", views, self.views)):

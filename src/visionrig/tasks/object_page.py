@@ -12,6 +12,7 @@ from PIL import Image
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.spatial import resized_copy
+from visionrig.metrics.classification import count_guesses, precision_recall_f1
 from visionrig.metrics.detection import RIGHT, SIZES, Matches, Measure, count_objects, curves_by_class
 from visionrig.metrics.object_errors import Errors
 from visionrig.pictures import with_legend
@@ -49,11 +50,9 @@ class ObjectPage:
         count = len(self.classes)
         true, guessed = np.hstack([errors.confusions(background=count) for errors in self._errors])
         objects = count_objects(self.scored, count)
-        right, given = (
-            np.bincount(own, minlength=count + 1)[:-1] for own in (true[true == guessed], guessed)
-        )
-        with np.errstate(invalid="ignore"):
-            shares = {"precision": right / given, "recall": right / objects}
+        right, _, given = count_guesses(true, guessed, count + 1)[:, :count]
+        shares = precision_recall_f1(right, objects, given)
+        del shares["f1"]
         precisions = self.measure.precisions_by_class(self.scored, count)
         columns = {"objects": objects, "ap": precisions.mean(0), "ap50": precisions[0], **shares, **further}
         missed, false = np.count_nonzero(guessed == count), np.count_nonzero(true == count)

@@ -98,11 +98,10 @@ class Regression(BuiltInTask):
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         true, guessed = records["true"], records["guessed"]
         errors = errors_by_number(true, guessed)
+        columns = {"name": self.classes, **errors}
         return {
             "constant": median_answer(true),
-            "numbers": write_score_table(
-                folder / "numbers.csv", "By number", {"name": self.classes, **errors}
-            ),
+            "numbers": write_score_table(folder / "numbers.csv", "By number", columns),
             "scatter": charts.predicted_against_true(self.classes, true.numpy(), guessed.numpy(), errors),
         }
 

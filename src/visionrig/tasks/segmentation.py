@@ -79,11 +79,9 @@ class Segmentation(BuiltInTask):
         if not flipped:
             return dense.planes(model, images, len(self.classes), self.tile)
         logits = self._logits(model, images.flip(3), flipped=False).flip(3)
-        return (
-            torch.stack([logits[:, other] for other in self._sides.classes], 1)
-            if self._sides.matter
-            else logits
-        )
+        if not self._sides.matter:
+            return logits
+        return torch.stack([logits[:, opposite] for opposite in self._sides.classes], 1)
 
     def stream(self, feed: Feed) -> Stream:
         if self.chosen_loss and (self.cross_entropy, self.dice) != (1, 1):
@@ -155,8 +153,11 @@ class Segmentation(BuiltInTask):
             images = map(partial(self._score_tiles, averaged=averaged), batch.tiled, batch.targets)
             return list(map(torch.stack, zip(*images, strict=True)))
 
-        records = dict(zip(("loss", "pixels"), score(averaged=False), strict=True))
-        return records | {"tta_pixels": score(averaged=True)[1]} if final and self.tta != "none" else records
+        losses, counts = score(averaged=False)
+        records = {"loss": losses, "pixels": counts}
+        if final and self.tta != "none":
+            _, records["tta_pixels"] = score(averaged=True)
+        return records
 
     def observe(self, batch: Batch, final: bool) -> Records:
         if batch.tiled:
@@ -219,7 +220,7 @@ class Segmentation(BuiltInTask):
 
         @cache
         def guess(number: int) -> tuple[Mask, str]:
-            mask = _likeliest(*self.compute_outputs(single_batch(loader, number))).mask
+            mask = _classes_in(*self.compute_outputs(single_batch(loader, number))).numpy(force=True)
             step = 1 + max(mask.shape) // _SHOWN_SIDE
             return Mask(mask[::step, ::step].copy()), f"{wrong[number]:.1%} of the pixels are wrong"
 
@@ -257,7 +258,7 @@ class Segmentation(BuiltInTask):
         masks = [torch.zeros(image.size, dtype=torch.uint8) for image in batch.tiled]
         for mask, image in zip(masks, batch.tiled, strict=True):
             for window, chances in blend(image, compute):
-                mask[window] = chances.max(0).indices
+                mask[window] = _classes_in(chances)
         return masks
 
     def average(self, outputs: Sequence[list[Tensor]]) -> list[Tensor]:
@@ -271,7 +272,7 @@ class Segmentation(BuiltInTask):
         return list(map(of_image, *outputs))
 
     def format_answers(self, outputs: list[Tensor], top_k: int) -> list[Answer]:
-        return [show_mask(_likeliest(chances)) for chances in outputs]
+        return [show_mask(Mask(_classes_in(chances).numpy(force=True))) for chances in outputs]
 
     def exported(self) -> tuple[nn.Module, str]:
         def answer(model: nn.Module, images: Tensor) -> Tensor:
@@ -282,24 +283,21 @@ class Segmentation(BuiltInTask):
 
 
 def _classes_in(chances: Tensor) -> Tensor:
+    """The [H, W] class numbers in an image's output, which a large image's already is."""
     return chances if chances.ndim == 2 else chances.max(0).indices.byte()
 
 
-def _likeliest(chances: Tensor) -> Mask:
-    return Mask(_classes_in(chances).cpu().numpy())
-
-
 def _within_memory(size: Size) -> Size:
-    step = 1 if math.prod(size) <= LARGE else math.ceil(2 * math.sqrt(math.prod(size) / LARGE))
-    return -(-size[0] // step), -(-size[1] // step)
+    height, width = size
+    step = 1 if height * width <= LARGE else math.ceil(2 * math.sqrt(height * width / LARGE))
+    return math.ceil(height / step), math.ceil(width / step)
 
 
 def _at_size(chances: Tensor, size: Size) -> Tensor:
     if chances.shape[1:] == size:
         return chances
-    return functional.interpolate(chances.argmax(0).byte().cpu()[None, None], size, mode="nearest-exact")[
-        0, 0
-    ]
+    classes = _classes_in(chances).cpu()
+    return functional.interpolate(classes[None, None], size, mode="nearest-exact")[0, 0]
 
 
 def _summed_loss(chances: Tensor, mask: Tensor) -> Tensor:

@@ -26,7 +26,8 @@ def blend(image: TiledImage, compute: Callable[[Batch], Sequence[Tensor]]) -> It
 
     Where tiles overlap, one fades into the next. Only a row of tiles is held at a time.
     """
-    (height, width), (tall, wide) = image.size, np.minimum(image.store.tile, image.size).tolist()
+    height, width = image.size
+    tall, wide = np.minimum(image.store.tile, image.size).tolist()
     tops, lefts = (np.unique(starts).tolist() for starts in image.corners.T)
     downs, acrosses = _fades(tops, tall, height), _fades(lefts, wide, width)
     maps = (planes[:, :tall, :wide].cpu() for batch in image.batches() for planes in compute(batch))
@@ -106,6 +107,7 @@ def _link(objects: Boxes, tiles: np.ndarray, frames: np.ndarray) -> np.ndarray:
             fits = (box_overlaps(theirs, ours) > _SAME) & (ours.labels[:, None] == theirs.labels)
             for number in np.flatnonzero(fits.any(1)):  # Each tile's boxes come with the surest first.
                 if fits[number].any():
-                    links.append((firsts[one] + number, firsts[other] + (partner := fits[number].argmax())))
+                    partner = fits[number].argmax()
+                    links.append((firsts[one] + number, firsts[other] + partner))
                     fits[:, partner] = False
     return np.array(links, np.int64).reshape(-1, 2)

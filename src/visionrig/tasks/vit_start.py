@@ -62,7 +62,8 @@ def fit_first_head(task: Task, model: VitClassifier, table: FeatureTable) -> Non
     groups = torch.from_numpy(rows if data.families is None else data.families[rows])
 
     def fit(edge_weight: float, every: int = 1) -> RidgeFit:
-        model.standardize_by(features := table[rows[::every]], edge_weight)
+        features = table[rows[::every]]
+        model.standardize_by(features, edge_weight)
         standardized = (features - model.mean.cpu()) * model.scale.cpu()
         return fit_ridge(standardized, goals[::every], groups[::every])
 

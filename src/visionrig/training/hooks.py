@@ -108,7 +108,7 @@ class Hooks:
         if not self.callbacks:
             return {}
         self._read()
-        own = {name: _saved_state(name, callback) for name, callback in self.callbacks.items()}
+        own = {name: _copy_state(name, callback) for name, callback in self.callbacks.items()}
         frozen = [name for name, parameter in self.model.named_parameters() if not parameter.requires_grad]
         shared = {"metrics": self._latest, "sums": self._sums, "stopped": self.stopped, "frozen": frozen}
         return {"callbacks": {"ranks": self._train.ranks.all_gather(own), **shared}}
@@ -127,7 +127,7 @@ class Hooks:
             parameter.requires_grad_(name not in saved["frozen"])
 
 
-def _saved_state(name: str, callback: Callback) -> dict[str, Any]:
+def _copy_state(name: str, callback: Callback) -> dict[str, Any]:
     """A copy of the state as a resume would read it. Anything else in it would spoil the whole checkpoint."""
     state = callback.state_dict()
     buffer = io.BytesIO()

@@ -237,9 +237,8 @@ class TrainingLoop:
 
     def _read_rates(self) -> dict[str, float]:
         rates = [group["lr"] for own in self.state.optimizers.values() for group in own.param_groups]
-        return {"lr": rates[0]} | {
-            f"lr/{number}": rate for number, rate in enumerate(rates) if len(rates) > 1
-        }
+        by_group = {f"lr/{number}": rate for number, rate in enumerate(rates) if len(rates) > 1}
+        return {"lr": rates[0], **by_group}
 
     def _publish(self, row: dict[str, float], scores: dict[str, float]) -> None:
         self.hooks.publish(row | scores)

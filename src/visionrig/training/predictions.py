@@ -72,9 +72,8 @@ def keep_references(folder: RunFolder, task: Task, feed: Feed, cache: FeatureCac
     data = feed.data
     rows = feed.evaluation(data.rows("val")).some_rows(_REFERENCES)
     if not data.is_random:
-        rows = np.append(
-            rows, feed.evaluation(np.unique(data.rows("train"))).some_rows(_REFERENCES - len(rows))
-        )
+        trained = feed.evaluation(np.unique(data.rows("train")))
+        rows = np.append(rows, trained.some_rows(_REFERENCES - len(rows)))
     loader = feed.evaluation(rows)
     network = answering_network(task.eval())
     try:
