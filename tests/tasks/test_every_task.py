@@ -21,6 +21,7 @@ from running import (
     task_settings,
     train_task,
 )
+from torch.nn.functional import cross_entropy
 
 import visionrig
 from visionrig import tasks
@@ -175,6 +176,17 @@ def test_shared_code_asks_for_no_particular_task():
 def test_what_a_task_cannot_use_is_refused_before_it_starts(overrides, message):
     assert re.search(message, refusal("train", *overrides.split(), "name=refused"))
     assert not Path("outputs/refused/result.json").exists()
+
+
+@pytest.mark.parametrize("task", ["fixmatch", "mean_teacher", "adaptation"])
+def test_an_inherited_setting_takes_effect(task):
+    setup = setup_of(*task_settings(task), "task.weight=0", "+task.label_smoothing=0.5")
+    built = prepare_task(setup, fresh=True).eval()
+    batch = next(built.stream(setup.feed).batches(0, 1))
+    labelled = batch.parts[0]
+    expected = cross_entropy(built.model(labelled.images), labelled.targets, label_smoothing=0.5)
+    values = built(batch, 0)
+    assert (values["loss"] - values.get("domain_loss", 0)).item() == pytest.approx(expected.item())
 
 
 @pytest.mark.parametrize("views", ["strong", ("strong",)])

@@ -21,7 +21,7 @@ from visionrig.tasks.needs import Needs
 from visionrig.tasks.task import BuiltInTask, Columns, Description, Records, Traits, means
 from visionrig.viz import charts
 from visionrig.viz.page import Note
-from visionrig.viz.samples import Samples, constant_answer, write_score_table
+from visionrig.viz.samples import Samples, Scores, constant_answer, write_score_table
 
 _MOST_LOGGED = 8  # With more numbers than this, only numbers.csv has each one's scores.
 
@@ -98,7 +98,7 @@ class Regression(BuiltInTask):
     def describe(self, folder: Path, records: Records, loader: Loader) -> Description:
         true, guessed = records["true"], records["guessed"]
         errors = errors_by_number(true, guessed)
-        columns = {"name": self.classes, **errors}
+        columns: Scores = {"name": self.classes, **errors}
         return {
             "constant": median_answer(true),
             "numbers": write_score_table(folder / "numbers.csv", "By number", columns),
