@@ -7,9 +7,12 @@ from running import TINY, cli, refusal, setup_of
 
 import visionrig
 from visionrig.data.loading.order import identity_batches
+from visionrig.distributed.ranks import Ranks
+from visionrig.lifecycle.start import prepare_task
 from visionrig.losses.features import batch_hard
 from visionrig.metrics.retrieval import Retrieval
 from visionrig.randomness import Draws
+from visionrig.training.evaluation import observe
 
 PEOPLE = [*TINY, "dataset=market1501", "image_size=[32,16]", "task.instances=2", "loader.batch_size=8"]
 
@@ -60,6 +63,13 @@ def test_markets_files_are_scored_by_its_protocol(data_dir):
     assert {key: run.metrics[f"test/{key}"] for key in expected} == pytest.approx(expected)
     assert len(visionrig.load(run.dir).model[-1].weight) == 8  # the people in training alone
     assert "several views" in refusal("export", run.dir, "--format", "pt2")
+
+
+def test_a_subclass_may_add_records_of_its_own():
+    setup = setup_of(*PEOPLE)
+    task = prepare_task(setup, fresh=True)
+    records = observe(task, task.evaluation(setup.feed, "test"), Ranks(), final=False)
+    assert task.score(records | {"norm": records["embeddings"].norm(dim=1)}) == task.score(records)
 
 
 def test_export_gives_the_embeddings():

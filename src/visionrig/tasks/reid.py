@@ -1,7 +1,7 @@
 """Embeddings under which images of one identity lie close, for identities that training never saw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -148,7 +148,7 @@ class Reidentification(BuiltInTask):
 
 
 def _retrieval(records: Records) -> Retrieval:
-    return Retrieval(**{name: values.numpy() for name, values in records.items()})
+    return Retrieval(*(records[field.name].numpy() for field in fields(Retrieval)))
 
 
 def _draw_nearest(retrieval: Retrieval, loader: Loader) -> Image.Image:
