@@ -6,7 +6,7 @@ import pytest
 import samples
 import torch
 from PIL import Image
-from running import cli, setup_of
+from running import cli, fit, setup_of
 from torch.nn import functional
 
 import visionrig
@@ -66,6 +66,12 @@ def test_the_loss_leaves_out_padding_and_can_have_a_mask_size_of_its_own(mask_si
     torch.testing.assert_close(
         task(batch, 0)["loss"], functional.cross_entropy(logits, masks, ignore_index=255)
     )
+
+
+@pytest.mark.parametrize(("loss", "warnings"), [("auto", 0), ("focal", 1)])
+def test_a_balance_that_another_loss_leaves_unused_is_named(loss, warnings, printed):
+    fit(*OWN, "image_size=32", "trainer.max_steps=1", "task.balance=0.5", f"loss={loss}")
+    assert printed().count("task.balance has no effect") == warnings
 
 
 def test_dice_is_zero_when_right_and_counts_only_the_classes_that_are_there():

@@ -89,6 +89,8 @@ class Segmentation(BuiltInTask):
                 "task.cross_entropy and task.dice weigh the task's own loss, so they have no effect on "
                 "another. loss=dice_ce has the same two weights."
             )
+        if self.chosen_loss and self.balance and feed.trains:  # A recipe may have set it, so it is no error.
+            log.warning("task.balance has no effect on another loss. Weigh the classes with loss.weight.")
         return super().stream(feed)
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
