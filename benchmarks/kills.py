@@ -20,6 +20,8 @@ SMALL = "model.widths=[8,16] dataset.max_images=2000 loader.batch_size=32 traine
 RANDOM = "aug=[pad_crop,mixup] model.dropout=0.2 trainer.ema=0.99 trainer.accumulate=2"
 PHOTOS = "dataset=folder dataset.root=../photos image_size=64 trainer.epochs=1"
 PROBE = "experiment=linear_probe model.name=resnet10t model.pretrained=false"
+VIT = "dataset=voc dataset.root=../synthetic image_size=56 model.widths=[8,8] split.size=4 split.copies=keep"
+STEPS = "trainer.max_steps=40 trainer.checkpoint_every=3"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,12 @@ TRIALS = {
     "raw": Trial(f"{PHOTOS} model.widths=[4] loader.cache=200", 25),
     "jpeg": Trial(f"{PHOTOS} model.widths=[4] loader.cache_format=jpeg", 25),
     "features": Trial(f"{PROBE} {PHOTOS}", 25),
+    "vit": Trial(f"experiment=vit_boxes {VIT} {STEPS}", 10),
+    "tiles": Trial(f"experiment=vit_masks {VIT} {STEPS} tile_scale=0.25", 10, "training:"),
+    "instances": Trial(f"task=instances {VIT} {STEPS} aug=[mosaic,flip]", 10, "training:"),
+    "bands": Trial(
+        f"dataset=folder dataset.root=../bands model.widths=[4] aug=flip {STEPS}", 10, "training:"
+    ),
 }
 
 
@@ -117,6 +125,8 @@ def main() -> None:
         synthetic.spread(
             sorted(synthetic.photos(Path(scratch, "few"), 400).iterdir()), Path(scratch, "photos"), 400
         )
+        synthetic.annotated(Path(scratch), 16)
+        synthetic.bands(Path(scratch, "bands"), 300)
         for name in [chosen] if chosen else TRIALS:
             hold(name, Path(scratch))
 

@@ -6,6 +6,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
+import tifffile
 import timm
 import torch
 from PIL import Image
@@ -61,7 +62,7 @@ def weights(name: str, file: Path) -> Path:
 def annotated(root: Path, count: int) -> Path:
     """Photos in Pascal VOC's layout, each with one box and a mask of that box."""
     folder = root / "synthetic"
-    for name in ("JPEGImages", "Annotations", "SegmentationClass"):
+    for name in ("JPEGImages", "Annotations", "SegmentationClass", "SegmentationObject"):
         (folder / name).mkdir(parents=True)
     for number, photo in enumerate(islice(cycle(photos(root / "few", 4).iterdir()), count)):
         corners = {"xmin": 1 + number, "ymin": 100, "xmax": 100 + number, "ymax": 300}
@@ -70,5 +71,14 @@ def annotated(root: Path, count: int) -> Path:
         (folder / f"Annotations/{number}.xml").write_text(text)
         (mask := Image.new("L", (640, 480))).paste(1, tuple(corners.values()))
         mask.save(folder / f"SegmentationClass/{number}.png")
+        mask.save(folder / f"SegmentationObject/{number}.png")
         shutil.copy(photo, folder / f"JPEGImages/{number}.jpg")
+    return folder
+
+
+def bands(folder: Path, count: int) -> Path:
+    """16-bit TIFFs of noise in five bands, in two class folders."""
+    for number, values in enumerate(np.random.default_rng(0).integers(4000, size=(count, 5, 32, 32))):
+        (folder / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(folder / f"{number % 2}/{number}.tif", np.uint16(values), planarconfig="separate")
     return folder

@@ -26,6 +26,7 @@ from running import (
     signal_in_step,
     task_settings,
 )
+from variants import VARIANTS, variant_settings
 
 import visionrig
 from visionrig.config.options import options
@@ -75,7 +76,7 @@ RESUMED = (
     "counting",
 )
 # These differ in what ranks must share: cached features, stages with replay, and objects.
-ON_RANKS = ("linear_probe", "continual", "detection", "instances", "keypoints")
+ON_RANKS = ("linear_probe", "continual", "detection", "keypoints")
 IN_PARALLEL = ("linear_probe", "mean_teacher")  # Their jobs fill one cache at the same time.
 PREVIEWED = (
     "multilabel",
@@ -140,7 +141,7 @@ def test_a_row_resumes_and_is_used(task, reference, monkeypatch):
             visionrig.run([*settings, "name=cut"])
         cli("resume", "outputs/cut")
         assert outcome("outputs/cut") == outcome(unbroken)
-    check_scores(unbroken, task)
+    check_scores(unbroken)
     check_answers(unbroken, task)
     check_export(unbroken, task)
     if task in PREVIEWED:
@@ -148,22 +149,18 @@ def test_a_row_resumes_and_is_used(task, reference, monkeypatch):
         assert Path("preview.png").stat().st_size > 1000
 
 
-@pytest.mark.parametrize("task", ON_RANKS)
-def test_a_row_resumes_on_two_ranks_after_one_has_died(task, monkeypatch):
-    settings = [
-        *settings_of_row(task),
-        "trainer.devices=2",
-        "trainer.max_steps=4",
-        "trainer.checkpoint_every=2",
-    ]
+@pytest.mark.parametrize("row", [*ON_RANKS, *VARIANTS])
+def test_a_row_resumes_on_two_ranks_after_one_has_died(row, monkeypatch):
+    settings = variant_settings(row) if row in VARIANTS else settings_of_row(row)
+    settings += ["trainer.devices=2", "trainer.max_steps=4", "trainer.checkpoint_every=2"]
     unbroken = visionrig.run(settings).dir
     with monkeypatch.context() as patch, pytest.raises(visionrig.UserError, match="Rank 1 died"):
         signal_in_step(patch, 3, signal.SIGKILL)
         visionrig.run([*settings, "name=cut"])
     assert 2 <= result("outputs/cut")["steps"] <= 3
-    cli("resume", "outputs/cut")
+    cli("resume", "outputs/cut", "--trust-code")
     assert outcome("outputs/cut") == outcome(unbroken)
-    check_scores(unbroken, task)
+    check_scores(unbroken)
 
 
 @pytest.mark.parametrize("task", IN_PARALLEL)
@@ -194,10 +191,10 @@ def steps_done(folder):
     return result(folder).get("steps", 0)
 
 
-def check_scores(folder, task):
+def check_scores(folder):
     """One process scores the saved weights as the run did, and the run's files agree with that."""
     found = result(folder)
-    assert evaluate(StoredRun.open(folder, False), []) == pytest.approx(found["metrics"], abs=1e-5)
+    assert evaluate(StoredRun.open(folder, True), []) == pytest.approx(found["metrics"], abs=1e-5)
     monitored = f"val/{found['monitor']['metric']}"
     per_image = read_per_image(RunFolder(folder), monitored)
     assert per_image.mean() == pytest.approx(found["metrics"][monitored], abs=1e-5)
@@ -206,7 +203,7 @@ def check_scores(folder, task):
     assert list(lines[0])[:2] == ["part", "path"] and len(lines[0]) > 2
     for part, scored in found["scored"].items():
         own = [line["path"] for line in lines if line["part"] == part]
-        assert len(set(own) if task in ("detection", "instances", "keypoints") else own) == scored["images"]
+        assert len(set(own) if "val/ap50" in found["metrics"] else own) == scored["images"]
     assert monitored.removeprefix("val/") in (folder / "report.html").read_text("utf-8")
 
 

@@ -9,6 +9,7 @@ import torch
 from pretending import NONDETERMINISTIC, lacking_on_mps, pretended
 from running import BACKBONE, TASKS, cli, fit, predict_settings, result, task_settings, train_task
 from torch.nn import functional
+from variants import VARIANTS, variant_settings
 
 import visionrig
 from visionrig.errors import Diverged
@@ -19,11 +20,14 @@ KINDS = ("cuda", "mps")
 SHORT = ["trainer.max_steps=3", "loader.pin_memory=false"]
 # torchvision's detectors pick their positive anchors by boolean indexing, which no caller can change.
 IN_TORCHVISION = re.compile(r"(wait|serial on MPS): .* at .*/torchvision/(models/detection|ops)/")
+# DETR matches its boxes on the CPU. Its sums run over a mask of ones, so their order cannot matter.
+IN_DETR = re.compile(r"(wait|serial on MPS|nondeterministic(?=: cumsum)): .* at .*/transformers/")
 
 
 def faults(accelerator):
     assert accelerator.kernels_run > 50
-    return sorted(each for each in map(repr, accelerator.faults) if not IN_TORCHVISION.match(each))
+    found = map(repr, accelerator.faults)
+    return sorted(fault for fault in found if not (IN_TORCHVISION.match(fault) or IN_DETR.match(fault)))
 
 
 @pytest.mark.slow
@@ -70,6 +74,16 @@ def test_a_task_trains_is_scored_resumes_and_predicts(task, kind, monkeypatch):
 def test_other_steps_and_settings(task, settings, kind):
     with pretended(kind) as accelerator:
         train_task(task, *SHORT, "trainer.max_steps=2", f"trainer.device={kind}", *settings.split())
+    assert faults(accelerator) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_other_models_and_kinds_of_data(variant, kind):
+    settings = variant_settings(variant)
+    with pretended(kind) as accelerator:
+        visionrig.run([*settings, *SHORT, "trainer.max_steps=2", f"trainer.device={kind}"])
     assert faults(accelerator) == []
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,14 @@ import samples
 import torch
 from PIL import Image
 from reading import table
-from running import TINY, cli, finish, fit, outcome, result, start, train_task
+from running import TINY, cli, finish, fit, outcome, result, signal_in_step, start, train_task
+from variants import VARIANTS, variant_settings
 
 import visionrig
 from visionrig.config.stored import read_config
+from visionrig.errors import Interrupted
+from visionrig.inference.scoring import evaluate
+from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.dense import by_products
 from visionrig.runs.folder import RunFolder
 from visionrig.training.devices import gpus, torch_settings
@@ -34,6 +39,23 @@ def test_a_killed_run_resumes_to_the_bit(device):
     assert (result("outputs/cut")["status"], result("outputs/cut")["steps"]) == ("running", 6), out
     cli("resume", "outputs/cut", "--trust-code")
     assert outcome("outputs/cut") == outcome(visionrig.run(config).dir)
+
+
+@pytest.mark.device(part="resume")
+@pytest.mark.filterwarnings("error:.*deterministic")
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_other_models_and_kinds_of_data_resume_to_the_bit_and_score_as_on_a_cpu(variant, device, monkeypatch):
+    if device == "cpu":
+        pytest.skip("test_pairs.py does this there")
+    settings = [*variant_settings(variant), f"trainer.device={device}", "trainer.precision=auto"]
+    straight = visionrig.run(settings)
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        signal_in_step(patch, 2, signal.SIGTERM)
+        visionrig.run([*settings, "name=cut"])
+    cli("resume", "outputs/cut", "--trust-code")
+    assert outcome("outputs/cut") == outcome(straight.dir)
+    on_cpu = evaluate(StoredRun.open(straight.dir, True), ["trainer.device=cpu"])
+    assert on_cpu == pytest.approx(straight.metrics, rel=1e-3, abs=1e-4)
 
 
 @pytest.mark.device(part="precision")
