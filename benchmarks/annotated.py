@@ -10,7 +10,18 @@ import baseline
 import numpy as np
 import synthetic
 import torch
-from measuring import BRIEF, DEVICE, TINY, WORKER_COUNTS, data_dir, fastest, heading, images_per_second, race
+from measuring import (
+    BRIEF,
+    DEVICE,
+    TINY,
+    WORKER_COUNTS,
+    data_dir,
+    fastest,
+    heading,
+    images_per_second,
+    race,
+    record,
+)
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, default_collate
 from torchvision import tv_tensors
@@ -74,7 +85,7 @@ def torchvision(data: ImageSet) -> dict[str, Callable[[], float]]:
             options = {"num_workers": n, "persistent_workers": n > 0, "pin_memory": DEVICE == "cuda"}
             collate = default_collate if has_masks else with_lists_of_boxes
             loader = DataLoader(dataset, BATCH_SIZE, shuffle=True, collate_fn=collate, **options)
-            candidates[f"torchvision v2 on {name}, {n} workers"] = partial(images_per_second, loader)
+            candidates[f"torchvision, v2 on {name}, {n} workers"] = partial(images_per_second, loader)
     return candidates
 
 
@@ -93,13 +104,15 @@ def compare(title: str, *overrides: str) -> None:
         return images_per_second((batch.images, None) for batch in loader.batches(0, epochs * len(loader)))
 
     peer = dict([fastest(torchvision(feed.data))])
-    race(
+    later, first, theirs = race(
         {
             "visionrig, 12 epochs": partial(ours, 2 if TINY else 12),
             "visionrig, its first epoch": partial(ours, 1),
             **peer,
         }
-    )
+    ).values()
+    against = f"{later / theirs:.1f}× torchvision; {first / theirs:.1f}× in the first epoch"
+    record("loading", title, "median of the rounds", f"{later:,.0f}/s", against)
 
 
 def main() -> None:

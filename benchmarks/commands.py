@@ -20,7 +20,7 @@ from pathlib import Path
 import reports
 import steps
 import usual_scripts
-from measuring import INTERRUPTED, heading, mixed_photos, note, own_process, whole
+from measuring import INTERRUPTED, heading, mixed_photos, note, own_process, record, whole
 
 import visionrig
 from visionrig.cli import main as command
@@ -118,7 +118,8 @@ def forget() -> None:
         shutil.rmtree(features.parent)
 
 
-def compare(job: Job, ours: Executor, theirs: Executor) -> None:
+def compare(job: Job, ours: Executor, theirs: Executor) -> float:
+    """How many times the script's speed the whole command has."""
     own_words, (script, *words) = (list(map(str, own)) for own in (job.ours, job.theirs))
     ways = (
         lambda: (ours.submit(quietly, command, own_words).result(),),
@@ -134,6 +135,7 @@ def compare(job: Job, ours: Executor, theirs: Executor) -> None:
         f"from Python {inside:.2f} s against {their_inside:.2f}: {their_inside / inside:.2f}×; "
         f"{memory:,.0f} MB against {their_memory:,.0f}",
     )
+    return their_seconds / seconds
 
 
 def main() -> None:
@@ -148,8 +150,11 @@ def main() -> None:
                 heading(name)
                 if name == "steps":
                     steps.time_tasks()
-                for job in JOBS.get(name, list)():
-                    compare(job, ours, theirs)
+                    continue
+                jobs = JOBS[name]()
+                speeds = " and ".join(f"{compare(job, ours, theirs):.1f}×" for job in jobs)
+                sizes = " and ".join(job.size for job in jobs)
+                record("commands", f"`{name}`: {sizes}", f"the quicker of {ROUNDS} rounds", speeds)
 
 
 if __name__ == "__main__":

@@ -62,13 +62,10 @@ def rivals_in(
         return recipes("linear_probe", FROZEN)
     if part == "progressive":
         return recipes("finetune trainer=progressive trainer.epochs=3", "finetune trainer.epochs=3")
-    if part == "cache":  # Its rival is the first row of `fast`.
-        return recipes("finetune_fast loader.cache_format=jpeg")
     if not peer_epochs:
         return recipes("finetune_fast", "finetune")
     return recipes("finetune_fast") | {
-        f"{name}, {epochs} epochs": partial(peer, name, epochs, settings)
-        for name, epochs in peer_epochs.items()
+        name: partial(peer, name, epochs, settings) for name, epochs in peer_epochs.items()
     }
 
 
@@ -77,17 +74,18 @@ def main() -> None:
         "probe": ["amazon"],
         "fast": ["amazon", "imagenette"],
         "progressive": ["amazon"],
-        "cache": ["imagenette"],
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="by default, all")
     chosen = parser.parse_args().part
     for part in [chosen] if chosen else parts:
         for name in parts[part]:
-            heading(f"Fine-tuning, {part}, on {name}")
+            heading(f"{name}, {part}")
             folder, settings = SETS[name]
             root = f"dataset.root={Path(data_dir(), folder)}"
-            race_to_accuracy(rivals_in(part, [root, *settings], PEER_EPOCHS[name]), once=[FROZEN])
+            race_to_accuracy(
+                rivals_in(part, [root, *settings], PEER_EPOCHS[name]), once=[FROZEN], section="finetuning"
+            )
 
 
 def briefly() -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import data_dir, heading, images_per_second, own_process, race, race_to_accuracy
+from measuring import data_dir, heading, images_per_second, own_process, race, race_to_accuracy, record
 from torch.utils.data import DataLoader
 
 import visionrig
@@ -60,7 +60,15 @@ def main() -> None:
         heading("The script's Compose")
         ours = visionrig.loaders(overrides()).train
         peers = {f"DataLoader, {count} workers": partial(apart, script_loader, count) for count in (0, 2)}
-        race({"visionrig": partial(images_per_second, ours), **peers}, rounds=3)
+        rate, *theirs = race({"visionrig": partial(images_per_second, ours), **peers}, rounds=3).values()
+        against = f"{rate / max(theirs):.1f}× its DataLoader"
+        record(
+            "loading",
+            "a CIFAR script's unchanged `Compose`",
+            "median of the rounds",
+            f"{rate:,.0f}/s",
+            against,
+        )
 
         heading("The whole script")
         race_to_accuracy({"visionrig": config, "the script": partial(apart, script)})

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import DEVICE, heading, note, own_process
+from measuring import DEVICE, heading, note, own_process, record
 from PIL import Image, ImageDraw
 
 
@@ -72,10 +72,12 @@ def memory(scratch: Path) -> None:
         # A child's peak starts from its parent's, so the images are made by another process.
         with own_process() as pool:
             pool.submit(write_discs, scratch / f"{side}/set", side).result()
-        note(f"train, {side} px", train(scratch / str(side), "val/miou", "split.size=1", "trainer.epochs=1"))
-        note(
-            f"predict, {side} px", command(scratch / str(side), "predict", "outputs/run", "set/images/0.jpg")
-        )
+        trained = train(scratch / str(side), "val/miou", "split.size=1", "trainer.epochs=1")
+        note(f"train, {side} px", trained)
+        predicted = command(scratch / str(side), "predict", "outputs/run", "set/images/0.jpg")
+        note(f"predict, {side} px", predicted)
+        costs = f"an epoch: {trained.partition(';')[0]}; `predict`: {predicted}"
+        record("large", f"the mask of a {side:,} px square", "once", costs)
 
 
 def tiny(scratch: Path) -> None:

@@ -11,7 +11,7 @@ from types import ModuleType
 import baseline
 import numpy as np
 import torch
-from measuring import BRIEF, DEVICE, WORKER_COUNTS, fastest, heading, images_per_second, race
+from measuring import BRIEF, DEVICE, WORKER_COUNTS, fastest, heading, images_per_second, race, ratios, record
 
 import visionrig
 from visionrig.system.console import console_log
@@ -39,7 +39,7 @@ def torchvision(aug: str) -> dict[str, Callable[[], float]]:
     candidates = {}
     for name, api in baseline.APIS.items():
         candidates |= under_dataloader(
-            baseline.composed(api, torchvision_steps(api, aug)), f"torchvision {name}"
+            baseline.composed(api, torchvision_steps(api, aug)), f"torchvision, {name}"
         )
     return candidates
 
@@ -114,11 +114,19 @@ def main() -> None:
                 ]
             )
         epochs = 5 if aug == "pad_crop" else 1  # so that its pass lasts about a second, as the others' do
-        race(
+        rates = race(
             {
                 "visionrig": lambda ours=ours, n=epochs: images_per_second(chain(*[ours.train] * n)),
                 **dict(fastest(peer(aug)) for peer in peers),
             }
+        )
+        rate = rates.pop("visionrig")
+        record(
+            "loading",
+            f"CIFAR-100, `aug={aug}`",
+            "median of the rounds",
+            f"{rate:,.0f}/s",
+            ratios(rate, rates),
         )
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -14,15 +15,17 @@ from multiprocessing import get_all_start_methods, get_context, set_start_method
 from pathlib import Path
 
 import numpy as np
+import results
 import torch
 from PIL import Image
 
 import visionrig
 from visionrig.system.console import console_log
 from visionrig.system.processes import usable_cores
-from visionrig.training.devices import choose_device
+from visionrig.training.devices import choose_device, choose_precision
 
 DEVICE = choose_device(os.environ.get("DEVICE", "auto"))
+PRECISION = os.environ.get("PRECISION") or choose_precision(DEVICE)
 # `make gpu-check` asks for brief benchmarks. On a CPU they are tiny, and only show that the code runs.
 BRIEF = "BRIEF" in os.environ
 TINY = BRIEF and DEVICE == "cpu"
@@ -55,6 +58,32 @@ def note(who: str, text: str, **figures: object) -> None:
     if file := os.environ.get("RESULTS_FILE"):
         with Path(file).open("a", encoding="utf-8") as lines:
             lines.write(json.dumps({"work": _title, "who": who, "text": text, **figures}) + "\n")
+
+
+def record(section: str, work: str, method: str, ours: str, against: str = "", precision: str = "") -> None:
+    """With RECORD=1, put a result into results.csv. `precision` is given if the work has a choice of it."""
+    if os.environ.get("RECORD") and not TINY:
+        method = f"`{Path(sys.argv[0]).name}`, {method}"
+        processor = ", ".join(filter(None, [describe_processor(), precision]))
+        results.store(
+            results.Result(section if DEVICE == "cpu" else "gpu", work, ours, against, method, processor)
+        )
+
+
+def describe_processor() -> str:
+    if DEVICE == "cuda":
+        return torch.cuda.get_device_name()
+    name = platform.processor() or platform.machine()
+    if sys.platform == "linux" and (
+        found := re.search("model name.*: (.*)", Path("/proc/cpuinfo").read_text())
+    ):
+        name = found[1]
+    return f"{name}, {usable_cores()} cores"
+
+
+def ratios(rate: float, rivals: Mapping[str, float]) -> str:
+    """How many times each rival's speed this is. A rival's name ends at its first comma."""
+    return "; ".join(f"{rate / theirs:.1f}× {name.partition(',')[0]}" for name, theirs in rivals.items())
 
 
 def data_dir() -> str:
@@ -126,13 +155,13 @@ def race(
     rivals: Mapping[str, Callable[[], float]], unit: str = "images/s", rounds: int = 5
 ) -> dict[str, float]:
     """Measure each in turn, round after round, so that a noisy minute falls on all alike."""
-    results: dict[str, list[float]] = {name: [] for name in rivals}
+    measured: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(1 if TINY else min(rounds, 3) if BRIEF else rounds):
         for name, measure in rivals.items():
-            results[name].append(measure())
-    medians = {name: statistics.median(values) for name, values in results.items()}
+            measured[name].append(measure())
+    medians = {name: statistics.median(values) for name, values in measured.items()}
     first = next(iter(medians))
-    for name, values in results.items():
+    for name, values in measured.items():
         digits = 0 if medians[name] > 50 else 2
         ratio = f"; {first} is {medians[first] / medians[name]:.2f}× this" if name != first else ""
         spread = f"({min(values):,.{digits}f} to {max(values):,.{digits}f})"
@@ -143,32 +172,30 @@ def race(
 def run(*overrides: str) -> dict:
     """The result.json of a run that is thrown away."""
     with tempfile.TemporaryDirectory() as folder, console_log(muted=True):
-        result = visionrig.run(
-            [*overrides, "dataset.download=false", f"trainer.device={DEVICE}", f"hydra.run.dir={folder}"]
-        )
+        precision = [f"trainer.precision={PRECISION}"] if "PRECISION" in os.environ else []
+        place = f"trainer.device={DEVICE}", f"hydra.run.dir={folder}"
+        result = visionrig.run([*precision, *overrides, "dataset.download=false", *place])
         return json.loads((result.dir / "result.json").read_text())
 
 
 def race_to_accuracy(
-    rivals: Mapping[str, Callable[[int], tuple[float, float]]], once: Collection[str] = ()
+    rivals: Mapping[str, Callable[[int], tuple[float, float]]], once: Collection[str] = (), section: str = ""
 ) -> None:
     """Each gives the seconds and the accuracy for a seed. They take turns, but those in `once` have one."""
-    results: dict[str, list[tuple[float, float]]] = {name: [] for name in rivals}
-    for seed in range(1 if BRIEF else 3):
+    seeds = range(1 if BRIEF else 3)
+    outcomes: dict[str, list[tuple[float, float]]] = {name: [] for name in rivals}
+    for seed in seeds:
         for name, measure in rivals.items():
             if not (seed and name in once):
-                results[name].append(found := measure(seed))
+                outcomes[name].append(found := measure(seed))
                 print(f"    seed {seed}, {name}: {found[1]:.2%} in {found[0]:.1f} s", flush=True)
-    first = None
-    for name, found in results.items():
+    means = []
+    for name, found in outcomes.items():
         seconds, accuracies = zip(*found, strict=True)
-        mean = statistics.mean(seconds)
-        text = f"{statistics.mean(accuracies):.1%} ({min(accuracies):.1%} to {max(accuracies):.1%})"
-        text += f" in {mean:.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
-        note(
-            name,
-            text + (f"; {mean / first:.2f}× the first's time" if first else ""),
-            seconds=seconds,
-            accuracies=accuracies,
-        )
-        first = first or mean
+        mean = f"{statistics.mean(accuracies):.1%} in {statistics.mean(seconds):.1f} s".replace("%", " %")
+        spread = f"{min(accuracies):.1%} to {max(accuracies):.1%}; {min(seconds):.1f} to {max(seconds):.1f} s"
+        note(name, f"{mean} ({spread})", seconds=seconds, accuracies=accuracies)
+        means.append(f"{name}: {mean}")
+    if section:
+        method = f"mean of {len(seeds)} seeds" if len(seeds) > 1 else "one seed"
+        record(section, _title, method, means[0], "; ".join(means[1:]), PRECISION)

@@ -22,6 +22,8 @@ from measuring import (
     mixed_photos,
     note,
     race,
+    ratios,
+    record,
     timed,
 )
 from PIL import Image
@@ -54,7 +56,7 @@ def torchvision(root: Path, batch_size: int) -> dict[str, Callable[[], float]]:
     candidates = {}
     for name, api in baseline.APIS.items():
         steps = baseline.composed(api, [api.RandomResizedCrop(224), api.RandomHorizontalFlip()])
-        candidates |= under_dataloader(f"ImageFolder {name}", ImageFolder(root, steps), batch_size)
+        candidates |= under_dataloader(f"ImageFolder, {name}", ImageFolder(root, steps), batch_size)
     return candidates
 
 
@@ -69,7 +71,7 @@ def albumentations(root: Path, batch_size: int) -> dict[str, Callable[[], float]
     steps = [A.RandomResizedCrop((224, 224)), A.HorizontalFlip(), A.Normalize(), ToTensorV2()]
     pipeline, read = A.Compose(steps), partial(cv2.imread, flags=cv2.IMREAD_COLOR_RGB)
     dataset = ImageFolder(root, lambda image: pipeline(image=image)["image"], loader=read)
-    return under_dataloader("albumentations with OpenCV", dataset, batch_size)
+    return under_dataloader("albumentations, with OpenCV", dataset, batch_size)
 
 
 def on_the_device(root: Path, batch_size: int) -> float:
@@ -100,9 +102,11 @@ def compare(root: Path, batch_size: int, variants: list[str]) -> None:
             if variant:
                 note(variant, f"{(_bytes_in(cache) - before) / len(files) / 1e3:.0f} kB a photo")
         rates = race(ours | peers, rounds=9)
-    peer = next(iter(peers))
-    for name in list(ours)[1:]:
-        note(name, f"{rates[name] / rates[peer]:.2f}× {peer}")
+    for variant, name in zip(variants, ours, strict=True):
+        against = ratios(rates[name], {peer: rates[peer] for peer in peers})
+        note(name, against)
+        work = f"{root.name} photos" + (f", `{variant}`" if variant else "")
+        record("loading", work, "median of the rounds", f"{rates[name]:,.0f}/s", against)
 
 
 def _bytes_in(folder: Path) -> int:
@@ -120,7 +124,7 @@ def main() -> None:
         count = 16 if TINY else 256 * usable_cores()  # enough batches to keep every worker busy
         compare(spread(photos, Path(scratch, "web-size"), count), 8 if TINY else 64, variants)
         if not BRIEF:
-            compare(mixed_photos(Path(scratch, "mixed sizes"), count, 5), 64, variants)
+            compare(mixed_photos(Path(scratch, "mixed-size"), count, 5), 64, variants)
             large = camera_size(photos[:12], Path(scratch, "enlarged"))
             compare(spread(large, Path(scratch, "camera-size"), 48), 8, [""])
 

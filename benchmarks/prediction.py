@@ -4,7 +4,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from measuring import data_dir, heading, note, race, timed
+from measuring import data_dir, heading, note, race, record, timed
 
 import visionrig
 from visionrig.inference.predictor import Predictor
@@ -20,13 +20,14 @@ def train(folder: Path, *overrides: str) -> Path:
     return folder
 
 
-def race_predictions(runs: list[Path], images: Path) -> None:
+def race_predictions(work: str, runs: list[Path], images: Path) -> None:
     files = sorted(file for file in images.rglob("*") if file.is_file())[:48]
 
     def rate(predictor: Predictor) -> float:
         return len(files) / timed(lambda: predictor.predict(files))
 
-    race({run.name: partial(rate, visionrig.load(run)) for run in runs}, rounds=3)
+    ours, small = race({run.name: partial(rate, visionrig.load(run)) for run in runs}, rounds=3).values()
+    record("answers", work, "median of 3 rounds", f"{ours:.1f} images/s", f"{runs[1].name}: {small:.0f}")
 
 
 def main() -> None:
@@ -38,13 +39,13 @@ def main() -> None:
         small = [data, "experiment=finetune", "image_size=160"]
         alone = train(scratch / "ResNet-18", *small)
         train(scratch / "its student", *small, "task=distillation", f"task.teacher={default}")
-        race_predictions([default, alone], root / "rsscn7/test")
+        race_predictions("rsscn7", [default, alone], root / "rsscn7/test")
         for folder, images, model in (("camvid", "test", "unet"), ("bccd", "JPEGImages", "fcos")):
             heading(f"Predicting on {folder}")
             brief = [f"data={root / folder}", "dataset.max_images=8", "trainer.max_steps=20"]
             runs = [train(Path(name, folder, "default"), *brief)]
             runs.append(train(Path(name, folder, model), *brief, f"model={model}"))
-            race_predictions(runs, root / folder / images)
+            race_predictions(folder, runs, root / folder / images)
 
 
 if __name__ == "__main__":

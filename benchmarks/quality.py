@@ -16,7 +16,7 @@ from pathlib import Path
 import finetuning_peers
 import segmentation_peer
 from finetuning import job_of
-from measuring import DEVICE, data_dir, heading, note, own_process, timed
+from measuring import DEVICE, PRECISION, data_dir, heading, note, own_process, record, timed
 
 from visionrig.build.setup import resolve
 from visionrig.config.request import compose
@@ -64,6 +64,7 @@ def command(checkout: Path, case: Case, seed: int, *overrides: str) -> dict[str,
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
         words = [f"data={case.root}", *case.split, *overrides, f"seed={seed}", f"trainer.device={DEVICE}"]
+        words.append(f"trainer.precision={PRECISION}")
         start = partial(
             subprocess.run,
             [sys.executable, checkout / "train.py", *words, f"hydra.run.dir={run}"],
@@ -102,7 +103,8 @@ def smp(case: Case, seed: int, seconds: float) -> dict[str, float]:
     return {name: 100 * float(scores[name]) for name in case.metrics} | {"training s": spent}
 
 
-def compare(case: Case, release: Path) -> None:
+def compare(title: str, release: Path) -> None:
+    case = CASES[title]
     results: dict[str, list[dict[str, float]]] = defaultdict(list)
     rivals: dict[str, Callable[[int], dict[str, float]]] = {
         OURS: lambda seed: command(CHECKOUT, case, seed, *case.task),
@@ -125,6 +127,17 @@ def compare(case: Case, release: Path) -> None:
     for name, runs in results.items():
         figures = {key: [run[key] for run in runs] for key in runs[0]}
         note(name, "; ".join(f"{key} {_spread(values)}" for key, values in figures.items()), **figures)
+    method = "mean of 3 seeds" if "top1" in case.metrics else "one seed"
+    ours = summarize(results.pop(OURS), case.metrics)
+    against = "; ".join(f"{name}: {summarize(runs, case.metrics)}" for name, runs in results.items())
+    record("first", f"{title}: {', '.join(case.metrics)}", method, ours, against, PRECISION)
+
+
+def summarize(runs: list[dict[str, float]], metrics: tuple[str, ...]) -> str:
+    means = {key: statistics.mean(run[key] for run in runs) for key in runs[0]}
+    scores = ", ".join(f"{means[name]:.1f}" if name in means else "–" for name in metrics)
+    whole = f" ({means['command s']:.0f})" if "command s" in means else ""
+    return f"{scores} in {means['training s']:.0f} s{whole}"
 
 
 def _spread(values: list[float]) -> str:
@@ -140,7 +153,7 @@ def main() -> None:
         subprocess.run(["tar", "-xC", release], input=archive.stdout, check=True)
         for name in parser.parse_args().sets:
             heading(f"The first run on {name}")
-            compare(CASES[name], Path(release))
+            compare(name, Path(release))
 
 
 if __name__ == "__main__":

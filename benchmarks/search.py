@@ -10,8 +10,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from measuring import DEVICE, heading, note, timed
-from quality import CASES, Case
+from measuring import DEVICE, PRECISION, heading, note, record, timed
+from quality import CASES
 
 SETS = "rsscn7", "busi", "imagenette", "amazon", "camvid", "kvasir", "bccd", "aquarium"
 
@@ -27,9 +27,11 @@ def read(file: Path) -> dict:
     return json.loads(file.read_text())
 
 
-def compare(case: Case, folder: Path) -> float:
+def compare(name: str, folder: Path) -> float:
     """The share of the default's test error that the search takes away."""
-    train = "train", f"data={case.root}", *case.split, *case.task, f"trainer.device={DEVICE}"
+    case = CASES[name]
+    train = ["train", f"data={case.root}", *case.split, *case.task]
+    train += [f"trainer.device={DEVICE}", f"trainer.precision={PRECISION}"]
     seconds = command(folder / "cache", *train, f"hydra.run.dir={folder / 'default'}")
     default = read(folder / "default/result.json")
     key = f"test/{default['monitor']['metric']}"
@@ -61,6 +63,9 @@ def compare(case: Case, folder: Path) -> float:
     note(
         "candidates", ", ".join(name + "*" * (job in chosen) for job, name in jobs.items()) + " (* is chosen)"
     )
+    ours = f"{100 * scores[key]:.1f} in {100 * spent / budget:.0f} % of {budget:.0f} s"
+    work = f"{name}: {default['monitor']['metric']}"
+    record("search", work, "one seed", ours, f"{100 * default['metrics'][key]:.1f}", PRECISION)
     return cut
 
 
@@ -73,7 +78,7 @@ def main() -> None:
     for name in args.sets:
         heading(f"The search on {name}")
         with tempfile.TemporaryDirectory() as scratch:
-            cuts.append(compare(CASES[name], Path(args.runs or scratch, name).absolute()))
+            cuts.append(compare(name, Path(args.runs or scratch, name).absolute()))
     heading("All sets")
     note("mean cut of the error", f"{statistics.mean(cuts):.1%}")
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
-from measuring import heading, note
+from measuring import heading, note, record
 from PIL import Image, ImageOps
 from quality import CASES
 from torchvision import ops
@@ -80,17 +80,16 @@ def measure(name: str, run: Path) -> None:
     model = visionrig.load(run, device="cpu")
     answers = model.predict(images)
     if "label" in answers[0]:
-        note("expected calibration error", f"{calibration_error(run):.1%}")
-        note(
-            "unfamiliar test images",
-            f"{np.mean([own['unfamiliar'] for own in answers]):.1%} of {len(answers)}",
-        )
+        share = np.mean([own["unfamiliar"] for own in answers])
+        text = f"ECE {100 * calibration_error(run):.1f} %; {100 * share:.1f} % are called unfamiliar"
+        note("test images", text)
+        record("confidence", name, "one seed", text)
     if name in ("rsscn7", "busi"):
         photos = model.predict(CASES["imagenette"].root / "val")
-        note(
-            "unfamiliar photos of imagenette",
-            f"{np.mean([own['unfamiliar'] for own in photos]):.1%} of {len(photos)}",
-        )
+        text = f"{100 * np.mean([own['unfamiliar'] for own in photos]):.1f} % are called unfamiliar"
+        note("imagenette's photos", text)
+        record("confidence", f"imagenette's photos, shown to {name}'s model", "one seed", text)
+    files = []
     for flags in ([], ["--int8"]):
         command("export", run, "--with-preprocessing", *flags, "--out", file := run / "exported.onnx")
         outputs, milliseconds = run_file(file, images)
@@ -98,6 +97,10 @@ def measure(name: str, run: Path) -> None:
         score = score_file(file, member.task, data, rows)
         figures = f"{file.stat().st_size / 1e6:.1f} MB; {milliseconds:.1f} ms; test score {score:.2%}"
         note("int8" if flags else "fp32", f"{figures}; agrees with predict on {share:.1%} of {len(rows)}")
+        files.append(
+            f"{file.stat().st_size / 1e6:.0f} MB, scores {100 * score:.1f}, agrees {100 * share:.1f}"
+        )
+    record("export", name, "one seed", files[0], f"int8: {files[1]}")
 
 
 def main() -> None:

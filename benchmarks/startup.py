@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import numpy as np
 import samples
+from measuring import heading, note, record
 
 from visionrig.build.setup import resolve
 from visionrig.config.request import compose
@@ -64,8 +65,7 @@ def main() -> None:
     parser.add_argument("readers", nargs="*", default=list(WRITERS))
     parser.add_argument("--rows", type=int, default=1_000_000, help="of the larger table; shards get a tenth")
     args = parser.parse_args()
-    print("| Reader | Images | First start | Checking the images | A later start |")
-    print("| --- | ---: | ---: | ---: | ---: |")
+    heading("The time until batches can be made")
     for dataset in args.readers:
         most = args.rows if dataset == "list" else args.rows // 10
         for rows in (most // 10, most):
@@ -73,7 +73,11 @@ def main() -> None:
                 os.environ["VISIONRIG_CACHE"] = f"{folder}/cache"
                 WRITERS[dataset](root := Path(folder, "set"), rows)
                 (first, check), (later, _) = timed_start(dataset, root), timed_start(dataset, root)
-            print(f"| `{dataset}` | {rows:,} | {first:.1f} s | {check:.0f} s | {later:.1f} s |", flush=True)
+            text = f"{first + check:.0f} s at first, then {later:.1f} s"
+            note(
+                f"{dataset}, {rows:,} images", f"{text}; checking the images takes {check:.0f} s of the first"
+            )
+        record("large", f"starting on {rows:,} images with `dataset={dataset}`", "once", text)
 
 
 if __name__ == "__main__":

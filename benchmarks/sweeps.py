@@ -8,6 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 
 import optuna
+from measuring import heading, note, record
 
 from visionrig.runs.folder import RunFolder
 
@@ -34,12 +35,14 @@ def train(folder: Path, *overrides: str) -> None:
 
 def race(out: Path) -> None:
     """The full grid goes on from the race, whose jobs it would only repeat to the bit."""
+    outcomes = []
     for name, how in (("race", "search=race"), ("grid", "-m")):
         train(out / "race", *RACED, how)
         best = next(csv.DictReader((out / "race/report.csv").read_text().splitlines()))
         jobs = len(list(out.glob("race/*/result.json")))
-        print(f"{name}: {jobs} jobs; the best is {best['optimizer']} at {best['optimizer.lr']}", flush=True)
-        print((out / "race/report.md").read_text(), flush=True)
+        outcomes.append(f"{name}: {jobs} jobs find {best['optimizer']} at {best['optimizer.lr']}")
+        print(outcomes[-1], (out / "race/report.md").read_text(), sep="\n", flush=True)
+    record("sweeps", "8 settings with 8 seeds", "once", *outcomes)
 
 
 def trials(folder: Path) -> list[tuple[float, float]]:
@@ -58,7 +61,7 @@ def trials(folder: Path) -> list[tuple[float, float]]:
 
 def asha(out: Path, repeats: list[int]) -> None:
     """ASHA gets half of the plain search's epochs. A trial that overruns them does not count."""
-    print("| Repeat | Plain search | Its epochs | ASHA | Its epochs | Its trials |")
+    heading("ASHA beside a plain search")
     for repeat in repeats:
         plain = out / f"plain_{repeat}"
         halving = out / f"asha_{repeat}"
@@ -72,15 +75,10 @@ def asha(out: Path, repeats: list[int]) -> None:
             more = 0
         used, found = zip(*trials(halving), strict=True)
         count = sum(total <= sum(epochs) / 2 for total in accumulate(used))
-        cells = (
-            repeat,
-            f"{max(scores):.2%}",
-            f"{sum(epochs):.0f}",
-            f"{max(found[:count]):.2%}",
-            f"{sum(used[:count]):.0f}",
-            count,
-        )
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+        ours = f"{100 * max(found[:count]):.2f} % in {sum(used[:count]):.0f} epochs"
+        theirs = f"plain search: {100 * max(scores):.2f} % in {sum(epochs):.0f}"
+        note(f"repeat {repeat}", f"{ours} and {count} trials; {theirs}")
+        record("sweeps", f"ASHA, repeat {repeat}", "once", ours, theirs)
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ import torch
 from measuring import (
     BRIEF,
     DEVICE,
+    PRECISION,
     TINY,
     WORKER_COUNTS,
     heading,
@@ -17,13 +18,14 @@ from measuring import (
     own_process,
     race,
     race_to_accuracy,
+    record,
     run,
     timed,
 )
 from torchvision import transforms
 
 from visionrig import models
-from visionrig.training.devices import choose_precision, torch_settings
+from visionrig.training.devices import torch_settings
 from visionrig.training.optimizers import sgd
 
 MODELS = {
@@ -53,7 +55,7 @@ def bare(name: str) -> float:
     """The same step with the same switches, on one batch that is always ready."""
     layout = torch.contiguous_format if DEVICE == "mps" else torch.channels_last
     model = MODELS[name]().to(DEVICE, memory_format=layout)
-    optimizer, half = sgd(model, RATE, nesterov=True, weight_decay=5e-4), choose_precision(DEVICE) == "bf16"
+    optimizer, half = sgd(model, RATE, nesterov=True, weight_decay=5e-4), PRECISION == "bf16"
     images = torch.randn(128, 3, 32, 32, device=DEVICE).contiguous(memory_format=layout)
     labels = torch.randint(100, (128,), device=DEVICE)
 
@@ -90,7 +92,7 @@ def recipe(name: str, seed: int) -> tuple[float, float]:
 
 def race_recipes(title: str, *names: str, once: Sequence[str] = ()) -> None:
     heading(title)
-    race_to_accuracy({name: partial(recipe, name) for name in names}, once)
+    race_to_accuracy({name: partial(recipe, name) for name in names}, once, "training")
 
 
 def time_speedrun(*overrides: str) -> None:
@@ -105,7 +107,7 @@ def time_speedrun(*overrides: str) -> None:
 
 def race_epochs(pool: ProcessPoolExecutor) -> None:
     for name in RACED:
-        heading(f"An epoch of {name}, {choose_precision(DEVICE)}")
+        heading(f"An epoch of {name}, {PRECISION}")
         workers = best_workers(pool, name)
         rivals = {
             "visionrig": partial(ours, name),
@@ -119,7 +121,18 @@ def race_epochs(pool: ProcessPoolExecutor) -> None:
             rivals["visionrig, trainer.deterministic=false"] = partial(
                 ours, name, "trainer.deterministic=false"
             )
-        race(rivals, rounds=3)
+        rate, of_model, of_script, *_ = race(rivals, rounds=3).values()
+        against = f"{rate / of_script:.1f}× a plain script; {rate / of_model:.0%} of the bare model".replace(
+            "%", " %"
+        )
+        record(
+            "training",
+            f"An epoch of `{name}`",
+            "median of 3 rounds",
+            f"{rate:,.0f} images/s",
+            against,
+            PRECISION,
+        )
 
 
 def script_rate(pool: ProcessPoolExecutor, name: str, workers: int, count: int) -> float:
@@ -141,11 +154,11 @@ def main() -> None:
         if "epoch" in parts:
             race_epochs(pool)
         if "50" in parts:
-            race_recipes("Time to 50 % on CIFAR-100", "cifar100_speedrun", "cifar100_fast")
+            race_recipes("50 % on CIFAR-100", "cifar100_speedrun", "cifar100_fast")
         if "65" in parts:
             # The slower recipe is here for its time, which does not depend on the seed.
             slower = "cifar100_fast_wide"
-            race_recipes("Time to 65 % on CIFAR-100", "cifar100_speedrun_wide", slower, once=[slower])
+            race_recipes("65 % on CIFAR-100", "cifar100_speedrun_wide", slower, once=[slower])
         if "cifar10" in parts:
             time_speedrun()
         if "record" in parts:

@@ -16,7 +16,7 @@ import baseline
 import numpy as np
 import timm
 import torch
-from measuring import data_dir, heading, note, whole
+from measuring import data_dir, heading, note, record, whole
 from PIL import Image
 
 import visionrig
@@ -71,10 +71,13 @@ def rank_labels(scratch: Path) -> None:
         flagged = found.doubts.flagged
         flags = f"it flags {flagged.sum()}, of which {wrong[flagged].sum()} are wrong"
         note("visionrig", f"{hits(found.doubts.scores)} of {wrong.sum()}; {flags}")
-        for name, scores in cleanlabs_scores(
-            found.features[found.training].numpy(), data.labels[rows]
-        ).items():
+        theirs = cleanlabs_scores(found.features[found.training].numpy(), data.labels[rows])
+        for name, scores in theirs.items():
             note(f"cleanlab, {name}", f"{hits(scores)} of {wrong.sum()}")
+        ours = f"{hits(found.doubts.scores)} of {wrong.sum()}"
+        record(
+            "audit", f"{percent} % wrong labels", "once", ours, f"cleanlab: {max(map(hits, theirs.values()))}"
+        )
     heading("The default model at 25 % noise, with and without the flagged images")
     write_table(found, table := scratch / "audit.csv")
     compare(scratch / "excluding", *noisy(25), "split=holdout", f"dataset.exclude=null,{table}", SEEDS)
@@ -109,7 +112,8 @@ def time_audit(scratch: Path) -> None:
             image.save(root / f"{label}/{row}.png")
         with patch.dict(os.environ, VISIONRIG_CACHE=str(scratch / f"cache {count}")):
             seconds, megabytes = whole("-m", "visionrig", "audit", f"data={root}", "--out", f"{root}.csv")
-        note(root.name, f"{seconds:.0f} s and {megabytes:,.0f} MB")
+        note(root.name, cost := f"{seconds:.0f} s, {megabytes / 1000:.1f} GB")
+    record("large", f"`audit` of {count:,} small images", "once", cost)
 
 
 def _is_photo(file: Path) -> bool:

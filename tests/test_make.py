@@ -1,4 +1,5 @@
 import fnmatch
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -31,3 +32,18 @@ def test_pytest_passes_over_no_folder_of_tests(pytestconfig):
     assert not [
         each for pattern in pytestconfig.getini("norecursedirs") for each in fnmatch.filter(folders, pattern)
     ]
+
+
+def test_the_page_of_figures_shows_the_table_of_results_and_a_new_result_replaces_its_row(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parents[1] / "benchmarks")
+    import results
+
+    page, rows = results.PAGE.read_text("utf-8"), results.read_results()
+    assert results.render_page() == page, "run: python benchmarks/results.py"
+    assert all(f"| {row.work} | {row.visionrig} |" in page and row.method and row.processor for row in rows)
+    for name in ("PAGE", "TABLE"):
+        monkeypatch.setattr(results, name, Path(shutil.copy(getattr(results, name), ".")))
+    results.store(newer := rows[1]._replace(visionrig="quicker", processor="another"))
+    assert results.read_results() == [rows[0], newer, *rows[2:]]
+    assert "; another:" in results.PAGE.read_text("utf-8")
+    assert rows[1].visionrig not in results.PAGE.read_text("utf-8")
