@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from visionrig.errors import UserError
 from visionrig.system.storage import LONG_WAIT, read_json, write_text
 
-FORMAT = 2
+FORMAT = 3
 Status = Literal["running", "completed", "interrupted", "failed", "diverged", "pruned"]
 
 
