@@ -17,12 +17,11 @@ from visionrig.data.discovery.candidates import (
     with_named_file,
 )
 from visionrig.data.files import Finder, any_files, files_in, has_files, subfolders, words
-from visionrig.data.readers.labelled import arrays, folder, lists, shards
-from visionrig.data.readers.labelled.tabular import PartTable
+from visionrig.data.readers.labelled import arrays, folder, huggingface, lists, shards, webdataset
 from visionrig.data.stores.archives import DAMAGE, TAR_ENDINGS
 from visionrig.data.stores.images import Members
 from visionrig.data.tables import cells
-from visionrig.data.tables.columns import Columns, label_candidates, part_column
+from visionrig.data.tables.columns import Columns, PartTable, find_part_column, label_candidates
 from visionrig.data.tables.formats import TABLES
 from visionrig.data.tables.table import names_image
 from visionrig.data.tables.targets import plausible_kinds
@@ -70,15 +69,15 @@ def recognize_arrays(path: Path, given: Constraints) -> list[Candidate]:
 def recognize_huggingface(path: Path, given: Constraints) -> list[Candidate]:
     """A folder with a metadata.csv is left to `recognize_lists`."""
     first = str(path) if path.is_file() else next(any_files(path, (".parquet",), depth=1), "")
-    if not first.endswith(".parquet") or not shards.image_columns(Path(first)):
+    if not first.endswith(".parquet") or not huggingface.image_columns(Path(first)):
         return []
     try:
-        top, parts = shards.find_shards(path, shards.PARQUET, given.settings)
+        top, parts = shards.find_shards(path, huggingface.PARQUET, given.settings)
     except UserError:
-        if len({Path(file).parent for file in any_files(path, shards.PARQUET)}) == 1:
+        if path.is_file() or len({Path(file).parent for file in any_files(path, huggingface.PARQUET)}) == 1:
             raise
         return []  # Each of its folders may be a set.
-    tables, images, _ = shards.read_parquet_shards(top, parts, given.settings.get("path_column"))
+    tables, images, _ = huggingface.read_parquet_shards(top, parts, given.settings.get("path_column"))
     return _vary_labels(Candidate("huggingface", path, LABELS.name, small=_hold_small(images)), tables, given)
 
 
@@ -88,13 +87,13 @@ def recognize_webdataset(path: Path, given: Constraints) -> list[Candidate]:
     samples = []
     if first.lower().endswith(TAR_ENDINGS):
         with suppress(*DAMAGE, OSError), tarfile.open(first) as tar:
-            samples = [set(files) for _, files in islice(shards.tar_samples(tar), 3)]
+            samples = [set(files) for _, files in islice(webdataset.tar_samples(tar), 3)]
     if not samples or not all(map(_is_labelled_image, samples)):
         return []
     # A lone archive of images and their annotations looks the same.
     if path.is_file() and given.dataset != "webdataset" and "txt" in samples[0] and "cls" not in samples[0]:
         return []
-    tables, images = shards.read_tar_shards(shards.find_shards(path, TAR_ENDINGS, given.settings)[1])
+    tables, images = webdataset.read_tar_shards(shards.find_shards(path, TAR_ENDINGS, given.settings)[1])
     return _vary_labels(Candidate("webdataset", path, LABELS.name, small=_hold_small(images)), tables, given)
 
 
@@ -163,12 +162,11 @@ def _vary_labels(candidate: Candidate, tables: list[PartTable], given: Constrain
     table = trained = tables[0].table
     candidate = replace(candidate, count=sum(len(own.table) for own in tables if own.part == "train"))
     settings = dict(candidate.settings)
-    if given.settings.get("part_column") is not False and (part := part_column(table)):
+    if given.settings.get("part_column") is not False and (part := find_part_column(table)):
         settings["part_column"] = part
         trained = table.only([row for row, name in enumerate(cells.parts(table, part)) if name == "train"])
-    named = {role: given.settings.get(f"{role}_column") for role in ("label", "part", "group")}
-    columns = Columns(given.kind, tables[0].path_column, named["label"], named["part"], named["group"])
-    choices = label_candidates(table, columns, [listed.table for listed in tables if listed.part == "test"])
+    named = {key: given.settings.get(key) for key in ("label_column", "part_column", "group_column")}
+    choices = label_candidates(tables, Columns(target_kind=given.kind, **named))
     candidates = []
     for names in choices if len(trained) else ():
         kinds = [kind.name for kind in plausible_kinds(trained, names)]

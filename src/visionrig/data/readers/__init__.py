@@ -10,8 +10,9 @@ from visionrig.data.readers.annotated.voc import voc
 from visionrig.data.readers.annotated.yolo import yolo
 from visionrig.data.readers.labelled.arrays import arrays
 from visionrig.data.readers.labelled.folder import folder, unlabelled
+from visionrig.data.readers.labelled.huggingface import huggingface
 from visionrig.data.readers.labelled.lists import lists
-from visionrig.data.readers.labelled.shards import huggingface, webdataset
+from visionrig.data.readers.labelled.webdataset import webdataset
 from visionrig.data.readers.own.datasets import dataset
 from visionrig.data.readers.published.clevr import clevr
 from visionrig.data.readers.published.photos import imageclef, market1501, office

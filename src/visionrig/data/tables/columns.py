@@ -1,10 +1,11 @@
 """Which column has the images, which have the targets, and which names the part."""
 
+import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from visionrig.data.files import part_named
 from visionrig.data.tables import cells
@@ -26,31 +27,51 @@ from visionrig.data.targets.numbers import NUMBERS
 from visionrig.errors import UserError, shell_word, some
 from visionrig.ranges import BoxFormat
 
+Reader = TypeVar("Reader", bound=Callable)
 Column = str | int  # a heading, or a number from 1 if there are no headings
 
 _ROW_NUMBERS = re.compile(r"1|#|index|Unnamed: 0|__index_level_0__")
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The settings of a reader of tables."""
+class PartTable:
+    part: str
+    table: TextTable
+    path_column: str | None = None  # None if the images are embedded
 
-    kind: str | None = None  # of target that the task learns from
-    path: Column | None = None
-    label: Column | Sequence[Column] | None = None
-    part: Column | Literal[False] | None = None  # False if a column of parts is not to be looked for
-    group: Column | None = None
+    @property
+    def names(self) -> list[str]:
+        """The cells that name the images."""
+        return self.table.columns[str(self.path_column)]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The settings that all readers of tables have."""
+
+    label_column: Column | list[Column] | None = None
+    part_column: Column | Literal[False] | None = None  # False if a column of parts is not to be looked for
+    group_column: Column | None = None
     separator: str | None = None
     uncertain: Meaning = None
     blank: Meaning = None
     box_format: BoxFormat = "auto"
+    target_kind: str | None = None
 
     @property
     def labels(self) -> list[Column]:
-        return [self.label] if isinstance(self.label, Column) else list(self.label or ())
+        return [self.label_column] if isinstance(self.label_column, Column) else list(self.label_column or ())
 
 
-def path_column(table: TextTable, given: Column | None, count: Callable[[Sequence[str]], int]) -> str:
+def takes_columns(reader: Reader) -> Reader:
+    """Put the fields of `Columns` in place of a reader's `**columns`, so that a config is held to them."""
+    *own, _ = inspect.signature(reader).parameters.values()
+    shared = inspect.signature(Columns).parameters.values()
+    reader.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    return reader
+
+
+def find_path_column(table: TextTable, given: Column | None, count: Callable[[Sequence[str]], int]) -> str:
     """`count` says how many different images some cells lead to."""
     if given is not None:
         return table.require(given, "dataset.path_column")
@@ -73,7 +94,7 @@ def path_column(table: TextTable, given: Column | None, count: Callable[[Sequenc
     return usual or next(iter(suffixed), None) or table.find(ID_HEADINGS) or next(iter(table.columns))
 
 
-def part_column(table: TextTable) -> str | None:
+def find_part_column(table: TextTable) -> str | None:
     """One with a usual heading. A slip in it must be refused, or its test rows would be trained on."""
     for name in filter(None, (table.find([usual]) for usual in (*PART_HEADINGS, *PART_FLAGS))):
         distinct = set(table.columns[name])
@@ -83,32 +104,31 @@ def part_column(table: TextTable) -> str | None:
     return None
 
 
-def label_candidates(table: TextTable, columns: Columns, test_tables: Sequence[TextTable]) -> list[list[str]]:
-    """The columns, or groups of columns, that may be targets of the wanted kind, or of any."""
+def label_candidates(tables: Sequence[PartTable], columns: Columns) -> list[list[str]]:
+    """The first table's columns, or groups of columns, that may be targets of the wanted kind, or of any."""
+    table = tables[0].table
     if columns.labels:
         return [list(dict.fromkeys(table.require(name, "dataset.label_column") for name in columns.labels))]
 
     def suits(names: list[str]) -> bool:
         distinct = set(table.columns[names[0]])
         is_numeric = len(names) == 1 and cells.as_numbers(distinct) is not None
-        if columns.kind == NUMBERS.name:
+        if columns.target_kind == NUMBERS.name:
             return is_numeric
-        if columns.kind == LABEL_SETS.name:
+        if columns.target_kind == LABEL_SETS.name:
             return len(names) > 1 or LABEL_SETS in plausible_kinds(table, names)
         return len(names) > 1 or is_numeric or len(distinct) < len(table)  # Notes never repeat, as labels do.
 
-    found = _free_columns(table, [columns.path, columns.part, columns.group], test_tables)
+    named = tables[0].path_column, columns.part_column, columns.group_column
+    taken = {table.find([name]) for name in named if name is not None and name is not False}
+    test_tables = [listed.table for listed in tables if listed.part == "test"]
+    found = _free_columns(table, {*taken, find_part_column(table)}, test_tables)
     return (list(filter(suits, found)) if len(found) > 1 else []) or found
 
 
-def _free_columns(
-    table: TextTable, taken: Collection[object], others: Sequence[TextTable]
-) -> list[list[str]]:
+def _free_columns(table: TextTable, used: set[str | None], others: Sequence[TextTable]) -> list[list[str]]:
     if (objects := objects_column(table)) is not None:
         return [[objects]]
-    used = {table.find([name]) for name in taken if name is not None and name is not False} | {
-        part_column(table)
-    }
     free = [name for name in table.columns if name not in used and not _numbers_rows(table, name)]
     # Another column must not stand in for labels that have got lost.
     free = [name for name in free if any(table.columns[name]) or folded(name) == "label"]
@@ -140,8 +160,9 @@ def _spells_out(column: Sequence[str], names: Collection[str]) -> bool:
     return {tag for cell in distinct for tag in cells.tags_in(cell, separator)} <= set(names)
 
 
-def label_columns(table: TextTable, columns: Columns, test_tables: Sequence[TextTable]) -> list[str]:
-    candidates = label_candidates(table, columns, test_tables)
+def label_columns(tables: Sequence[PartTable], columns: Columns) -> list[str]:
+    table = tables[0].table
+    candidates = label_candidates(tables, columns)
     if not candidates:
         raise UserError(f"{table.source} has no column of labels. For images alone, use dataset=unlabelled.")
     if len(candidates) > 1:

@@ -5,7 +5,8 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -38,6 +39,8 @@ _IMAGE = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _PATH_THEN_LABEL = re.compile(rf'"?(.+?{_IMAGE})"?(?:\s+"?(.*?)"?)?', re.IGNORECASE)
 _PATH_THEN_DELIMITER = re.compile(rf'{_IMAGE}"? *([{_DELIMITERS}])', re.IGNORECASE)
 
+csv.field_size_limit(2**31 - 1)  # A competition's table may hold a whole mask's run lengths in one cell.
+
 
 def read_table(file: Path) -> TextTable:
     suffix = file.suffix.lower()
@@ -59,18 +62,17 @@ def _read_workbook(file: Path) -> TextTable:
     require_extra("python_calamine", "excel", "Reading a workbook")
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    sheets: dict[str, list[Row]] = {}
     try:
         with CalamineWorkbook.from_path(file) as book:
-            names = [
-                sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
-            ]
-            values = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            for about in book.sheets_metadata:
+                if about.visible == SheetVisibleEnum.Visible:
+                    sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
+                    # A cell such as #N/A would otherwise be blank, which can mean that there are no tags.
+                    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+                    sheets[about.name] = list(enumerate((list(map(cell_text, row)) for row in rows), start=1))
     except (CalamineError, OSError) as error:
         raise UserError(f"Cannot read the workbook {file}: {error}.") from None
-    sheets = {
-        name: [(line, list(map(cell_text, row))) for line, row in enumerate(rows, start=1)]
-        for name, rows in values.items()
-    }
     tables = {name: table_of_rows(file, sheets[name]) for name in _sheets_of_images(sheets)}
     if len(tables) == 1:
         return tables.popitem()[1]
@@ -81,9 +83,8 @@ def _read_workbook(file: Path) -> TextTable:
         name: [cell for table in tables.values() for cell in table.columns[name]] for name in headings.pop()
     }
     parts = [name for name, table in tables.items() for _ in table.lines]
-    return TextTable(
-        file, columns | {"split": parts}, [line for table in tables.values() for line in table.lines]
-    )
+    lines = [line for table in tables.values() for line in table.lines]
+    return TextTable(file, columns | {"split": parts}, lines)
 
 
 def _sheets_of_images(sheets: Mapping[str, Sequence[Row]]) -> list[str]:
@@ -95,14 +96,17 @@ def _sheets_of_images(sheets: Mapping[str, Sequence[Row]]) -> list[str]:
     return [max(sheets, key=lambda name: len(sheets[name]))]
 
 
-def open_parquet(file: Path) -> Any:
+@contextmanager
+def open_parquet(file: Path) -> Iterator[Any]:
+    """Damage may show only once the rows are read, so it is reported for as long as the file is open."""
     require_extra("pyarrow", "parquet", "Reading Parquet")
     from pyarrow import ArrowException
     from pyarrow.parquet import ParquetFile
 
     try:
-        return ParquetFile(file, pre_buffer=False)
-    except (ArrowException, OSError) as error:
+        with ParquetFile(file, pre_buffer=False) as parquet:
+            yield parquet
+    except (ArrowException, OSError, ValueError) as error:
         raise UserError(
             f"{file} is damaged, or is not Parquet: {error} If it comes from git, run `git lfs pull`."
         ) from None
@@ -121,16 +125,18 @@ def _read_json_lines(file: Path) -> TextTable:
     if next(filter(str.strip, lines), "").lstrip().startswith("["):
         with suppress(ValueError, TypeError):
             return TextTable.of_records(file, list(map(dict, json.loads("".join(lines)))))
-    records = []
+    records = {}
     for number, line in enumerate(map(str.strip, lines), start=1):
         try:
-            records += [dict(json.loads(line.rstrip(",")))] if line and line[0] not in "#/" else []
-        except (ValueError, TypeError) as error:
-            cause = (
-                f" {error.msg} at column {error.colno}." if isinstance(error, json.JSONDecodeError) else ""
-            )
-            raise UserError(f"{file}, line {number}: expected a JSON object.{cause}") from None
-    return TextTable.of_records(file, records)
+            if line and not line.startswith(("#", "/")):
+                records[number] = dict(json.loads(line.rstrip(",")))
+        except json.JSONDecodeError as error:
+            raise UserError(
+                f"{file}, line {number}: expected a JSON object. {error.msg} at column {error.colno}."
+            ) from None
+        except (ValueError, TypeError):
+            raise UserError(f"{file}, line {number}: expected a JSON object.") from None
+    return replace(TextTable.of_records(file, list(records.values())), lines=list(records))
 
 
 def _read_delimited(file: Path) -> TextTable:
@@ -166,7 +172,9 @@ def _choose_delimiter(lines: list[str]) -> str | None:
         return None
     if commonest := _commonest_delimiter(lines):
         return commonest
-    return None if spaced else " " if _even_share(lines, " ") == 1 else ","
+    if spaced:
+        return None
+    return " " if _even_share(lines, " ") == 1 else ","
 
 
 def _commonest_delimiter(lines: list[str]) -> str | None:
@@ -185,7 +193,8 @@ def _sample(lines: list[str], delimiter: str) -> list[list[str]]:
     rows = []
     with suppress(csv.Error):
         for cells in csv.reader(map(str.strip, lines), delimiter=delimiter, skipinitialspace=True):
-            rows += [cells] if cells and not is_comment(cells) else []
+            if cells and not is_comment(cells):
+                rows.append(cells)
     return rows
 
 

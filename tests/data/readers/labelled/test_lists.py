@@ -405,6 +405,40 @@ def test_a_workbooks_table_is_its_visible_sheet_of_images():
         workbook({"new": short, "old": long})
 
 
+def test_an_error_in_a_workbook_is_not_learnt_as_a_lack_of_tags():
+    photos(".", *"abc")
+    workbook({"labels": [("a.png", "dent|rust"), ("b.png", "#N/A"), ("c.png", "")]})
+    with pytest.raises(UserError, match="row 3: expected tags in the column 'label', but found '#N/A'"):
+        lists(".", target_kind="label sets")
+
+
+def test_a_parquet_table_with_damaged_rows_is_named():
+    file = Path("train.parquet")
+    pandas.DataFrame({"path": ["a.png"], "label": ["cat"]}).to_parquet(file)
+    file.write_bytes(b"PAR1" + b"\xff" * 20 + file.read_bytes()[24:])
+    with pytest.raises(UserError, match=r"train\.parquet is damaged"):
+        read_table(file)
+
+
+def test_a_cell_may_be_as_long_as_a_masks_run_lengths():
+    Path("train.csv").write_text("path,label,pixels\na.png,cat," + "1 " * 70_000 + "\nb.png,dog,\n")
+    assert read_table(Path("train.csv")).columns["label"] == ["cat", "dog"]
+
+
+def test_a_fault_in_json_lines_is_named_by_its_line_below_blank_ones():
+    photos(".", *"ab")
+    Path("train.jsonl").write_text('{"path": "a.png", "label": "cat"}\n\n{"path": "b.png"}')
+    with pytest.raises(UserError, match="line 3: expected a path and a label"):
+        lists(".")
+
+
+@pytest.mark.parametrize("name", ["list", "huggingface", "webdataset"])
+def test_the_settings_of_columns_are_checked_for_every_reader_of_tables(name):
+    for setting, message in (("dataset.blank=2", "is not valid"), ("+dataset.blanc=0", "mean 'blank'")):
+        with pytest.raises(UserError, match=message):
+            setup_of(f"dataset={name}", "dataset.root=.", setting)
+
+
 def write_objects(boxes):
     photos(".", *range(len(boxes)))
     objects = (

@@ -15,7 +15,7 @@ from running import cli, refusal, setup_of
 from visionrig import UserError
 from visionrig.data import readers
 from visionrig.data.loading.workers import read_work, write_work
-from visionrig.data.readers.labelled import shards
+from visionrig.data.readers.labelled import huggingface, webdataset
 from visionrig.data.stores import checking
 
 WRITERS = {"webdataset": samples.write_webdataset, "huggingface": samples.write_hub_set}
@@ -36,8 +36,8 @@ def test_shards_are_indexed_once_and_read_in_place(name, size, monkeypatch):
     if name not in WRITERS:
         compress(Path("set"), compression="snappy" if name == "compressed" else "none")
     first = reader("set")
-    for work in ("_index_tar", "_index_parquet"):
-        monkeypatch.setattr(shards, work, lambda *_: pytest.fail("indexed again"))
+    for module, work in ((webdataset, "_index_tar"), (huggingface, "_index_parquet")):
+        monkeypatch.setattr(module, work, lambda *_: pytest.fail("indexed again"))
     monkeypatch.setattr(checking, "_check", lambda *_: pytest.fail("checked again"))
     data = reader("set")
     assert (data.counts, data.fingerprint) == ({"train": 20, "val": 3, "test": 0}, first.fingerprint)
@@ -165,6 +165,12 @@ def test_only_the_training_split_is_trained_on_and_another_can_be_named_for_scor
     assert readers.huggingface("set", test=other).counts == {"train": 9, "val": 0, "test": 6}
     with pytest.raises(UserError, match="has no split 'tset'"):
         readers.huggingface("set", val="tset")
+
+
+def test_a_lone_shard_has_no_split_to_name():
+    samples.write_hub_set(Path("set"), 1, 6)
+    (shard,) = Path("set").rglob("*.parquet")
+    assert "is one shard" in refusal("stats", f"data={shard}", "dataset.val=validation")
 
 
 def test_a_set_without_a_training_split_is_refused_until_one_is_named():

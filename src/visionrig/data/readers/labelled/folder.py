@@ -26,32 +26,8 @@ from visionrig.errors import UserError, some
 from visionrig.ranges import Names, ValueRange
 from visionrig.system.console import log
 
-_UNREAD = tuple(
-    f".{suffix}"
-    for suffix in [
-        "npy",
-        "npz",
-        "nii",
-        "nii.gz",
-        "mha",
-        "nrrd",
-        "czi",
-        "nd2",
-        "lif",
-        "svs",
-        "fits",
-        "h5",
-        "exr",
-        "dng",
-        "cr2",
-        "nef",
-        "arw",
-        "psd",
-        "mp4",
-        "mov",
-        "avi",
-    ]
-)
+_OTHER_FORMATS = "npy npz nii nii.gz mha nrrd czi nd2 lif svs fits h5 exr dng cr2 nef arw psd mp4 mov avi"
+_UNREAD = tuple(f".{suffix}" for suffix in _OTHER_FORMATS.split())
 
 
 def folder(
@@ -124,15 +100,12 @@ def folders_of_classes(top: Path) -> dict[str, Path]:
 def _list_by_class(path: Path) -> dict[str, str]:
     """Each image's class, by its path."""
     above = frozenset([path.resolve()])
-    by_class = {inner.name: list(image_files(inner, above)) for inner in subfolders(path)}
+    folders = subfolders(path)
+    by_class = {inner.name: list(image_files(inner, above)) for inner in folders}
     entries = {file: normalize("NFC", name) for name, files in by_class.items() for file in files}
     entries = {file: entries[file] for file in without_masks(list(entries))}
-    if unread := [
-        file
-        for inner in subfolders(path)
-        for file in any_files(inner, _UNREAD, depth=0)
-        if file not in entries
-    ]:
+    others = (file for inner in folders for file in any_files(inner, _UNREAD, depth=0))
+    if unread := [file for file in others if file not in entries]:
         log.warning(f"Not using {len(unread):,} files in formats that are not read: {some(unread, 3)}")
     if entries and (loose := files_in(path, *SUFFIXES)):
         log.warning(f"Not using {len(loose):,} images that lie in {path} itself, outside any class folder")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from visionrig.data.files import (
     Finder,
@@ -19,21 +19,22 @@ from visionrig.data.files import (
 )
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.readers.image_files import ReadOptions
-from visionrig.data.readers.labelled.tabular import Listing, PartTable, from_listing, list_rows
+from visionrig.data.readers.labelled.tabular import Listing, from_listing, list_rows
 from visionrig.data.stores.cache import cached_until_changed
 from visionrig.data.stores.images import Files
-from visionrig.data.tables.columns import Column, Columns, path_column
+from visionrig.data.tables.columns import Column, Columns, PartTable, find_path_column, takes_columns
 from visionrig.data.tables.formats import TABLES, TEXT, read_table
 from visionrig.data.tables.table import names_image
-from visionrig.data.tables.targets import Meaning, with_box_headings
+from visionrig.data.tables.targets import with_box_headings
 from visionrig.errors import UserError, indented, some
-from visionrig.ranges import BoxFormat, Names, ValueRange
+from visionrig.ranges import Names, ValueRange
 
 _NO_LISTS = re.compile(r"readme|licen[cs]e|requirements|submission|^~\$|^classes\.txt", re.IGNORECASE)
 _MOST_TRIED = 10  # A folder with more tables than this has one for each image.
 _LARGE = 1 << 20  # bytes of tables, from which what they say is kept in the cache
 
 
+@takes_columns
 def lists(
     root: str | None = None,
     train: str | None = None,
@@ -42,36 +43,25 @@ def lists(
     classes: Names | None = None,
     skip_unreadable: bool = False,
     mirror_safe: bool = True,
-    path_column: Column | None = None,
-    label_column: Column | list[Column] | None = None,
-    part_column: Column | Literal[False] | None = None,
-    group_column: Column | None = None,
-    separator: str | None = None,
     value_range: ValueRange | None = None,
-    target_kind: str | None = None,
-    uncertain: Meaning = None,
-    blank: Meaning = None,
-    box_format: BoxFormat = "auto",
+    path_column: Column | None = None,
+    **columns: Any,
 ) -> ImageSet:
     """Tables and images are looked for in `root`. Without `train`, tables named for their part are used."""
-    columns = Columns(
-        target_kind,
-        path_column,
-        label_column,
-        part_column,
-        group_column,
-        separator,
-        uncertain,
-        blank,
-        box_format,
-    )
     top = None if root is None else existing_folder(root)
     named = {"train": train, "val": val, "test": test}
     files = {part: _locate_table(name, top, part) for part, name in named.items() if name is not None}
-    return read_lists(top, files, columns, ReadOptions(skip_unreadable, value_range, classes, mirror_safe))
+    options = ReadOptions(skip_unreadable, value_range, classes, mirror_safe)
+    return read_lists(top, files, path_column, Columns(**columns), options)
 
 
-def read_lists(top: Path | None, files: dict[str, Path], columns: Columns, options: ReadOptions) -> ImageSet:
+def read_lists(
+    top: Path | None,
+    files: dict[str, Path],
+    path_column: Column | None,
+    columns: Columns,
+    options: ReadOptions,
+) -> ImageSet:
     if top and "train" not in files:
         for part, candidates in tables_in(top).items():
             if part not in files and len(candidates) > 1:
@@ -85,7 +75,7 @@ def read_lists(top: Path | None, files: dict[str, Path], columns: Columns, optio
     finder = Finder(top or files["train"].parent)
 
     def read() -> tuple[Listing, Files]:
-        tables = [read_list(files[part], part, finder, columns.path) for part in PARTS if part in files]
+        tables = [read_list(files[part], part, finder, path_column) for part in PARTS if part in files]
         images = Files([path for listed in tables for path in image_paths(listed, finder)])
         return list_rows(tables, images, columns, options)
 
@@ -98,7 +88,7 @@ def read_lists(top: Path | None, files: dict[str, Path], columns: Columns, optio
 
     if sum(file.stat().st_size for file in files.values()) < _LARGE:
         return from_listing(*read(), finder.root, columns, options)
-    identity = "listing", metadata.version("visionrig"), finder.root, files, columns, options
+    identity = "listing", metadata.version("visionrig"), finder.root, files, path_column, columns, options
     listing, paths = cached_until_changed(identity, read_for_cache)
     return from_listing(Listing(*listing), Files(paths), finder.root, columns, options)
 
@@ -106,7 +96,7 @@ def read_lists(top: Path | None, files: dict[str, Path], columns: Columns, optio
 def read_list(file: Path, part: str, finder: Finder, given: Column | None) -> PartTable:
     table = with_box_headings(read_table(file))
     count = partial(finder.count, bases=base_folders(file, finder))
-    name = path_column(table, given, count)
+    name = find_path_column(table, given, count)
     has_suffixes = names_image(table.columns[name][:1])
     # Ids without a suffix cannot be told from a heading, except by their leading to an image.
     if table.heading_line and not has_suffixes and name != "1" and count([name]):

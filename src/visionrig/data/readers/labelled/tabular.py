@@ -13,9 +13,9 @@ from visionrig.data.readers.annotated.checking import BoxFitter, as_corners, cho
 from visionrig.data.readers.image_files import ReadOptions, from_files
 from visionrig.data.stores.images import Files
 from visionrig.data.tables import cells
-from visionrig.data.tables.columns import Columns, label_columns, part_column
+from visionrig.data.tables.columns import Column, Columns, PartTable, find_part_column, label_columns
 from visionrig.data.tables.table import LABEL_HEADINGS, TextTable
-from visionrig.data.tables.targets import Targets, read_targets
+from visionrig.data.tables.targets import read_targets
 from visionrig.data.targets import KINDS
 from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.data.targets.label_sets import LABEL_SETS, rarest
@@ -26,18 +26,6 @@ from visionrig.ranges import BoxFormat
 from visionrig.system.console import log
 
 _WITHHELD = {"", "-1", "?", "-", "na", "n/a", "nan", "none", "null", "unknown", "[]"}
-
-
-@dataclass(frozen=True)
-class PartTable:
-    part: str
-    table: TextTable
-    path_column: str | None = None  # None if the images are embedded
-
-    @property
-    def names(self) -> list[str]:
-        """The cells that name the images."""
-        return self.table.columns[str(self.path_column)]
 
 
 @dataclass(frozen=True)
@@ -75,19 +63,22 @@ def list_rows(
     tables: Sequence[PartTable], files: Files, columns: Columns, options: ReadOptions
 ) -> tuple[Listing, Files]:
     """`files` has an image for each row of each table. The first table is the training part's."""
-    test_tables = [listed.table for listed in tables if listed.part == "test"]
-    names = label_columns(tables[0].table, replace(columns, path=tables[0].path_column), test_tables)
-    if columns.part is None:
-        columns = replace(columns, part=part_column(tables[0].table) or False)
-        if columns.part:
-            log.info(f"data: the column '{columns.part}' gives the parts")
-    pieces = _find_labels(_divide(tables, columns), names, bool(columns.labels))
-    if columns.kind not in (LABEL_SETS.name, BOXES.name):
+    names = label_columns(tables, columns)
+    part_column = columns.part_column
+    if part_column is None and (part_column := find_part_column(tables[0].table)):
+        log.info(f"data: the column '{part_column}' gives the parts")
+    pieces = _find_labels(_divide(tables, part_column), names, bool(columns.labels))
+    if columns.target_kind not in (LABEL_SETS.name, BOXES.name):
         pieces = [_drop_blanks(piece, options) for piece in pieces]
     labelled = [(piece.table, piece.labels) for piece in pieces if piece.labels]
     meanings = {"uncertain": columns.uncertain, "blank": columns.blank}
-    targets = read_targets(labelled, columns.kind, columns.separator, meanings)
-    _refuse_idle_settings(columns, targets, names)
+    targets = read_targets(labelled, columns.target_kind, columns.separator, meanings)
+    has_flags = len(names) > 1 or (targets.kind == LABEL_SETS and targets.separator is None)
+    if (columns.uncertain, columns.blank) != (None, None) and not has_flags:
+        raise UserError(
+            "dataset.uncertain and dataset.blank have no effect: they are for columns of 0 and 1."
+        )
+
     files = files.only(np.concatenate([piece.rows for piece in pieces]))
     part_of_row = np.repeat([piece.part for piece in pieces], [len(piece.rows) for piece in pieces])
     unlabelled = len(part_of_row) - len(targets.values)
@@ -100,10 +91,11 @@ def list_rows(
         blank = np.zeros_like(targets.values, shape=(unlabelled, *targets.values.shape[1:]))
         fields["targets"] = np.concatenate([targets.values, blank])
     group_names: list[str] = []
-    if columns.group is not None:
+    if columns.group_column is not None:
         groups: list[str] = []
         for table, _ in labelled:
-            groups += cells.texts(table, table.require(columns.group, "dataset.group_column"), "a group")
+            heading = table.require(columns.group_column, "dataset.group_column")
+            groups += cells.texts(table, heading, "a group")
         group_names = sorted(set(groups))
         # An image without a label needs no group, and gets the number −1.
         fields["groups"] = np.append(class_numbers(groups, group_names), np.full(unlabelled, -1))
@@ -112,13 +104,13 @@ def list_rows(
         files = files.only(kept)
         part_of_row = part_of_row[kept]
         fields = {name: values[kept] for name, values in fields.items()}
-
     if targets.kind == BOXES:
         fields["targets"] = fields["targets"].tolist()
+
     counts = {part: count for part in ALL_PARTS if (count := int(np.count_nonzero(part_of_row == part)))}
     sources = [str(listed.table.source) for listed in tables]
-    if columns.part:  # It can put the same images in another order, which needs its own place in the cache.
-        sources.append(str(columns.part))
+    if part_column:  # It can put the same images in another order, which needs its own place in the cache.
+        sources.append(str(part_column))
     written = {"labels": names, "separator": targets.separator}
     about = targets.kind.name, list(targets.names), written, targets.has_bbox, targets.doubt
     return Listing(counts, texts, fields, group_names, *about, sources), files
@@ -144,14 +136,6 @@ def from_listing(
     return replace(data, kind=kind, classes=listing.names, labels=labels, digest=digest)
 
 
-def _refuse_idle_settings(columns: Columns, targets: Targets, names: Sequence[str]) -> None:
-    has_flags = targets.kind == LABEL_SETS and targets.separator is None
-    if (columns.uncertain, columns.blank) != (None, None) and not (has_flags or len(names) > 1):
-        raise UserError(
-            "dataset.uncertain and dataset.blank have no effect: they are for columns of 0 and 1."
-        )
-
-
 def _with_boxes(data: ImageSet, listing: Listing, box_format: BoxFormat) -> ImageSet:
     fitter = BoxFitter()
     classes = listing.names
@@ -169,14 +153,14 @@ def _with_boxes(data: ImageSet, listing: Listing, box_format: BoxFormat) -> Imag
     return fitter.finish(replace(data, labels=np.zeros_like(data.labels), table={}), classes, fitted)
 
 
-def _divide(tables: Sequence[PartTable], columns: Columns) -> list[_Piece]:
+def _divide(tables: Sequence[PartTable], column: Column | None) -> list[_Piece]:
     pieces = []
     start = 0
     for listed in tables:
         table = listed.table
         part_of_row = np.full(len(table), listed.part)
-        if columns.part and listed.part == "train":
-            part_of_row = np.array(cells.parts(table, table.require(columns.part, "dataset.part_column")))
+        if column and listed.part == "train":
+            part_of_row = np.array(cells.parts(table, table.require(column, "dataset.part_column")))
         for part in ALL_PARTS:
             rows = np.flatnonzero(part_of_row == part)
             if len(rows):
