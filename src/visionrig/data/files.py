@@ -153,7 +153,8 @@ def _further_images(entries: Sequence[os.DirEntry], has_others: bool) -> list[st
     for entry in entries:
         if _NO_SUFFIX.fullmatch(entry.name) and entry.is_file():
             with suppress(OSError), Path(entry).open("rb") as file:
-                found += [entry.path] * is_dicom(file.read(132))
+                if is_dicom(file.read(132)):
+                    found.append(entry.path)
     return found
 
 
@@ -277,7 +278,7 @@ class Finder:
         """How many different images the first few of these names lead to."""
         names = [name.replace("\\", "/") for name in names[:_SAMPLE] if name]
         base, is_right = _base_of(names, bases)
-        return len({name for name in names if ((base / name).is_file() if is_right else self.matches(name))})
+        return len({name for name in names if (_is_file(base / name) if is_right else self.matches(name))})
 
     def matches(self, name: str, hints: Sequence[str] = ()) -> list[str]:
         folder, stem, suffix = _split(name)

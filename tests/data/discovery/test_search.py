@@ -24,6 +24,22 @@ def test_a_yolo_description_leads_to_images_in_no_usual_layout_and_each_one_is_a
     assert found() == [("yolo", "one.yaml", "boxes"), ("yolo", "two.yaml", "boxes")]
 
 
+def test_a_named_table_is_read_whatever_lies_beside_its_folder():
+    samples.save_image(Path("set/a.png"))
+    Path("set/labels.csv").write_text("path,label\na.png,cat")
+    for name in ("test", "testing"):
+        Path(name).mkdir()
+    (candidate,) = find_candidates(Path("set/labels.csv").absolute(), Constraints())
+    assert (candidate.dataset, candidate.root.name) == ("list", "set")
+
+
+@pytest.mark.posix
+def test_a_json_file_that_is_a_broken_link_is_passed_over():
+    samples.class_folders(Path("set"))
+    Path("set/info.json").symlink_to("nowhere")
+    assert found() == [("folder", "set", "labels")]
+
+
 def test_a_task_that_needs_no_targets_takes_images_without_any():
     samples.save_image(Path("set/a.png"))
     assert found(kind=ANY_IMAGES) == [("unlabelled", "set", "no labels")]

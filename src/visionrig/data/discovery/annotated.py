@@ -38,24 +38,18 @@ def recognize_coco(path: Path, given: Constraints) -> list[Candidate]:
         is_inner = coco.may_hold_annotations(path.parent) or not has_files(path.parent)
         root = path.parent.parent if is_inner else path.parent
         root = path.parent if coco.notes_paths(path) else root
-    files = with_named_file(
-        coco.files_by_part(root, given.kind == KEYPOINTS.name or "keypoints" in path.name), path
-    )
+    wants_keypoints = given.kind == KEYPOINTS.name or "keypoints" in path.name
+    files = with_named_file(coco.files_by_part(root, wants_keypoints), path)
     if "train" not in files or not (has_files(root) or coco.notes_paths(files["train"][0])):
         return []
-    if given.kind == MASKS.name or given.dataset == "coco_masks":
-        return [
-            Candidate("coco_masks", root, MASKS.name, name_files(own, root))
-            for own in choices_of_files(files)
-        ]
-    return [
-        _with_richest_kind(
-            Candidate("coco", root, BOXES.name, name_files(own, root)),
-            given,
-            partial(_coco_has, own, given),
-        )
-        for own in choices_of_files(files)
-    ]
+
+    def propose(own: Mapping[str, Path]) -> Candidate:
+        if given.kind == MASKS.name or given.dataset == "coco_masks":
+            return Candidate("coco_masks", root, MASKS.name, name_files(own, root))
+        boxes = Candidate("coco", root, BOXES.name, name_files(own, root))
+        return _with_richest_kind(boxes, given, partial(_coco_has, own, given))
+
+    return list(map(propose, choices_of_files(files)))
 
 
 def _coco_has(files: Mapping[str, Path], given: Constraints, kind: str) -> bool:
@@ -74,25 +68,22 @@ def _with_richest_kind(boxes: Candidate, given: Constraints, has: Callable[[str]
 
 
 def recognize_yolo(path: Path, given: Constraints) -> list[Candidate]:
+    return [_propose_yolo(root, given) for root in _find_yolo_roots(path)]
+
+
+def _propose_yolo(root: Path, given: Constraints) -> Candidate:
     if given.kind == MASKS.name:
-        return [Candidate("yolo", root, MASKS.name) for root in _find_yolo_roots(path)]
-    return [
-        _with_richest_kind(
-            Candidate("yolo", root, BOXES.name), given, _kinds_in_yolo(root, given).__contains__
-        )
-        for root in _find_yolo_roots(path)
-    ]
-
-
-def _kinds_in_yolo(root: Path, given: Constraints) -> list[str]:
+        return Candidate("yolo", root, MASKS.name)
+    richest = given.kind
     with suppress(UserError):  # The reader says what is wrong.
         pairs, description = yolo.find_pairs(str(root))
-        if yolo.has_keypoints(given.settings.get("keypoints", "auto"), description, pairs):
-            return [KEYPOINTS.name]
         files = pairs.distinct_files
         shapes = (shape for file in files[:: 1 + len(files) // _SAMPLE] for shape in read_shapes(file, False))
-        return [INSTANCES.name] * any(len(corners) > 2 for _, corners in shapes)
-    return [given.kind or BOXES.name]
+        if yolo.has_keypoints(given.settings.get("keypoints", "auto"), description, pairs):
+            richest = KEYPOINTS.name
+        else:
+            richest = INSTANCES.name if any(len(corners) > 2 for _, corners in shapes) else BOXES.name
+    return _with_richest_kind(Candidate("yolo", root, BOXES.name), given, lambda kind: kind == richest)
 
 
 def _find_yolo_roots(path: Path) -> list[Path]:
@@ -119,18 +110,11 @@ def recognize_voc(path: Path, given: Constraints) -> list[Candidate]:
     has_objects = has_masks and bool(voc.VOC_OBJECTS.sample(path))
     if has_objects and given.kind == INSTANCES.name:
         return [Candidate("voc", path, INSTANCES.name, replaces="instance_masks")]
+    replaces = "masks" if has_masks else ""
     for file in () if has_masks and given.kind == MASKS.name else voc.VOC_BOXES.sample(path):
         with suppress(UserError):
             if len(voc.read_objects(file)[0].boxes):
-                return [
-                    Candidate(
-                        "voc",
-                        path,
-                        BOXES.name,
-                        replaces="masks" if has_masks else "",
-                        has_outlines=has_objects,
-                    )
-                ]
+                return [Candidate("voc", path, BOXES.name, replaces=replaces, has_outlines=has_objects)]
     return [Candidate("voc", path, MASKS.name, replaces="masks")] if has_masks else []
 
 
@@ -141,8 +125,7 @@ def recognize_masks(path: Path, given: Constraints) -> list[Candidate]:
         return []
     surveys = [survey for survey in map(survey_mask, sample[:5]) if not survey.fault]
     if (names := path / "class_names.txt").is_file() and not {"names", "colors"} & set(given.settings):
-        listed = [line.strip() for line in read_lines(names) if line.strip()]  # as LabelMe writes them
-        return [Candidate("masks", path, MASKS.name, {"names": listed})]
+        return [Candidate("masks", path, MASKS.name, {"names": read_lines(names)})]  # LabelMe writes it.
     table = None if "names" in given.settings else masks.find_colour_table(path, sample[0], surveys)
     return [Candidate("masks", path, MASKS.name, {"colors": table} if table else {})]
 

@@ -16,7 +16,7 @@ from visionrig.data.discovery.candidates import (
     name_files,
     with_named_file,
 )
-from visionrig.data.files import Finder, any_files, files_in, has_files, subfolders, words
+from visionrig.data.files import Finder, any_files, files_in, has_files, part_in, subfolders, words
 from visionrig.data.readers.labelled import arrays, folder, huggingface, lists, shards, webdataset
 from visionrig.data.stores.archives import DAMAGE, TAR_ENDINGS
 from visionrig.data.stores.images import Members
@@ -110,7 +110,7 @@ def recognize_lists(path: Path, given: Constraints) -> list[Candidate]:
     if path.is_file() and path.suffix.lower() not in TABLES:
         return []
     root = path if path.is_dir() else path.parent
-    if path.is_file() and path in lists.tables_in(root.parent).get("train", ()):
+    if path.is_file() and part_in(root.name) and path in lists.tables_in(root.parent).get("train", ()):
         root = root.parent  # The table lies in its part's folder.
     files = with_named_file(lists.tables_in(root), path)
     for finder in map(Finder, [root, root.parent] if _FOLDER_OF_TABLES.search(root.name) else [root]):

@@ -59,7 +59,9 @@ def flags(table: TextTable, column: str, uncertain: int | None, blank: int | Non
     """1, 0, or else what has been decided for an uncertain or a blank cell."""
 
     def parse(cell: str) -> int | None:
-        return uncertain if is_uncertain(cell) else flag(cell) if cell else blank
+        if not cell:
+            return blank
+        return uncertain if is_uncertain(cell) else flag(cell)
 
     return parse_column(table, column, parse, "0 or 1")
 

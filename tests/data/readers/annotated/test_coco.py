@@ -93,6 +93,9 @@ def test_bad_coco_files_are_reported(coco):
     edit_json(coco, lambda content: content["images"][2].update(width=7))
     with pytest.raises(UserError, match=r"2.png: it is listed as \d+ × 7"):
         readers.coco("set")
+    edit_json(coco, lambda content: content["images"][2].update(width="7"))
+    with pytest.raises(UserError, match=r"2.png: it is listed as \d+ × '7'"):
+        readers.coco("set")
     edit_json(coco, lambda content: content.pop("categories"))
     with pytest.raises(UserError, match="not in COCO's format: it lacks 'categories'"):
         readers.coco("set")

@@ -168,6 +168,12 @@ def test_data_yaml_says_where_the_parts_are(text):
         ] == [[0], [1]]
 
 
+def test_a_key_that_only_mentions_training_lists_no_images():
+    yolo_set("1 .5 .5 .1 .1")
+    Path("set/data.yaml").write_text("names: [cat, dog]\ntrain_count: 2")
+    assert readers.yolo("set").counts["train"] == 2
+
+
 def test_a_confidence_after_a_box_is_passed_over():
     yolo_set("1 0.5 0.25 0.2 0.5 0.87\n")
     np.testing.assert_allclose(readers.yolo("set").targets[0].boxes, [[80, 0, 120, 50]])

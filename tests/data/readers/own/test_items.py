@@ -237,6 +237,14 @@ def test_pictures_are_predicted_only_if_it_is_known_how_they_would_be_normalised
         torch.testing.assert_close(model.preprocess(image), by_hand(PIXELS))
 
 
+def test_a_subset_has_the_names_of_its_datasets_tags():
+    whole = torch.utils.data.TensorDataset(torch.rand(2, 3, 4, 4), torch.eye(2))
+    whole.classes = ["dent", "rust"]
+    assert (
+        from_datasets(torch.utils.data.Subset(whole, [0, 1]), "auto", "label sets").classes == whole.classes
+    )
+
+
 def test_a_split_that_is_made_on_import_is_the_same_in_every_run():
     Path("splitting.py").write_text(
         "import script, torch\n"

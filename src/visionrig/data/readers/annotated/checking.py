@@ -1,7 +1,7 @@
 """Reading every image's annotation, reporting the bad ones, and fitting boxes into their images."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -78,12 +78,12 @@ def with_masks(
     return replace(data, kind=MASKS, classes=classes, targets=masks, digest=digest_of(data.digest, *contents))
 
 
-@dataclass
 class BoxFitter:
     """It keeps count of what it changes, for one warning at the end."""
 
-    _clipped: list[str] = field(default_factory=list)
-    _dropped: list[str] = field(default_factory=list)
+    def __init__(self) -> None:
+        self._clipped: list[str] = []
+        self._dropped: list[str] = []
 
     def fit(self, target: B, size: Size, source: object, turn: Transpose | None = None) -> B:
         boxes = target.boxes if turn is None else turn_boxes(target.boxes, turn, size)
@@ -125,9 +125,11 @@ def as_corners(boxes: np.ndarray, box_format: BoxFormat) -> np.ndarray:
 
 def choose_box_format(given: BoxFormat, boxes: Sequence[np.ndarray], sizes: ArrayLike) -> BoxFormat:
     """For each image's [K, 4] `bbox` and size: COCO's form, unless only that of two corners fits."""
+    if given != "auto":
+        return given
     sides = np.repeat(np.reshape(sizes, (-1, 2))[:, ::-1], list(map(len, boxes)), axis=0)
-    if given != "auto" or not len(sides):
-        return "xywh" if given == "auto" else given
+    if not len(sides):
+        return "xywh"
 
     def misfits(box_format: BoxFormat) -> float:
         starts, ends = np.hsplit(as_corners(np.concatenate(boxes), box_format), 2)
@@ -191,7 +193,7 @@ def turn_to_upright(image: str, stated: Sequence[object], size: Size, source: ob
     turn = upright_turn(opened(Path(image).read_bytes()))
     if tuple(stated) == size[::-1] and turn in SIDEWAYS:
         return turn
-    raise UserError("{}: it is listed as {} × {}, but is {} × {}".format(source, *stated, *size))
+    raise UserError("{}: it is listed as {!r} × {!r}, but is {} × {}".format(source, *stated, *size))
 
 
 def turn_boxes(boxes: np.ndarray, turn: Transpose, size: Size) -> np.ndarray:

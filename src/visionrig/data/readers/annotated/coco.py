@@ -5,8 +5,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,27 +15,20 @@ from visionrig.data.files import Finder, existing_folder, files_in, group_by_par
 from visionrig.data.imageset import PARTS, ImageSet
 from visionrig.data.readers.annotated.checking import (
     BoxFitter,
-    around_rotated,
-    as_corners,
     choose_box_format,
     read_annotations,
     turn_to_upright,
     with_masks,
     without_empty_test,
 )
-from visionrig.data.readers.annotated.coco_shapes import (
-    KeypointReader,
-    draw_mask,
-    read_masks,
-    read_run_lengths,
-)
+from visionrig.data.readers.annotated.coco_entries import Entry, KeypointReader, draw_mask
 from visionrig.data.readers.annotated.pairing import Pairs
 from visionrig.data.readers.image_files import ReadOptions
 from visionrig.data.stores.archives import through_archives
 from visionrig.data.targets.boxes import BOXES, Boxes
 from visionrig.data.targets.instances import INSTANCES, Instances
 from visionrig.data.targets.kind import LazyColumn
-from visionrig.data.targets.masks import IGNORED, Mask
+from visionrig.data.targets.masks import IGNORED
 from visionrig.data.targets.poses import KEYPOINTS
 from visionrig.errors import UserError, some
 from visionrig.ranges import BoxFormat, ValueRange
@@ -53,56 +44,6 @@ _SIGNS = {  # that an object has a mask, or a keypoint that is placed
 _MOST_TRIED = 20  # A folder with more JSON files than this has one for each image.
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """What a file says of one image."""
-
-    source: str  # the file, and the image's name in it
-    stated_size: tuple[Any, Any]
-    objects: list[dict[str, Any]]
-    categories: dict[Any, dict[str, Any]]  # by id
-
-    @property
-    def names(self) -> list[str | None]:
-        """Each object's class, or None if its category is unknown."""
-        ids = (thing.get("category_id") for thing in self.objects)
-        kinds = (self.categories.get(key) if isinstance(key, int | str) else None for key in ids)
-        return [None if kind is None else kind["name"] for kind in kinds]
-
-    @property
-    def has_size(self) -> bool:
-        return all(isinstance(side, int | float) and side > 0 for side in self.stated_size)
-
-    @cached_property
-    def boxes(self) -> Any:
-        """[K, 4] as they are written, or None if some object has no such."""
-        try:
-            return np.array([thing["bbox"] for thing in self.objects], float).reshape(len(self.objects), 4)
-        except (KeyError, TypeError, ValueError):
-            return None
-
-    @property
-    def crowds(self) -> np.ndarray:
-        """CVAT, which gives each object the attribute `occluded`, marks every painted mask as a crowd."""
-        is_marked = [bool(thing.get("iscrowd")) for thing in self.objects]
-        is_from_cvat = ["occluded" in (thing.get("attributes") or ()) for thing in self.objects]
-        return np.array(is_marked, bool) & ~np.array(is_from_cvat, bool)
-
-    @property
-    def rotations(self) -> list[float]:
-        """In degrees, as CVAT gives them."""
-        attributes = (thing.get("attributes") for thing in self.objects)
-        values = (own.get("rotation") if isinstance(own, dict) else 0 for own in attributes)
-        return [value if isinstance(value, int | float) and value is not True else 0 for value in values]
-
-    def labels(self, classes: list[str]) -> np.ndarray:
-        names = self.names
-        if None in names:
-            unknown = self.objects[names.index(None)].get("category_id")
-            raise UserError(f"{self.source}: the category_id {unknown} is not among the categories")
-        return np.array([classes.index(str(name)) for name in names], np.int64)
-
-
 def coco(
     root: str,
     train: str | None = None,
@@ -115,7 +56,7 @@ def coco(
 ) -> ImageSet:
     kind = {own.name: own for own in (INSTANCES, KEYPOINTS)}.get(target_kind or "", BOXES)
     pairs, entries, classes = _read_files(root, kind == KEYPOINTS, train=train, val=val, test=test)
-    keypoints = _find_keypoints(list(entries.values()), root) if kind == KEYPOINTS else None
+    keypoints = KeypointReader(list(entries.values()), root) if kind == KEYPOINTS else None
     sized = [entry for entry in entries.values() if entry.has_size and entry.boxes is not None]
     form = choose_box_format(
         box_format, [entry.boxes for entry in sized], [entry.stated_size for entry in sized]
@@ -125,27 +66,16 @@ def coco(
     def read(image: str, size: Size) -> Boxes:
         entry = entries[image]
         turn = turn_to_upright(image, entry.stated_size, size, entry.source)
-        labels = entry.labels(classes)
-        if entry.boxes is None:
-            raise UserError(f"{entry.source}: each object needs a bbox of four numbers")
-        target = Boxes(
-            around_rotated(as_corners(entry.boxes, form), entry.rotations), labels, crowds=entry.crowds
-        )
+        target = entry.read_boxes(classes, form)
         if keypoints:
-            target = keypoints.read(target, entry.objects, entry.categories, size, turn, entry.source)
+            target = keypoints.read(target, entry, size, turn)
         elif kind == INSTANCES:
-            target = Instances.of(target, read_masks(entry.objects, size, turn, entry.source), size)
+            target = Instances.of(target, entry.read_masks(size, turn), size)
         return fitter.fit(target, size, entry.source, turn)
 
     options = ReadOptions(skip_unreadable, value_range)
     data, targets = read_annotations(pairs, read, options, pairs.distinct_files)
     return fitter.finish(data, classes, targets, kind)
-
-
-def _find_keypoints(entries: Sequence[_Entry], root: str) -> KeypointReader:
-    by_file = {id(entry.categories): entry.categories.values() for entry in entries}
-    categories = [kind for own in by_file.values() for kind in own]
-    return KeypointReader(categories, [thing for entry in entries for thing in entry.objects], root)
 
 
 def coco_masks(
@@ -167,13 +97,13 @@ def coco_masks(
         turn = turn_to_upright(image, entry.stated_size, size, entry.source)
         size = size if turn is None else size[::-1]
         labels = np.where(entry.crowds, IGNORED, entry.labels(classes) + 1).tolist()
-        objects = list(zip(labels, read_run_lengths(entry.objects, size, entry.source), strict=True))
+        objects = list(zip(labels, entry.read_run_lengths(size), strict=True))
         return (size, objects) if turn is None else (size, objects, turn)
 
     options = ReadOptions(skip_unreadable, value_range)
     data, regions = read_annotations(pairs, read, options, pairs.distinct_files)
     data = without_empty_test(data, [bool(region and region[1]) for region in regions])
-    return with_masks(data, ["background", *classes], LazyColumn(_draw_mask, regions), repr(regions))
+    return with_masks(data, ["background", *classes], LazyColumn(draw_mask, regions), repr(regions))
 
 
 def files_by_part(root: Path, keypoints: bool = False) -> dict[str, list[Path]]:
@@ -197,7 +127,8 @@ def may_hold_annotations(folder: Path) -> bool:
 
 
 def is_coco(file: Path) -> bool:
-    return bool(file.stat().st_size) and _mentions(file, b'"images"', b'"file_name"', b'"category_id"')
+    has_content = file.is_file() and file.stat().st_size > 0  # It may be a link that leads nowhere.
+    return has_content and _mentions(file, b'"images"', b'"file_name"', b'"category_id"')
 
 
 def has_shapes(file: Path, kind: str) -> bool:
@@ -224,7 +155,7 @@ def _mentions(file: Path, *patterns: bytes) -> bool:
 
 def _read_files(
     root: str, keypoints: bool, **given: str | Literal[False] | None
-) -> tuple[Pairs, dict[str, _Entry], list[str]]:
+) -> tuple[Pairs, dict[str, Entry], list[str]]:
     """The images, their entries, and the classes. A supercategory that no object has is no class."""
     top = existing_folder(root)
     finder = Finder(top)
@@ -237,7 +168,7 @@ def _read_files(
         }
         files = {part: files[part] for part in PARTS if part in files}
     parts = {}
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, Entry] = {}
     classes: list[str] = []
     parents: set[str] = set()
     for part, file in files.items():
@@ -270,7 +201,7 @@ def _usual_files(top: Path, parts: Sequence[str], keypoints: bool) -> dict[str, 
     return {part: files[0] for part, files in found.items() if files}
 
 
-def _read_file(file: Path, finder: Finder, part: str) -> tuple[dict[str, _Entry], set[str]]:
+def _read_file(file: Path, finder: Finder, part: str) -> tuple[dict[str, Entry], set[str]]:
     """The entries by image, and the names of the categories that are the supercategory of another."""
     content = read_json(file)
     objects = defaultdict(list)
@@ -293,11 +224,10 @@ def _read_file(file: Path, finder: Finder, part: str) -> tuple[dict[str, _Entry]
         raise UserError(f"{file} has annotations of image_ids that it does not list: {some(lost)}.")
     split = file.stem.removeprefix("instances_").removeprefix("person_keypoints_")
     bases = [finder.root / above / name for name in (split, part, "") for above in ("", "images")]
-    paths = _noted_paths(file, images.values()) or finder.locate(
-        names, [file.parent, *bases], file, [split, part]
-    )
+    paths = _noted_paths(file, images.values())
+    paths = paths or finder.locate(names, [file.parent, *bases], file, [split, part])
     entries = {
-        path: _Entry(f"{file}, {name}", (image.get("height"), image.get("width")), objects[key], categories)
+        path: Entry(f"{file}, {name}", (image.get("height"), image.get("width")), objects[key], categories)
         for path, name, (key, image) in zip(paths, names, images.items(), strict=True)
     }
     return entries, parents & {kind["name"] for kind in categories.values()}
@@ -310,7 +240,3 @@ def _noted_paths(file: Path, images: Iterable[Mapping[str, Any]]) -> list[str]:
         return []
     paths = [str(through_archives(os.path.normpath(file.parent / str(path)))) for path in noted]
     return paths if any(map(os.path.isfile, paths)) else []
-
-
-def _draw_mask(region: tuple[Any, ...]) -> Mask:
-    return Mask(draw_mask(region))

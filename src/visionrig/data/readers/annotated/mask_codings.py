@@ -176,12 +176,8 @@ def _by_value(surveys: Sequence[Survey], names: Names | None, ignore_index: int 
     # Two tools may have saved one class of object, one as 1 and the other as 255.
     is_mixed = all(values <= {0, 1} or values <= {0, 255} for values in marked) and {0, 255} in marked
     black_and_white = blurred or is_mixed or 2 * only_white > len(marked)
-    if (
-        names is None
-        and not black_and_white
-        and ignore_index == 255
-        and 10 * marked.count({0, 255}) > len(marked)
-    ):
+    often_marks_alone = 10 * marked.count({0, 255}) > len(marked)
+    if names is None and ignore_index == 255 and often_marks_alone and not black_and_white:
         raise UserError(
             f"In {marked.count({0, 255}):,} masks, 255 is the only mark, and other masks have class numbers. "
             "If it marks an object, give it that class's number. If it marks pixels to be ignored, list the "

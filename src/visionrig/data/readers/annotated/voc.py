@@ -69,9 +69,8 @@ def voc(
 
 def _as_instances(data: ImageSet, pairs: Pairs) -> ImageSet:
     """An object is of the class that most of its pixels have. The background is first, or is so named."""
-    background = next(
-        (n for n, name in enumerate(data.classes) if name.strip("_").lower() == "background"), 0
-    )
+    names = [name.strip("_").lower() for name in data.classes]
+    background = names.index("background") if "background" in names else 0
     labels = np.delete(range(len(data.classes)), background)
     used = set(np.concatenate(list(data.parts.values())).tolist())
 
@@ -85,9 +84,8 @@ def _as_instances(data: ImageSet, pairs: Pairs) -> ImageSet:
             raise UserError(f"{data.name(row)} has no mask of its size in SegmentationObject.")
         votes = np.bincount((256 * ids + classes).ravel(), minlength=256 * (ids.max() + 1)).reshape(-1, 256)
         votes = votes[1:, labels]
-        return Instances.around(list(masks_by_id(ids).values()), votes.argmax(1), ids.shape).only(
-            votes.any(1)
-        )
+        objects = Instances.around(list(masks_by_id(ids).values()), votes.argmax(1), ids.shape)
+        return objects.only(votes.any(1))
 
     targets = list(in_threads("Finding objects", read, len(data.labels)))
     return BoxFitter().finish(data, [data.classes[label] for label in labels], targets, INSTANCES)

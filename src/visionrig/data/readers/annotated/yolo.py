@@ -25,7 +25,6 @@ from visionrig.data.files import (
     files_in,
     has_files,
     image_files,
-    part_in,
     part_named,
     read_lines,
     read_typed_lines,
@@ -37,7 +36,7 @@ from visionrig.data.readers.annotated.pairing import Pairing, Pairs, annotation_
 from visionrig.data.readers.annotated.yolo_lines import (
     Shape,
     guess_keypoint_shape,
-    have_keypoints,
+    look_like_keypoints,
     read_keypoints,
     read_shapes,
 )
@@ -92,7 +91,7 @@ def yolo(
 
     def read(image: str, size: Size) -> _Objects:
         file = pairs.files[image]
-        shapes = read_shapes(file, bool(keypoints)) if file else []
+        shapes = read_shapes(file, keypoints) if file else []
         labels = [label for label, _ in shapes]
         if known and (beyond := [label for label in labels if label not in known]):
             raise UserError(f"{file}: it has the label {beyond[0]}, beyond the {len(known)} classes")
@@ -128,7 +127,7 @@ def yolo(
 def has_keypoints(setting: bool | Auto, description: Mapping[str, Any], pairs: Pairs) -> bool:
     if setting != "auto":
         return bool(setting)
-    return "kpt_shape" in description or have_keypoints(pairs.distinct_files)
+    return "kpt_shape" in description or look_like_keypoints(pairs.distinct_files)
 
 
 def _fill(corners: np.ndarray, size: Size, file: Path | None) -> bytes:
@@ -152,9 +151,8 @@ def _find_skeleton(description: Mapping[str, Any], pairs: Pairs, keypoints: bool
     if isinstance(names, dict):  # Ultralytics lists them by class. A place must mean the same in all.
         names, *others = names.values()
         names = names if all(other == names for other in others) else []
-    skeleton = Skeleton.named(
-        names if len(set(map(str, names))) == len(names) == count else numbered_points(count)
-    )
+    are_usable = len(set(map(str, names))) == len(names) == count
+    skeleton = Skeleton.named(names if are_usable else numbered_points(count))
     if description.get("flip_idx"):
         skeleton = skeleton.with_opposites(description["flip_idx"], pairs.top)
     return skeleton, columns
@@ -211,9 +209,8 @@ def _settle_missing_labels(pairs: Pairs, folders: Sequence[Path], meaning: Missi
         log.warning(f"Not using {len(orphans):,} label files that match no image: {some(orphans, 3)}")
     if meaning != "skip":
         return pairs
-    return replace(
-        pairs, parts={part: list(filter(pairs.files.get, own)) for part, own in pairs.parts.items()}
-    )
+    labelled = {part: list(filter(pairs.files.get, own)) for part, own in pairs.parts.items()}
+    return replace(pairs, parts=labelled)
 
 
 def _doubt_empty_images(
@@ -257,7 +254,7 @@ def find_descriptions(folder: Path) -> list[Path]:
 
 
 def lists_images(description: Mapping[str, Any]) -> bool:
-    return "train" in map(part_in, description)
+    return "train" in map(part_named, description)
 
 
 def _by_number(names: Any) -> dict[int, str]:

@@ -14,7 +14,7 @@ from visionrig.errors import UserError
 Shape = tuple[int, np.ndarray]  # an object's class number, and the [K, 2] corners of its box or polygon
 
 _SAMPLE = 200  # files
-_MOST = 0.8
+_MOST = 0.8  # the share of the lines that decides
 
 
 def read_shapes(file: Path, has_keypoints: bool) -> list[Shape]:
@@ -39,7 +39,7 @@ def read_shapes(file: Path, has_keypoints: bool) -> list[Shape]:
 
 def read_keypoints(file: Path | None, count: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
     """Each line's [count, 2] points and their flags. Without a third column, a point at 0, 0 is absent."""
-    rows = _long_values(file, 4) if file else []
+    rows = _read_values(file, 4) if file else []
     if any(len(row) not in (0, count * columns) for row in rows):
         raise UserError(f"{file}: a box is not followed by {count} keypoints of {columns} numbers each")
     table = np.reshape([row or [0] * count * columns for row in rows], (-1, count, columns))
@@ -49,30 +49,27 @@ def read_keypoints(file: Path | None, count: int, columns: int) -> tuple[np.ndar
 
 def guess_keypoint_shape(files: Sequence[Path]) -> tuple[int, int]:
     """How many points follow a box, and how many numbers each has."""
-    rows = [row for file in files[:: 1 + len(files) // _SAMPLE] for row in _long_values(file, 4)]
+    rows = [row for file in files[:: 1 + len(files) // _SAMPLE] for row in _read_values(file, 4)]
     length = max(map(len, rows), default=0)
     has_flags = length % 3 == 0 and all(flag in (0, 1, 2) for row in rows for flag in row[2::3])
     return (length // 3, 3) if has_flags else (length // 2, 2)
 
 
-def _long_values(file: Path, skipped: int) -> list[list[float]]:
+def _read_values(file: Path, skipped: int) -> list[list[float]]:
     """Each line's numbers after its class and so many more."""
+    lines = map(str.split, read_text(file).splitlines())
     try:
-        return [
-            list(map(float, words[1 + skipped :]))
-            for words in map(str.split, read_text(file).splitlines())
-            if words
-        ]
+        return [list(map(float, words[1 + skipped :])) for words in lines if words]
     except ValueError:
         raise UserError(f"{file}: it has words where numbers should be") from None
 
 
-def have_keypoints(files: Sequence[Path]) -> bool:
+def look_like_keypoints(files: Sequence[Path]) -> bool:
     """Whether the long lines are boxes with keypoints, and not polygons. Only their geometry can tell."""
     lines = []
     for file in files[:: 1 + len(files) // _SAMPLE]:
         with suppress(UserError):  # The reader reports a bad file by its line.
-            lines += [row for row in _long_values(file, 0) if len(row) > 5]
+            lines += [row for row in _read_values(file, 0) if len(row) > 5]
     if len(set(map(len, lines))) != 1:
         return False
     middles, sizes, rest = np.hsplit(np.array(lines), [2, 4])

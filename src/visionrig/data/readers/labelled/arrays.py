@@ -109,18 +109,16 @@ def _load(file: Path, content: np.ndarray, key: str | None) -> np.ndarray:
 def _channels_last(images: np.ndarray, layout: Layout, what: str) -> np.ndarray:
     if images.ndim == 3:
         return images[..., None]
-    if images.ndim == 4 and images.size:
-        ends = images.shape[1], images.shape[3]
-        usual = [count in (1, 3) for count in ends]
-        if layout == "auto" and (all(usual) or (ends[0] == ends[1] and not any(usual))):
+    if images.ndim != 4 or not images.size:
+        raise UserError(f"{what} are {images.shape}, not [N, H, W], [N, H, W, C] or [N, C, H, W].")
+    is_first = layout == "channels_first"
+    if layout == "auto":
+        first, last = images.shape[1], images.shape[3]
+        usual = [count in (1, 3) for count in (first, last)]
+        if all(usual) or first == last:
             raise UserError(f"{what} are {images.shape}. Set dataset.layout=channels_first or channels_last.")
-        is_first = usual[0] if any(usual) else ends[0] < ends[1]
-        return (
-            images.transpose(0, 2, 3, 1)
-            if layout == "channels_first" or (layout == "auto" and is_first)
-            else images
-        )
-    raise UserError(f"{what} are {images.shape}, not [N, H, W], [N, H, W, C] or [N, C, H, W].")
+        is_first = usual[0] if any(usual) else first < last
+    return images.transpose(0, 2, 3, 1) if is_first else images
 
 
 def _as_bytes_if_they_fit(

@@ -163,18 +163,12 @@ def _cached_scan(
     places = [root, *(value for value in values if isinstance(value, str) and Path(value).is_absolute())]
     files = [file for place in places for file in (place, *files_below(Path(place)))]
     code = getattr(inspect.getmodule(function), "__file__", None) or ""
-    spots = _scan(_Items(_some(items.places), items.kind), are_rasters)
-    state = digest_of(
-        cache.stamp([code, *sorted(files)]), repr([settings, len(items), spots.notes, spots.digest])
-    )
+    spots = _scan(_Items(_spot_checks(items.places), items.kind), are_rasters)
+    facts = repr([settings, len(items), spots.notes, spots.digest])
+    state = digest_of(cache.stamp([code, *sorted(files)]), facts)
     name = repr(function).partition(" at 0x")[0]
-    identity = (
-        "scan",
-        items.kind.name,
-        name,
-        root,
-        json.dumps(settings, default=lambda value: type(value).__name__),
-    )
+    described = json.dumps(settings, default=lambda value: type(value).__name__)
+    identity = "scan", items.kind.name, are_rasters, name, root, described
     return _Scan(*cache.cached_value(identity, partial(_scan, items, are_rasters), state))
 
 
@@ -187,7 +181,7 @@ def from_datasets(
     """A dataset, or a mapping of parts to datasets. `wanted` is the kind of target that the task takes."""
     sources = _sources_of(parts)
     places = [(source, index) for source in sources.values() for index in range(len(source))]
-    spots = [split_item(source[index], wanted) for source, index in _some(places)]
+    spots = [split_item(source[index], wanted) for source, index in _spot_checks(places)]
     few = [image for image, _ in spots]
     items = _Items(places, _choose_kind([target for _, target in spots], wanted))
     rows = consecutive(sources)
@@ -223,14 +217,13 @@ def from_datasets(
         images = ArrayImages(scan.pixels)
 
     own = sources["train"].dataset
-    if items.kind == LABELS:
+    whole = own.dataset if isinstance(own, Subset) else own
+    if items.kind == LABELS:  # Stored runs know the classes of a Subset by their numbers.
         fields = label_fields(scan.notes, rows, own)
     elif items.kind.spatial:
-        fields = spatial_fields(
-            scan.notes, items.kind, own.dataset if isinstance(own, Subset) else own, items.target
-        )
+        fields = spatial_fields(scan.notes, items.kind, whole, items.target)
     else:
-        fields = row_fields(scan.notes, items.kind, own)
+        fields = row_fields(scan.notes, items.kind, whole)
     fields["random_rows"] = is_random if is_random.any() else None
     fields["are_tensors"] = all(isinstance(image, Tensor) and image.is_floating_point() for image in few)
     return ImageSet(images, parts=rows, digest=digest, kind=items.kind, **fields)
@@ -253,7 +246,7 @@ def _sources_of(parts: Any) -> dict[str, Source]:
     return {name: Source(part) for name, part in parts.items()}
 
 
-def _some(places: list[tuple[Source, int]]) -> list[tuple[Source, int]]:
+def _spot_checks(places: list[tuple[Source, int]]) -> list[tuple[Source, int]]:
     return places[:: max(1, len(places) // SPOT_CHECKS)]
 
 
@@ -297,6 +290,5 @@ def _are_rasters(few: Sequence[Any]) -> bool:
         return True
     if all(own.dtype == np.uint8 for own in values):
         return all(own.shape[2] == 4 and not is_transparency(own) for own in values)
-    return (
-        not fits_bytes(np.concatenate([own.reshape(-1, 1) for own in values]), 1) or values[0].shape[2] == 4
-    )
+    pooled = np.concatenate([own.reshape(-1, 1) for own in values])
+    return values[0].shape[2] == 4 or not fits_bytes(pooled, 1)

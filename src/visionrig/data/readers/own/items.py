@@ -1,6 +1,6 @@
 """What a dataset's item holds: an image, and a target of one of the kinds that scripts use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,12 +52,8 @@ def split_item(item: Any, wanted: str | None = None) -> tuple[Any, Any]:
         raise UserError(
             "The dataset gives several views of an image. Give one, and the steps of each under aug.views."
         )
-    if (
-        isinstance(image, np.ndarray)
-        and image.ndim == 3
-        and image.shape[0] in (1, 3)
-        and image.shape[2] > _MOST_BANDS
-    ):
+    has_bands = isinstance(image, np.ndarray) and image.ndim == 3
+    if has_bands and image.shape[0] in (1, 3) and image.shape[2] > _MOST_BANDS:
         image = image.transpose(1, 2, 0)
     if isinstance(target, Mapping) and _first(target, _BOXES) is None:
         if (inner := _first(target, _LABEL + _MASK)) is None or isinstance(inner, Mapping):
@@ -97,9 +93,9 @@ def offered_kinds(target: Any) -> list[TargetKind]:
 
 def mask_values(target: Any, size: Size) -> np.ndarray:
     """[H, W] whole numbers. A mask with a plane for each class is taken too."""
-    values = as_numbers(
-        target.convert("L") if isinstance(target, Image.Image) and target.mode == "1" else target
-    )
+    if isinstance(target, Image.Image) and target.mode == "1":
+        target = target.convert("L")
+    values = as_numbers(target)
     if values.ndim == 3 and size in (values.shape[1:], values.shape[:2]):
         planes = values if values.shape[1:] == size else np.moveaxis(values, 2, 0)
         if (planes == planes[0]).all():
@@ -131,34 +127,33 @@ def object_labels(target: Mapping[str, Any]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Annotating:
-    """Makes an item's target into one of our annotations."""
+class Annotator:
+    """Makes the target of a row into one of our annotations."""
 
+    read: Callable[[int], tuple[Any, Size]]  # a row's target, and the size of its image
     kind: TargetKind
     numbers: Mapping[Any, int]  # of the classes, by the dataset's own labels
     skeleton: Skeleton | None = None
 
-    def __call__(self, target: Any, size: Size) -> Any:
+    def __call__(self, row: int) -> Any:
+        target, size = self.read(row)
         if self.kind == MASKS:
             values = mask_values(target, size)
             values[values < 0] = IGNORED + 1
-            table = np.array(
-                [self.numbers.get(value, -1 if value < IGNORED else IGNORED) for value in range(IGNORED + 2)]
-            )
-            return Mask(self._known(table[values]).astype(np.uint8))
+            defaults = [-1] * IGNORED + [IGNORED] * 2
+            table = np.array([self.numbers.get(value, default) for value, default in enumerate(defaults)])
+            return Mask(_require_known(table[values]).astype(np.uint8))
         boxes = self._boxes(target, size)
         if self.kind == INSTANCES:
             masks = as_numbers(target["masks"]).reshape(-1, *size) > 0
-            return Instances.of(
-                boxes, [pack(mask, (slice(0, None),) * 2, size) for mask in masks], size
-            ).only(_have_area(boxes))
-        if self.skeleton:
-            points = as_numbers(target["keypoints"]).reshape(
-                len(boxes.boxes), len(self.skeleton.names), -1 if len(boxes.boxes) else 2
-            )
+            whole = slice(0, None), slice(0, None)
+            boxes = Instances.of(boxes, [pack(mask, whole, size) for mask in masks], size)
+        elif self.skeleton:
+            shape = len(boxes.boxes), len(self.skeleton.names), -1 if len(boxes.boxes) else 2
+            points = as_numbers(target["keypoints"]).reshape(shape)
             flags = np.where((points[..., 2:] > 0).all(2), VISIBLE, ABSENT)
             boxes = Poses.of(boxes, points[..., :2], flags, self.skeleton, usual_areas(boxes.boxes))
-        return boxes.only(_have_area(boxes))
+        return boxes.only((boxes.boxes[:, 2:] > boxes.boxes[:, :2]).all(1))
 
     def _boxes(self, target: Mapping[str, Any], size: Size) -> Boxes:
         boxes = _first(target, _BOXES)
@@ -176,21 +171,18 @@ class Annotating:
                 f"The dataset gives the box {corners[0].tolist()}. "
                 "Boxes must be left, top, right and bottom, in pixels."
             )
-        numbers = self._known(np.array([self.numbers.get(label, -1) for label in labels.tolist()], np.int64))
+        numbers = np.array([self.numbers.get(label, -1) for label in labels.tolist()], np.int64)
         crowds = as_numbers(target.get("iscrowd", ())).ravel() > 0
-        crowds = (
-            crowds if len(crowds) == len(labels) else np.zeros(len(labels), bool)
-        )  # A crop may have outdated them.
-        return Boxes(corners.clip(0, np.tile(size[::-1], 2), dtype=np.float32), numbers, crowds=crowds)
-
-    def _known(self, numbers: np.ndarray) -> np.ndarray:
-        if (numbers < 0).any():
-            raise UserError(
-                "The dataset gives a class that it had not shown before. "
-                "List them all in its attribute `classes`."
-            )
-        return numbers
+        if len(crowds) != len(labels):  # A crop may have outdated them.
+            crowds = np.zeros(len(labels), bool)
+        corners = corners.clip(0, np.tile(size[::-1], 2), dtype=np.float32)
+        return Boxes(corners, _require_known(numbers), crowds=crowds)
 
 
-def _have_area(boxes: Boxes) -> np.ndarray:
-    return np.minimum(*(boxes.boxes[:, 2:] - boxes.boxes[:, :2]).T) > 0
+def _require_known(numbers: np.ndarray) -> np.ndarray:
+    if (numbers < 0).any():
+        raise UserError(
+            "The dataset gives a class that it had not shown before. "
+            "List them all in its attribute `classes`."
+        )
+    return numbers

@@ -26,16 +26,15 @@ T = TypeVar("T")
 SPOT_CHECKS = 16
 _TRIALS, _TRIALS_IF_DRAWING = 4, 400  # A rare step must not be missed.
 _DEPTH = 5  # of attributes, within which transforms and generators are looked for
+_LONGEST_LIST = 64  # A longer one holds samples, and no transforms.
 _seeding = threading.Lock()
 
 
 class Source:
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
-        self._last: tuple[Any, Any] = (
-            None,
-            None,
-        )  # An image and its targets are asked for one after the other.
+        # The last item is kept, because an image and its targets are asked for one after the other.
+        self._last: tuple[Any, Any] = None, None
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -147,9 +146,8 @@ def _parts_of(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
         return
     parts: Any = ()
     if isinstance(value, list | tuple | dict):
-        parts = (
-            (value.values() if isinstance(value, dict) else value) if len(value) <= 4 * SPOT_CHECKS else ()
-        )
+        if len(value) <= _LONGEST_LIST:
+            parts = value.values() if isinstance(value, dict) else value
     elif (callable(value) or hasattr(value, "__getitem__")) and not isinstance(value, type):
         parts = getattr(value, "__dict__", {}).values()
     for part in parts:

@@ -1,14 +1,13 @@
 """From what one pass over a dataset has noted of each target, to the set's classes and targets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from natsort import natsorted
 
 from visionrig.augment.placement import Size
-from visionrig.data.readers.own.items import Annotating, as_numbers, mask_values, object_labels
+from visionrig.data.readers.own.items import Annotator, as_numbers, mask_values, object_labels
 from visionrig.data.targets.kind import LazyColumn, TargetKind
 from visionrig.data.targets.label_sets import LABEL_SETS, rarest
 from visionrig.data.targets.labels import (
@@ -49,11 +48,9 @@ def label_fields(notes: Sequence[str], rows: Mapping[str, np.ndarray], dataset: 
     if own is not None and all(name.isdigit() and int(name) < len(own) for name in classes):
         names = distinct_names(map(str, own))
         classes = [names[int(name)] for name in classes]
-    doubt = (
-        f"The dataset has labels such as {fractions[0]}. For numbers, use task=regression."
-        if fractions
-        else None
-    )
+    doubt = None
+    if fractions:
+        doubt = f"The dataset has labels such as {fractions[0]}. For numbers, use task=regression."
     return {"labels": labels, "classes": classes, "doubt": doubt}
 
 
@@ -86,13 +83,9 @@ def spatial_fields(
     if kind == KEYPOINTS:
         count = max(count for _, count in notes)
         skeleton = Skeleton.named(list(getattr(dataset, "keypoint_names", numbered_points(count))))
-    targets = LazyColumn(partial(_annotate, Annotating(kind, numbers, skeleton), read), range(len(notes)))
+    targets = LazyColumn(Annotator(read, kind, numbers, skeleton), range(len(notes)))
     targets[0]  # A target that cannot be read is refused now.
     return {"labels": np.zeros(len(notes), np.int64), "classes": classes, "targets": targets}
-
-
-def _annotate(annotating: Annotating, read: Callable[[int], tuple[Any, Size]], row: int) -> Any:
-    return annotating(*read(row))
 
 
 def _mask_classes(values: set[int], own: list[str]) -> tuple[list[str], dict[Any, int]]:
