@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from visionrig.data.discovery.candidates import (
     ENOUGH_FROM_SCRATCH,
@@ -165,7 +166,8 @@ def _vary_labels(candidate: Candidate, tables: list[PartTable], given: Constrain
     if given.settings.get("part_column") is not False and (part := find_part_column(table)):
         settings["part_column"] = part
         trained = table.only([row for row, name in enumerate(cells.parts(table, part)) if name == "train"])
-    named = {key: given.settings.get(key) for key in ("label_column", "part_column", "group_column")}
+    keys = "label_column", "part_column", "group_column"
+    named: dict[str, Any] = {key: given.settings.get(key) for key in keys}
     choices = label_candidates(tables, Columns(target_kind=given.kind, **named))
     candidates = []
     for names in choices if len(trained) else ():

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import pandas
+import pydicom
 import pytest
 import samples
 from PIL import Image
@@ -203,6 +204,18 @@ def test_a_test_table_without_labels_is_an_unlabelled_part(test):
     data = lists(".")
     assert (data.classes, data.counts["test"]) == (["cat", "dog"], 0)
     assert list(map(data.name, data.rows("unlabelled"))) == ["c.png", "d.png"]
+
+
+def test_the_scans_in_a_table_are_grouped_by_patient_as_those_in_folders_are():
+    """A split is stratified only over groups that have names."""
+    scan = pydicom.dcmread(Path(pydicom.__file__).parent / "data/test_files/CT_small.dcm")
+    for number in range(3):
+        scan.PatientID = str(number // 2)
+        scan.save_as(f"{number}.dcm")
+    Path("train.csv").write_text("path,label\n0.dcm,ill\n1.dcm,ill\n2.dcm,well")
+    data = lists(".", value_range="auto")
+    assert data.groups.tolist() == [0, 0, 1]
+    assert data.group_names == ["the patient of 0.dcm", "the patient of 2.dcm"]
 
 
 def test_minus_one_is_a_class_if_training_has_it():

@@ -43,13 +43,11 @@ class Listing(NamedTuple):
 
     counts: dict[str, int]  # of the rows in each part, which follow one another
     texts: list[str] | None  # each row's class
-    fields: dict[str, Any]  # of the set
-    group_names: list[str]
+    fields: dict[str, Any]  # of the set, each with a value for each row
+    notes: dict[str, Any]  # its further fields
     kind: str
     names: Sequence[str]  # of the tags, the numbers or the boxes' classes
-    written: dict[str, Any]  # how the table has written its targets
     has_bbox: bool
-    doubt: str | None
     sources: list[str]
 
 
@@ -90,15 +88,16 @@ def list_rows(
     else:
         blank = np.zeros_like(targets.values, shape=(unlabelled, *targets.values.shape[1:]))
         fields["targets"] = np.concatenate([targets.values, blank])
-    group_names: list[str] = []
+    written = {"labels": names, "separator": targets.separator}
+    notes: dict[str, Any] = {"table": written, "doubt": targets.doubt}
     if columns.group_column is not None:
         groups: list[str] = []
         for table, _ in labelled:
             heading = table.require(columns.group_column, "dataset.group_column")
             groups += cells.texts(table, heading, "a group")
-        group_names = sorted(set(groups))
+        notes["group_names"] = sorted(set(groups))
         # An image without a label needs no group, and gets the number −1.
-        fields["groups"] = np.append(class_numbers(groups, group_names), np.full(unlabelled, -1))
+        fields["groups"] = np.append(class_numbers(groups, notes["group_names"]), np.full(unlabelled, -1))
     if targets.separator is not None or targets.kind == BOXES:
         kept = _join_repeats(files.paths, part_of_row, fields["targets"])
         files = files.only(kept)
@@ -111,9 +110,8 @@ def list_rows(
     sources = [str(listed.table.source) for listed in tables]
     if part_column:  # It can put the same images in another order, which needs its own place in the cache.
         sources.append(str(part_column))
-    written = {"labels": names, "separator": targets.separator}
-    about = targets.kind.name, list(targets.names), written, targets.has_bbox, targets.doubt
-    return Listing(counts, texts, fields, group_names, *about, sources), files
+    kind = targets.kind.name
+    return Listing(counts, texts, fields, notes, kind, list(targets.names), targets.has_bbox, sources), files
 
 
 def from_listing(
@@ -126,7 +124,7 @@ def from_listing(
     if kind == BOXES:
         fields = fields | {"targets": np.fromiter(fields["targets"], object)}
     data = from_files(parts, root, options, listing.texts, listing.sources, files, **fields)
-    data = replace(data, group_names=listing.group_names, table=listing.written, doubt=listing.doubt)
+    data = replace(data, **listing.notes)
     if kind == BOXES:
         return _with_boxes(data, listing, columns.box_format)
     if kind == LABELS:
