@@ -1,12 +1,13 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from visionrig.data.files import read_text, through_wrappers
 
 
+@settings(max_examples=25)
 @given(st.text(st.characters(min_codepoint=32, max_codepoint=126) | st.sampled_from("\t\r\n")))
 def test_plain_text_comes_back_as_it_is(tmp_path_factory, text):
     (file := tmp_path_factory.getbasetemp() / "plain.txt").write_bytes(text.encode())

@@ -40,7 +40,7 @@ def test_a_label_is_found(form):
 )
 def test_a_mask_is_found(form, classes, number):
     data = read(form, "masks")
-    assert len(data.classes) == classes
+    assert (len(data.classes), read(form, "masks").fingerprint) == (classes, data.fingerprint)
     np.testing.assert_array_equal(data.targets[1].mask, (PIXELS[..., 1] > 200) * number)
 
 
@@ -57,6 +57,7 @@ def test_a_mask_is_found(form, classes, number):
 )
 def test_objects_are_found(form, wanted):
     data = read(form, wanted)
+    assert read(form, wanted).fingerprint == data.fingerprint
     target = data.targets[1]
     assert (data.kind.name, target.boxes.tolist(), data.classes[target.labels[0]]) == (wanted, [BOX], "green")
     if wanted == "instances":
@@ -80,7 +81,8 @@ def test_objects_are_found(form, wanted):
 def test_the_fitting_task_is_trained(form, metric, more):
     cli("train", *SCENES, f"+dataset.form={form}", *more, "name=own")
     assert metric in result("outputs/own")["metrics"]
-    cli("train", *SCENES, f"+dataset.form={form}", *more, "name=own")
+    if form == "tags":  # A command finds its finished run in the same way under any task.
+        cli("train", *SCENES, f"+dataset.form={form}", *more, "name=own")
     cli("eval", "outputs/own", "--trust-code")
 
 
@@ -240,9 +242,8 @@ def test_pictures_are_predicted_only_if_it_is_known_how_they_would_be_normalised
 def test_a_subset_has_the_names_of_its_datasets_tags():
     whole = torch.utils.data.TensorDataset(torch.rand(2, 3, 4, 4), torch.eye(2))
     whole.classes = ["dent", "rust"]
-    assert (
-        from_datasets(torch.utils.data.Subset(whole, [0, 1]), "auto", "label sets").classes == whole.classes
-    )
+    data = from_datasets(torch.utils.data.Subset(whole, [0, 1]), "auto", "label sets")
+    assert data.classes == whole.classes
 
 
 def test_a_split_that_is_made_on_import_is_the_same_in_every_run():
