@@ -1,6 +1,3 @@
-import errno
-from types import SimpleNamespace
-
 import pytest
 import torch
 
@@ -147,33 +144,3 @@ def test_both_heads_of_a_distilled_model_are_its_head(name):
         expected = whole(images)[:, [7, 3]]
         keep_outputs(whole.net, [7, 3])
         torch.testing.assert_close(whole(images), expected)
-
-
-def hub_error(kind, status):
-    """As the Hub's client raises it: the cause inside an error that speaks of the network."""
-    from huggingface_hub import errors
-
-    cause = getattr(errors, kind).__new__(getattr(errors, kind))
-    cause.response = SimpleNamespace(status_code=status)
-    error = errors.LocalEntryNotFoundError("Please check your connection.")
-    error.__cause__ = cause
-    return error
-
-
-@pytest.mark.parametrize(
-    ("error", "advice"),
-    [
-        (lambda: hub_error("GatedRepoError", 403), "They are gated"),
-        (lambda: hub_error("RepositoryNotFoundError", 404), "no such repository"),
-        (lambda: hub_error("HfHubHTTPError", 503), "answered with status 503"),
-        (lambda: OSError(errno.ENOSPC, "No space left"), "Set HF_HOME"),
-        (lambda: ConnectionError("No route"), "Connect to the network"),
-    ],
-)
-def test_weights_that_cannot_be_fetched_are_refused_with_the_real_cause(error, advice, monkeypatch):
-    def failing(*_, **__):
-        raise error()
-
-    monkeypatch.setattr("timm.models._builder.load_pretrained", failing)
-    with pytest.raises(visionrig.UserError, match=advice):
-        TimmModel(3, (32, 32), 2, "test_resnet.r160_in1k")

@@ -5,7 +5,6 @@ from typing import Any
 from torch import Tensor, nn
 
 from visionrig.augment.tensors import channels_first
-from visionrig.errors import UserError
 from visionrig.model_names import is_plain_vit
 from visionrig.models.dense import bilinear
 from visionrig.models.pretrained import RESNET18, ExpectedInput, LibraryModel, TimmModel, build_timm_net
@@ -65,8 +64,4 @@ def build_encoder(
     if pyramid and is_plain_vit(name):
         return VitPyramid(name, pretrained, load_weights, in_channels, image_size, freeze)
     arguments = {"features_only": True, "in_chans": in_channels}
-    try:
-        net = build_timm_net(name, pretrained, load_weights, image_size, arguments)
-    except RuntimeError as error:
-        raise UserError(f"timm's {name} gives no feature maps: {error}") from None
-    return Encoder(net, pretrained, freeze)
+    return Encoder(build_timm_net(name, pretrained, load_weights, image_size, arguments), pretrained, freeze)

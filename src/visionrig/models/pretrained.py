@@ -1,8 +1,6 @@
 """Networks from timm and torchvision: classifiers with a head for our classes."""
 
-import errno
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from types import ModuleType
 from typing import Annotated, Any, Self
@@ -13,6 +11,7 @@ from torch import Tensor, nn
 
 from visionrig.errors import UserError, suggest
 from visionrig.model_names import is_plain_vit
+from visionrig.models.fetching import building
 from visionrig.models.head import head_name, head_of, heads_of, keep_outputs
 from visionrig.private_apis import read_timm_repository
 from visionrig.ranges import Fraction
@@ -144,7 +143,7 @@ class TorchvisionModel(LibraryModel):
         arguments = dict(options or {})
         if name in ("googlenet", "inception_v3"):  # Their builders change the network when given weights.
             arguments.update(transform_input=bool(weights), init_weights=not fetches, aux_logits=fetches)
-        with building(name, fetches):
+        with building(name, fetches, weights.url if fetches else None):
             net = torchvision.models.get_model(name, weights=weights if fetches else None, **arguments)
         if getattr(net, "aux_logits", False):
             net.aux_logits = False
@@ -207,7 +206,8 @@ def build_timm_net(
     else:
         known, stored = _timm_config(name, pretrained), {}
     sized: dict[str, Any] = {"img_size": image_size} if known and known.fixed_input_size else {}
-    with building(name, fetches):
+    timm.models.set_pretrained_download_progress()  # This is for weights that are not on the Hub.
+    with building(name, fetches, (known.hf_hub_id or known.url) if fetches and not known.file else None):
         return timm.create_model(name, pretrained=fetches, **stored | sized | arguments)
 
 
@@ -217,10 +217,8 @@ def _read_repository(name: str) -> dict[str, Any]:
     source, _, place = name.partition(":")
     with building(name, fetches=True):
         weights, model, arguments = read_timm_repository(place, is_local=source == "local-dir")
-    known = {setting.name for setting in fields(timm.models.PretrainedCfg)} - {
-        "label_names",
-        "label_descriptions",
-    }
+    known = {setting.name for setting in fields(timm.models.PretrainedCfg)}
+    known -= {"label_names", "label_descriptions"}
     weights = {key: value for key, value in weights.items() if key in known}
     return {"name": model, "arguments": arguments or {}, "weights": weights}
 
@@ -257,7 +255,7 @@ def torchvision_weights(name: str, pretrained: bool | str, family: ModuleType = 
 
 def build_torchvision_net(name: str, weights: Any, **arguments: Any) -> nn.Module:
     """A torchvision detector or segmenter, with those of the weights that do not depend on the classes."""
-    with building(name, fetches=bool(weights)):
+    with building(name, bool(weights), weights and weights.url):
         net = torchvision.models.get_model(name, weights=None, weights_backbone=None, **arguments)
         stored = weights.get_state_dict(check_hash=True) if weights else {}
     own = net.state_dict()
@@ -269,44 +267,11 @@ def build_torchvision_net(name: str, weights: Any, **arguments: Any) -> nn.Modul
     return net
 
 
-@contextmanager
-def building(name: str, fetches: bool) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, AssertionError) as error:
-        raise UserError(
-            f"Cannot build {name} with these model.options and this image_size: {error}"
-        ) from None
-    except Exception as error:  # Hub clients raise their own kinds, and their HTTP library's.
-        if not fetches:
-            raise
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"Cannot fetch the pretrained weights of {name}: {cause}\n{_advise(error)}") from None
-
-
-def _advise(error: BaseException) -> str:
-    """The Hub's client wraps the cause, at times in an error that speaks of the network."""
-    from huggingface_hub import errors
-
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, errors.GatedRepoError):
-            return "They are gated. Accept their terms on their page of the Hub, and then set HF_TOKEN."
-        if isinstance(cause, errors.RepositoryNotFoundError | errors.RevisionNotFoundError):
-            return "The Hub has no such repository. Check its spelling or, if it is private, set HF_TOKEN."
-        if status := getattr(getattr(cause, "response", None), "status_code", getattr(cause, "code", None)):
-            return f"The server has answered with status {status}. Try again later, or choose other weights."
-        if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EACCES, errno.EROFS):
-            return "Set HF_HOME and TORCH_HOME to a folder that can be written to, and that has room."
-        cause = cause.__cause__ or cause.__context__
-    return "Connect to the network once, so that they are cached, or set model.pretrained=false."
-
-
 def take_bands(net: nn.Module, bands: int) -> None:
     """Make a network for RGB take other bands, as timm does: each gets the filters of a colour in turn."""
-    from timm.models import adapt_input_conv
-
     if bands not in (1, 3):
+        from timm.models import adapt_input_conv
+
         first = next(layer for layer in net.modules() if isinstance(layer, nn.Conv2d))
         first.weight = nn.Parameter(adapt_input_conv(bands, first.weight.detach()))
         first.in_channels = bands

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -15,14 +15,12 @@ from torchvision import ops
 from visionrig.augment.tensors import on_device
 from visionrig.data.loading.batch import Batch
 from visionrig.data.targets.boxes import Boxes
-from visionrig.errors import UserError
 from visionrig.models.detections import as_boxes, best_candidates, in_rows, thin_out
 from visionrig.models.layers import Computed
 from visionrig.models.pretrained import LibraryModel, grey_as_rgb, take_bands
-from visionrig.models.transformers_library import library, load_pretrained
 from visionrig.system.console import log
 
-_FAMILY = "detr", "conditional_detr", "deformable_detr", "rt_detr", "rt_detr_v2", "d_fine"
+DETR_FAMILY = "detr", "conditional_detr", "deformable_detr", "rt_detr", "rt_detr_v2", "d_fine"
 _BY_CLASS = re.compile(r"(class_labels_classifier|class_embed|enc_score_head)(\.\d+)?$")
 # Some of the weights have Pascal VOC's names for COCO's classes.
 _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
@@ -35,24 +33,8 @@ class TransformersDetector(LibraryModel):
     net: Any
 
     def __init__(
-        self,
-        class_names: Sequence[str],
-        architecture: Mapping[str, Any],
-        name: str,
-        pretrained: bool,
-        freeze: bool | float,
-        fetches: bool,
-        in_channels: int,
+        self, net: Any, pretrained: bool, freeze: bool | float, in_channels: int, class_names: Sequence[str]
     ) -> None:
-        if (family := architecture["model_type"]) not in _FAMILY:
-            raise UserError(
-                f"{name} is a {family}. As a detector, model=transformers takes: {', '.join(_FAMILY)}."
-            )
-        with library(name, fetches=False) as transformers:
-            kind = transformers.AutoModelForObjectDetection
-            net = kind.from_config(transformers.AutoConfig.for_model(**architecture))
-        if fetches:
-            load_pretrained(net, kind, name)
         known = {_spelling(label): number for number, label in net.config.id2label.items()}
         keys = list(map(_spelling, class_names))
         is_new = [key not in known or keys.index(key) < number for number, key in enumerate(keys)]
@@ -70,7 +52,7 @@ class TransformersDetector(LibraryModel):
     def carry_over(self, earlier: Tensor, own: Tensor) -> Tensor:
         """A class layer of a run with other classes still has those that the weights know."""
         classes = self.net.config.num_labels
-        return _regrown(earlier, self._known, classes - self._known, len(own) - classes)
+        return _regrow(earlier, self._known, classes - self._known, len(own) - classes)
 
     def head_layers(self) -> set[nn.Module]:
         """`freeze` is about the convolutional backbone alone."""
@@ -109,12 +91,8 @@ class TransformersDetector(LibraryModel):
         if logits.shape[2] > self.net.config.num_labels:
             scores = logits.softmax(2)[..., :-1]
             scores = scores * (scores == scores.amax(2, keepdim=True))
-        x, y = (
-            ops.box_convert(outputs.pred_boxes.float(), "cxcywh", "xyxy")
-            .clamp(0, 1)
-            .unflatten(2, (2, 2))
-            .unbind(3)
-        )
+        corners = ops.box_convert(outputs.pred_boxes.float(), "cxcywh", "xyxy").clamp(0, 1)
+        x, y = corners.unflatten(2, (2, 2)).unbind(3)
         boxes = torch.stack([x * images.shape[3], y * images.shape[2]], dim=3).flatten(2)
         return best_candidates(scores[..., self.outputs], boxes, logits.shape[1])
 
@@ -136,9 +114,8 @@ class TransformersDetector(LibraryModel):
         return _thin_out(candidates, max(images.shape[2:]), confidence, overlap)
 
     def for_export(self, confidence: float, overlap: float) -> nn.Module:
-        return Computed(
-            self, partial(TransformersDetector._detect_all, confidence=confidence, overlap=overlap)
-        )
+        detect = partial(TransformersDetector._detect_all, confidence=confidence, overlap=overlap)
+        return Computed(self, detect)
 
 
 def _length(value: Any) -> int:
@@ -156,26 +133,22 @@ def _spelling(name: str) -> str:
 
 
 def _layers_by_class(net: nn.Module) -> list[Any]:
-    layers = (
-        (name, part) for name, part in net.named_modules() if isinstance(part, nn.Linear | nn.Embedding)
-    )
-    return [layer for name, layer in layers if _BY_CLASS.search(name)]
+    layers = (part for name, part in net.named_modules() if _BY_CLASS.search(name))
+    return [layer for layer in layers if isinstance(layer, nn.Linear | nn.Embedding)]
 
 
-def _regrown(rows: Tensor, known: int, new: int, others: int) -> Tensor:
+def _regrow(rows: Tensor, known: int, new: int, others: int) -> Tensor:
     """A new class starts as the mean of the known ones. The `others`, for "no object", stay the last."""
-    return torch.cat(
-        [rows[:known], rows[:known].mean(0).expand(new, *rows.shape[1:]), rows[len(rows) - others :]]
-    )
+    added = rows[:known].mean(0).expand(new, *rows.shape[1:])
+    return torch.cat([rows[:known], added, rows[len(rows) - others :]])
 
 
 def _add_classes(net: Any, count: int) -> None:
     known = net.config.num_labels
     for layer in _layers_by_class(net):
         for name, parameter in list(layer.named_parameters()):
-            setattr(
-                layer, name, nn.Parameter(_regrown(parameter.detach(), known, count, len(parameter) - known))
-            )
+            rows = _regrow(parameter.detach(), known, count, len(parameter) - known)
+            setattr(layer, name, nn.Parameter(rows))
         if isinstance(layer, nn.Embedding):
             layer.padding_idx = known + count
     net.config.id2label = net.config.id2label | {known + number: f"new {number}" for number in range(count)}
