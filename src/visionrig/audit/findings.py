@@ -100,9 +100,7 @@ def audit(request: Request) -> Audit:
             backbone = build_backbone(config, data.classes, feed.shape)
             model = move_to_device(backbone, device, channels_last=True)
             feed = replace(feed, settings=settings, device=device)
-            features = _narrow_features(
-                _table_of(model.eval(), feed, np.unique(rows), trainer.precision), rows
-            )
+            features = _compute_features(model.eval(), feed, rows, trainer.precision)
             release_freed_memory()
             outliers = find_outliers(features, device)
             originals = first_equal(find_copies(data).originals[rows])
@@ -127,15 +125,13 @@ def _check_size(data: ImageSet) -> None:
         )
 
 
-def _table_of(model: nn.Module, feed: Feed, rows: np.ndarray, precision: str) -> FeatureTable:
-    """The default model's features have the precision that they have in its training."""
-    if isinstance(model, VitClassifier) and not model.is_fitted:
-        return EncodedTable(model, feed, rows, precision)
-    return FeatureTable(model, feed, rows)
-
-
-def _narrow_features(table: FeatureTable, rows: np.ndarray) -> Tensor:
+def _compute_features(model: nn.Module, feed: Feed, rows: np.ndarray, precision: str) -> Tensor:
     """A random projection keeps the distances between very wide features, in a fraction of their memory."""
+    table: FeatureTable
+    if isinstance(model, VitClassifier) and not model.is_fitted:
+        table = EncodedTable(model, feed, np.unique(rows), precision)  # the precision of its training
+    else:
+        table = FeatureTable(model, feed, np.unique(rows))
     width = table.array.shape[1]
     projection = None
     if width > 2 * _NARROW:

@@ -11,7 +11,7 @@ from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.spatial import Annotation
 from visionrig.errors import UserError
 from visionrig.inference.labels import Labelled
-from visionrig.inference.video import Frame, VideoWriter, annotated
+from visionrig.inference.video import Frame, VideoWriter, annotate
 from visionrig.pictures import LARGEST_DRAWN
 from visionrig.system.console import log
 from visionrig.tasks.answers import Answer
@@ -47,22 +47,21 @@ class Answering(ABC):
         if top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
         for source, store, answer in self.answer(inputs, top_k):
-            if not isinstance(source, Frame):
-                yield {"path": source if isinstance(source, str) else None} | self._shown(
-                    answer, store, draws
-                )
-                continue
-            answer = self._shown(answer, store, draws=bool(video))
-            if video and store:
-                video.add(annotated(store.open(0), answer), source.time)
-            # A picture for each frame would soon fill the memory or the disk.
-            yield source.columns | {
-                name: own for name, own in answer.items() if not isinstance(own, Image.Image)
-            }
+            if store is None:
+                answer = {"error": answer}
+            else:
+                answer = self._draw(answer, store, bool(video) if isinstance(source, Frame) else draws)
+            if isinstance(source, Frame):
+                if video and store:
+                    video.add(annotate(store.open(0), answer), source.time)
+                # A picture for each frame would soon fill the memory or the disk.
+                cells = {name: value for name, value in answer.items() if not isinstance(value, Image.Image)}
+                yield source.columns | cells
+            else:
+                yield {"path": source if isinstance(source, str) else None} | answer
 
-    def _shown(self, answer: Any, store: Images | None, draws: bool) -> Answer:
-        if store is None:
-            return {"error": answer}
+    def _draw(self, answer: Answer, store: Images, draws: bool) -> Answer:
+        """Each annotation becomes a picture or, without `draws`, is left out."""
         side = LARGEST_DRAWN if store.sizes.max() > LARGEST_DRAWN else None
         return {
             name: value.drawn(store.open(0), self.classes, side) if isinstance(value, Annotation) else value

@@ -23,9 +23,8 @@ from visionrig.tasks.task import Combinable, Task
 
 def open_runs(paths: Sequence[str | Path], trust_code: bool, calibrated: bool = True) -> list[StoredRun]:
     """A sweep stands for the runs that `search=auto` chose, or else for those of its best row."""
-    folders = {
-        folder.resolve(): folder for path in paths for folder in _list_members(Path(path).expanduser())
-    }
+    members = (folder for path in paths for folder in _list_members(Path(path).expanduser()))
+    folders = {folder.resolve(): folder for folder in members}
     runs = [StoredRun.open(folder, trust_code) for folder in folders.values()]
     if len(runs) > 1:
         check_alike(runs)
@@ -60,10 +59,8 @@ def check_alike(runs: Sequence[StoredRun], purpose: str = "form an ensemble") ->
     def describe(run: StoredRun) -> dict[str, Any]:
         with run.importer.active():
             kind = task_class(run.config)
-        has_own_ways = kind.predict is not Task.predict or not kind.observe.__module__.startswith(
-            "visionrig."
-        )
-        if has_own_ways or not issubclass(kind, Combinable):
+        is_ours = kind.predict is Task.predict and kind.observe.__module__.startswith("visionrig.")
+        if not (is_ours and issubclass(kind, Combinable)):
             way_out = f" Name one run, such as {run.folder.path}" if len(runs) > 1 else ""
             raise UserError(f"{kind.__name__} runs cannot {purpose}.{way_out}")
         return {

@@ -70,10 +70,9 @@ class Explainer:
         """The corners go through the eval steps. Any step that cannot take them is taken to move nothing."""
         size = original.height, original.width
         moved = Image.new(original.mode, original.size), corners(size)
+        aug = self.predictor.only_member.preprocessing.config_for(size).aug
         with self.predictor.own_code():
-            for step in build_steps(
-                self.predictor.only_member.preprocessing.config_for(size).aug, "eval"
-            ).values():
+            for step in build_steps(aug, "eval").values():
                 moved = step(*moved) if isinstance(step, v2.Transform) else moved
         stretch = np.divide(shape[::-1], moved[0].size)
         return Placement(size, (shape[0], shape[1]), (moved[1]["corners"].numpy() * stretch).ravel())

@@ -89,9 +89,8 @@ def _locate(image: Any) -> tuple[Any, str]:
         if isinstance(image.picture, str):
             raise UnreadableImage(image.picture)
         return image.picture, ""
-    return image, str(through_archives(Path(image).absolute())) if isinstance(
-        image, str | os.PathLike
-    ) else ""
+    is_path = isinstance(image, str | os.PathLike)
+    return image, str(through_archives(Path(image).absolute())) if is_path else ""
 
 
 def _read_file(file: str) -> bytes:

@@ -56,9 +56,8 @@ class Source:
         tables = torch.from_numpy(stored.outputs).tensor_split(starts[1:-1].tolist())
 
         def take(numbers: np.ndarray) -> tuple[Any, Any]:
-            return [as_boxes(tables[number]) for number in numbers], [
-                loader.data.targets[row] for row in loader.rows[numbers]
-            ]
+            targets = [loader.data.targets[row] for row in loader.rows[numbers]]
+            return [as_boxes(tables[number]) for number in numbers], targets
 
         return cls(stored.paths.tolist(), stored.hashes, take, 64)
 
@@ -122,18 +121,17 @@ def assess_jointly(task: Any, sources: Sequence[Source], part: str) -> tuple[lis
     groups = _group_images(sources)
     count = sum(map(len, groups.values()))
     is_shared = list(groups) == [tuple(range(len(sources)))]
-    log.info(
-        f"Scoring {count:,} {part} images{'' if is_shared else ', each by the runs that have held it out'}"
-    )
+    how = "" if is_shared else ", each by the runs that have held it out"
+    log.info(f"Scoring {count:,} {part} images{how}")
     paths: list[str] = []
     records = []
     with progress_bar(f"Scoring {part}", count) as advance:
         for answering, numbers in _in_chunks(groups, sources):
-            outputs, targets = zip(*map(lambda own, rows: own.take(rows), answering, numbers.T), strict=True)
+            taken = (source.take(rows) for source, rows in zip(answering, numbers.T, strict=True))
+            outputs, targets = zip(*taken, strict=True)
             joint = task.average(outputs) if len(outputs) > 1 else outputs[0]
-            records.append(
-                task.assess(joint, targets[0]) | ({JOINT: joint} if task.traits.has_plain_head else {})
-            )
+            kept = {JOINT: joint} if task.traits.has_plain_head else {}
+            records.append(task.assess(joint, targets[0]) | kept)
             paths += [answering[0].paths[number] for number in numbers[:, 0]]
             advance(len(numbers))
     return paths, join_records(records)

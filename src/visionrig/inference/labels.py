@@ -78,16 +78,17 @@ def _coco_objects(objects: Boxes) -> list[dict[str, Any]]:
         columns["segmentation"] = [[polygon.ravel().tolist() for polygon in own] for own in pieces]
         columns["area"] = objects.areas.tolist()
     if isinstance(objects, Poses):
+        places = _points_or_zeros(objects).round(2).tolist()
         columns["keypoints"] = [
             [value for (x, y), flag in zip(points, flags, strict=True) for value in (x, y, flag)]
-            for points, flags in zip(_placed(objects).round(2).tolist(), objects.flags.tolist(), strict=True)
+            for points, flags in zip(places, objects.flags.tolist(), strict=True)
         ]
         columns["num_keypoints"] = np.count_nonzero(objects.flags, axis=1).tolist()
         columns["area"] = usual_areas(boxes).round(2).tolist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _placed(poses: Poses) -> np.ndarray:
+def _points_or_zeros(poses: Poses) -> np.ndarray:
     """Both formats put an absent point at 0, 0."""
     return poses.points.astype(float) * (poses.flags > 0)[..., None]
 
@@ -99,15 +100,11 @@ def write_yolo(out: Path, images: Sequence[Labelled], classes: Sequence[str]) ->
         (out / folder).mkdir(parents=True)
     for path, size, objects in images:
         stem = stems.unused(Path(path).stem)
-        shutil.copyfile(
-            through_archives(Path(path).absolute()), out / "images" / f"{stem}{Path(path).suffix}"
-        )
-        rows = zip(objects.labels.tolist(), _yolo_rows(objects, np.array(size[::-1])), strict=True)
-        lines = (
-            " ".join([str(label), *(f"{value:.6f}".rstrip("0").rstrip(".") for value in row)])
-            for label, row in rows
-        )
-        (out / "labels" / f"{stem}.txt").write_text("".join(f"{line}\n" for line in lines))
+        image = through_archives(Path(path).absolute())
+        shutil.copyfile(image, out / "images" / f"{stem}{Path(path).suffix}")
+        rows = _yolo_rows(objects, np.array(size[::-1]))
+        lines = map(_format_yolo_line, objects.labels.tolist(), rows)
+        (out / "labels" / f"{stem}.txt").write_text("".join(lines))
     description: dict[str, Any] = {"train": "images", "val": "images", "names": dict(enumerate(classes))}
     if isinstance(first := images[0].objects, Poses):
         description["kpt_shape"] = [len(first.skeleton.names), 3]
@@ -116,13 +113,17 @@ def write_yolo(out: Path, images: Sequence[Labelled], classes: Sequence[str]) ->
     write_text(out / "data.yaml", yaml.safe_dump(description, allow_unicode=True, sort_keys=False))
 
 
+def _format_yolo_line(label: int, values: np.ndarray) -> str:
+    return " ".join([str(label), *(f"{value:.6f}".rstrip("0").rstrip(".") for value in values)]) + "\n"
+
+
 def _yolo_rows(objects: Boxes, sides: np.ndarray) -> Sequence[np.ndarray]:
     if isinstance(objects, Instances):
         return [(bridged(polygons_of(mask, objects.size)) / sides).ravel() for mask in objects.masks]
     starts, ends = objects.boxes[:, :2] / sides, objects.boxes[:, 2:] / sides
     columns = [(starts + ends) / 2, ends - starts]
     if isinstance(objects, Poses):
-        table = np.dstack([_placed(objects) / sides, objects.flags])
+        table = np.dstack([_points_or_zeros(objects) / sides, objects.flags])
         columns.append(table.reshape(len(table), 3 * len(objects.skeleton.names)))
     return list(np.hstack(columns))
 

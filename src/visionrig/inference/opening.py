@@ -18,9 +18,8 @@ def open_model(
 ) -> Answering:
     files = [Path(path).expanduser() for path in paths if Path(path).suffix.lower() == ".onnx"]
     if not any(map(Path.is_file, files)):
-        return Predictor(
-            open_runs(paths, trust_code, calibrated), torch.device(choose_device(device)), overrides
-        )
+        runs = open_runs(paths, trust_code, calibrated)
+        return Predictor(runs, torch.device(choose_device(device)), overrides)
     if len(paths) > 1 or overrides or not calibrated or device not in ("auto", "cpu"):
         raise UserError(
             "An exported file runs alone, on the CPU, and with the settings that it was exported with. "

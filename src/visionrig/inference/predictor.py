@@ -21,6 +21,7 @@ from visionrig.inference.inputs import in_batches, list_images, open_image
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.averaging import mean
 from visionrig.models.evaluating import evaluating
+from visionrig.models.familiarity import References
 from visionrig.models.head import listening_to_head, pool_for_head
 from visionrig.randomness import forked_rng
 from visionrig.runs.outputs import read_references
@@ -71,23 +72,20 @@ class Predictor(Answering):
     def _answer(self, top_k: int, *batches: Batch) -> list[Answer]:
         """Each member has a batch of its own."""
         if len(self._references) < len(self._members):
-            return self._word(top_k, batches)
+            return self._predict_jointly(top_k, batches)
         networks = [answering_network(member.task) for member in self._members]
         with ExitStack() as stack:
             heard = [stack.enter_context(listening_to_head(network)) for network in networks]
-            answers = self._word(top_k, batches)
-        if not all(
-            own and len(own[0]) == len(answers) for own in heard
-        ):  # A task of the user's may not call it.
+            answers = self._predict_jointly(top_k, batches)
+        # A task of the user's may not call the head.
+        if not all(inputs and len(inputs[0]) == len(answers) for inputs in heard):
             return answers
-        features = (pool_for_head(network, own[0]) for network, own in zip(networks, heard, strict=True))
-        strangeness = mean(
-            [own.strangeness(found) for own, found in zip(self._references, features, strict=True)]
-        )
+        features = map(pool_for_head, networks, (inputs[0] for inputs in heard))
+        strangeness = mean(list(map(References.strangeness, self._references, features)))
         pairs = zip(answers, strangeness.tolist(), strict=True)
         return [answer | {UNFAMILIAR: answer.get(UNFAMILIAR, value > 1)} for answer, value in pairs]
 
-    def _word(self, top_k: int, batches: Sequence[Batch]) -> list[Answer]:
+    def _predict_jointly(self, top_k: int, batches: Sequence[Batch]) -> list[Answer]:
         if len(batches) == 1:
             return self.task.predict(batches[0], top_k)
         outputs = list(map(Member.compute_outputs, self._members, batches))
@@ -106,9 +104,8 @@ class Predictor(Answering):
 
     def features(self, batch: Batch) -> np.ndarray:
         if batch.tiled:
-            return np.stack(
-                [np.concatenate(list(map(self.features, own.batches()))).mean(0) for own in batch.tiled]
-            )
+            by_tile = (np.concatenate(list(map(self.features, image.batches()))) for image in batch.tiled)
+            return np.stack([features.mean(0) for features in by_tile])
         return self.task.embeddings_of(batch).float().cpu().numpy()
 
     def map_images(self, inputs: Any, work: Callable[[Batch], Iterable[Any]]) -> Iterator[Result]:

@@ -48,13 +48,13 @@ class AnswerTable:
     def as_record(self, image: str, row: Answer) -> dict[str, Any]:
         """For JSON, which keeps lists whole."""
         stem = self._stem_for(image, row)
-        record = {
-            name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in row.items()
-        }
-        pictures = (item for item in row.items() if isinstance(item[1], Image.Image))
-        return record | {
-            key: path for name, picture in pictures for key, path in self._cells(name, picture, stem)
-        }
+        record = dict(row)
+        for name, value in row.items():
+            if isinstance(value, Image.Image):
+                record[name] = self._save(value, f"{stem}_{name}")
+            elif isinstance(value, np.ndarray):
+                record[name] = value.tolist()
+        return record
 
     def rows(self) -> list[list[Any]]:
         by_fullness = sorted(self._lines, key=len, reverse=True)
@@ -65,13 +65,16 @@ class AnswerTable:
         has_pictures = any(isinstance(value, Image.Image) for value in row.values())
         return self._stems.unused(Path(image).stem) if has_pictures else ""
 
+    def _save(self, picture: Image.Image, stem: str) -> str:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / f"{stem}.png"
+        save_picture(picture, path)
+        self.has_pictures = True
+        return str(path)
+
     def _cells(self, name: str, value: Any, stem: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Image.Image):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            path = self.folder / f"{stem}_{name}.png"
-            save_picture(value, path)
-            self.has_pictures = True
-            yield name, str(path)
+            yield name, self._save(value, f"{stem}_{name}")
         elif isinstance(value, np.ndarray):
             yield from ((f"{name}_{n}", round(number, 6)) for n, number in enumerate(value.tolist(), start=1))
         elif isinstance(value, tuple):

@@ -1,7 +1,7 @@
 """The frames of a video, and a video of their answers."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -55,10 +55,8 @@ def writing_video(out: Path) -> Iterator["VideoWriter"]:
     require_extra("av", "video", "Writing a video")
     import av
 
-    with ExitStack() as stack:
-        video = stack.enter_context(av.open(stack.enter_context(replacing(out)), "w", "mp4"))
-        writer = VideoWriter(video)
-        yield writer
+    with replacing(out) as file, av.open(file, "w", "mp4") as video:
+        yield VideoWriter(video)
         if not video.streams:
             raise UserError(f"No frame was predicted, so there is no {out}.")
         video.mux(video.streams.video[0].encode())
@@ -83,7 +81,7 @@ class VideoWriter:
         self._video.mux(self._video.streams[0].encode(frame))
 
 
-def annotated(frame: Image.Image, answer: Answer) -> Image.Image:
+def annotate(frame: Image.Image, answer: Answer) -> Image.Image:
     """The answer's last picture or, if it has none, the frame with its first two columns written on it."""
     pictures = [value for value in answer.values() if isinstance(value, Image.Image)]
     if pictures:

@@ -72,8 +72,8 @@ def box_overlaps(boxes: Tensor, others: Tensor) -> Tensor:
     def area(starts: Tensor, ends: Tensor) -> Tensor:
         return (ends - starts).clamp(min=0).prod(-1)
 
-    shared = area(
-        torch.maximum(boxes[..., :2], others[..., :2]), torch.minimum(boxes[..., 2:], others[..., 2:])
-    )
+    starts = torch.maximum(boxes[..., :2], others[..., :2])
+    ends = torch.minimum(boxes[..., 2:], others[..., 2:])
+    shared = area(starts, ends)
     both = area(boxes[..., :2], boxes[..., 2:]) + area(others[..., :2], others[..., 2:])
     return shared / (both - shared).clamp(min=1e-12)

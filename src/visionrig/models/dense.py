@@ -29,9 +29,9 @@ def planes(
     if tile is None:
         wanted = f"{depth} map{'s' if depth > 1 else ''} for each image"
         output = check_output(model(images), (images.shape[0], depth, -1, -1), wanted)
-        return (
-            output if coarse or output.shape[2:] == images.shape[2:] else bilinear(output, images.shape[2:])
-        )
+        if coarse or output.shape[2:] == images.shape[2:]:
+            return output
+        return bilinear(output, images.shape[2:])
     tiles = cut(images, tile).contiguous(memory_format=torch.channels_last)
     if real is None:
         return stitch(planes(model, tiles, depth, None), images.shape[2:])

@@ -28,9 +28,8 @@ def best_candidates(scores: Tensor, boxes: Tensor, count: int) -> Tensor:
     _, places, classes = scores.shape
     scores, best = scores.flatten(1).topk(min(count, places * classes))
     boxes = boxes.gather(1, (best // classes)[..., None].expand(-1, -1, 4))
-    return torch.cat(
-        [boxes, torch.stack([scores, (best % classes).float(), (best // classes).float()], 2)], 2
-    )
+    columns = torch.stack([scores, (best % classes).float(), (best // classes).float()], 2)
+    return torch.cat([boxes, columns], 2)
 
 
 def in_rows(candidates: Tensor) -> Tensor:

@@ -20,15 +20,18 @@ def head_names(model: nn.Module) -> list[str]:
         find = getattr(module, "get_classifier", None)
         if callable(find):
             found = find()
-            if named := [
-                names[head] for head in (found if isinstance(found, tuple) else [found]) if head in names
-            ]:
+            heads = found if isinstance(found, tuple) else [found]
+            if named := [names[head] for head in heads if head in names]:
                 return named
     return [next(reversed(_weighted_layers(model)), "")]
 
 
 def head_name(model: nn.Module) -> str:
     return head_names(model)[-1]
+
+
+def head_of(model: nn.Module) -> nn.Module:
+    return model.get_submodule(head_name(model))
 
 
 def heads_of(model: nn.Module) -> nn.Module:
@@ -43,10 +46,6 @@ def output_layer_names(model: nn.Module) -> list[str]:
 
 def _weighted_layers(model: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
     return {name: part for name, part in model.named_modules() if isinstance(part, nn.Linear | nn.Conv2d)}
-
-
-def head_of(model: nn.Module) -> nn.Module:
-    return model.get_submodule(head_name(model))
 
 
 def keep_outputs(model: nn.Module, outputs: Sequence[int]) -> None:
@@ -80,7 +79,7 @@ class Features:
     def take(self) -> Tensor:
         """[N, width], of the model's last call, averaged over any places or tokens."""
         heard, self._heard = self._heard.float(), torch.empty(0)
-        return _pooled(heard, self._axis)
+        return _pool(heard, self._axis)
 
 
 @contextmanager
@@ -91,7 +90,7 @@ def listening_to_head(model: nn.Module) -> Iterator[list[Tensor]]:
         yield heard
 
 
-def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+def _head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
     """What the head is given for these images, and what the whole model returns."""
     with listening_to_head(model) as heard:
         outputs = model(images)
@@ -102,11 +101,11 @@ def head_input(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
 
 def pooled_head_input(model: nn.Module, images: Tensor) -> Tensor:
     """[N, width] of what the head is given, averaged over any places or tokens."""
-    return pool_for_head(model, head_input(model, images)[0])
+    return pool_for_head(model, _head_input(model, images)[0])
 
 
 def pool_for_head(model: nn.Module, heard: Tensor) -> Tensor:
-    return _pooled(heard, -1 if isinstance(_entrance(model), nn.Linear) else 1)
+    return _pool(heard, -1 if isinstance(_entrance(model), nn.Linear) else 1)
 
 
 def ends_in_linear_layer(model: nn.Module, shape: Sequence[int]) -> bool:
@@ -116,7 +115,7 @@ def ends_in_linear_layer(model: nn.Module, shape: Sequence[int]) -> bool:
         return False
     with torch.no_grad(), torch.compiler.set_stance("force_eager"):
         image = torch.linspace(0, 1, math.prod(shape), device=head.weight.device).view(1, *shape)
-        features, outputs = head_input(model.eval(), image)
+        features, outputs = _head_input(model.eval(), image)
         return features.ndim == 2 and isinstance(outputs, Tensor) and torch.equal(head(features), outputs)
 
 
@@ -126,7 +125,7 @@ def _entrance(model: nn.Module) -> nn.Module:
     return next(iter(_weighted_layers(head).values()), head)
 
 
-def _pooled(features: Tensor, axis: int) -> Tensor:
+def _pool(features: Tensor, axis: int) -> Tensor:
     return features.movedim(axis, -1).flatten(1, -2).mean(1) if features.ndim > 2 else features
 
 

@@ -14,6 +14,7 @@ from visionrig.models.dense import bilinear
 from visionrig.models.encoder import Encoder, build_encoder
 from visionrig.models.layers import conv, halving_pool, norm_relu
 from visionrig.models.pretrained import (
+    RESNET18,
     ExpectedInput,
     build_torchvision_net,
     grey_as_rgb,
@@ -22,6 +23,7 @@ from visionrig.models.pretrained import (
 )
 from visionrig.ranges import Fraction, Widths
 
+_DEFAULT = "lraspp_mobilenet_v3_large"
 _SEGMENTATION = torchvision.models.segmentation
 
 
@@ -35,7 +37,7 @@ class UNet(nn.Module):
         in_channels: int,
         image_size: tuple[int, int],
         num_classes: int,
-        name: str = "resnet18.a1_in1k",
+        name: str = RESNET18,
         pretrained: bool = True,
         widths: Widths = (128, 64, 48, 32),
         freeze: bool | Fraction = False,
@@ -66,7 +68,7 @@ class TorchvisionSegmenter(nn.Module):
     def __init__(
         self,
         num_classes: int,
-        name: str = "lraspp_mobilenet_v3_large",
+        name: str = _DEFAULT,
         pretrained: bool | str = True,
         load_weights: bool = True,
         in_channels: int = 3,
@@ -83,9 +85,7 @@ class TorchvisionSegmenter(nn.Module):
         return self.net(grey_as_rgb(images))["out"]
 
     @staticmethod
-    def preprocessing(
-        name: str = "lraspp_mobilenet_v3_large", pretrained: bool | str = True, **_: Any
-    ) -> ExpectedInput | None:
+    def preprocessing(name: str = _DEFAULT, pretrained: bool | str = True, **_: Any) -> ExpectedInput | None:
         weights = torchvision_weights(name, pretrained, _SEGMENTATION)
         if not weights:
             return None

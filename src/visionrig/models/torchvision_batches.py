@@ -86,10 +86,9 @@ def _pool(pooler: Any, maps: dict[str, Tensor], proposals: Tensor, first: ImageL
     wanted = (pooler.canonical_level + (sides / pooler.canonical_scale).log2() + 1e-6).floor()
     chosen = wanted.clamp(depths[0], depths[-1]) - depths[0]
     regions = torch.cat([proposals[:, 6:7], proposals[:, :4]], dim=1)
-    return torch.stack(
-        [
-            ops.roi_align(level, regions, pooler.output_size, 2.0**-depth, pooler.sampling_ratio)
-            * (chosen == number)[:, None, None, None]
-            for number, (level, depth) in enumerate(zip(levels, depths, strict=True))
-        ]
-    ).sum(0)
+    pooled = [
+        ops.roi_align(level, regions, pooler.output_size, 2.0**-depth, pooler.sampling_ratio)
+        * (chosen == number)[:, None, None, None]
+        for number, (level, depth) in enumerate(zip(levels, depths, strict=True))
+    ]
+    return torch.stack(pooled).sum(0)

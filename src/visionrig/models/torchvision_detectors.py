@@ -18,6 +18,7 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from visionrig.errors import UserError
 from visionrig.models.encoder import Encoder, VitPyramid, build_encoder
 from visionrig.models.pretrained import (
+    RESNET18,
     ExpectedInput,
     build_torchvision_net,
     grey_as_rgb,
@@ -142,7 +143,7 @@ class FCOS(_Detector):
         in_channels: int,
         image_size: tuple[int, int],
         num_classes: int,
-        name: str = "resnet18.a1_in1k",
+        name: str = RESNET18,
         pretrained: bool = True,
         width: Annotated[int, Field(gt=0, multiple_of=32)] = 128,
         depth: PositiveInt = 2,

@@ -1,6 +1,7 @@
 """A plain vision transformer as a backbone, and what the models that are built on one have in common."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -107,9 +108,7 @@ class VitModel(nn.Module, ABC):
     @staticmethod
     def preprocessing(name: str = DINOV2_SMALL, pretrained: bool = True, **_: Any) -> ExpectedInput | None:
         known = TimmModel.preprocessing(name, pretrained)
-        return known and ExpectedInput(
-            known.source, None, known.channels, known.interpolation, norm=known.norm
-        )
+        return known and replace(known, image_size=None, crop_fraction=None)
 
 
 def size_of_patches(data: ImageSet, patches: float) -> list[int]:

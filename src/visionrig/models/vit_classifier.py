@@ -67,9 +67,8 @@ class VitClassifier(VitModel):
         weights[-EDGE_FEATURES:] = edge_weight
         spread = features.std(0, correction=0)
         self.mean.copy_(features.mean(0))
-        self.scale.copy_(
-            weights * _LENGTH / weights.norm() / (spread + 0.01 * spread.mean() + 1e-6).to(weights)
-        )
+        divisor = (spread + 0.01 * spread.mean() + 1e-6).to(weights)
+        self.scale.copy_(weights * _LENGTH / weights.norm() / divisor)
 
     def standardize(self, features: Tensor) -> Tensor:
         return (features - self.mean) * self.scale
@@ -90,9 +89,8 @@ class VitClassifier(VitModel):
 def _band_features(images: Tensor) -> Tensor:
     """Each band's mean and spread, and the means of its darkest and its brightest patch."""
     patches = functional.avg_pool2d(images.float(), PATCH, PATCH // 2, PATCH // 2, count_include_pad=False)
-    return torch.cat(
-        [images.mean((2, 3)), images.std((2, 3)), patches.amin((2, 3)), patches.amax((2, 3))], dim=1
-    )
+    figures = images.mean((2, 3)), images.std((2, 3)), patches.amin((2, 3)), patches.amax((2, 3))
+    return torch.cat(figures, dim=1)
 
 
 def _slope(lines: Tensor) -> Tensor:

@@ -22,9 +22,9 @@ from visionrig.ranges import BelowOne, Fraction
 
 _STEM = 16, 32, 48  # the widths of the pixels' own maps, at strides of 2, 4 and 8
 _FEWEST_PATCHES, _MOST_PATCHES = 256, 768
+_MOST_GROWTH = 2.5  # of a small image's area
 
 Widths = Annotated[Sequence[PositiveInt], Field(min_length=2, max_length=4)]
-_MOST_GROWTH = 2.5  # of a small image's area
 
 
 def block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:

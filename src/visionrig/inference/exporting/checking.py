@@ -74,10 +74,9 @@ def _check_network(network: Network, member: Member, picture: Image.Image) -> No
     if not is_ours or config.tile_scale or config.dataset.value_range or network.shape[0] not in (1, 3):
         return
     image = OneImage(picture.resize(network.shape[:0:-1]))
+    kind = LABELS if task.traits.has_plain_head else MASKS
     with member.run.importer.active():
-        batch = member.preprocessing.batch_of(
-            image, LABELS if task.traits.has_plain_head else MASKS, member.device
-        )
+        batch = member.preprocessing.batch_of(image, kind, member.device)
     own = member.compute_outputs(batch)
     name, found = next(iter(network(batch.pixels.contiguous()).items()))
     if name == "boxes":

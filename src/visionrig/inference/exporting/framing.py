@@ -17,7 +17,6 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.augment.framing import Letterbox
 from visionrig.augment.resize import Opener, open_resized, to_picture
 from visionrig.data.stores.decode import with_channels
 from visionrig.data.stores.images import Images, pixels_of
@@ -47,6 +46,7 @@ _SETTINGS = {  # that each step may have
     "Letterbox": {"size", "fill", "interpolation"},
     "Pad": {"padding", "fill", "padding_mode"},
 }
+_PADDING_MODES = {"constant": "constant", "edge": "replicate", "reflect": "reflect"}  # torch's names for them
 
 
 def describe_step(step: Any) -> Step:
@@ -56,11 +56,8 @@ def describe_step(step: Any) -> Step:
         return {"step": name, "size": list(step.size)}
     if type(step) is v2.Resize and step.max_size is None:
         size = step.size[0] if len(step.size) == 1 else list(step.size)
-        return {
-            "step": name,
-            "size": size,
-            "interpolation": getattr(step.interpolation, "value", step.interpolation),
-        }
+        interpolation = getattr(step.interpolation, "value", step.interpolation)
+        return {"step": name, "size": size, "interpolation": interpolation}
     return {"step": repr(step)}
 
 
@@ -184,7 +181,7 @@ class Framing:
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Frame]:
         whole = Frame(images.shape[1:3], _as_tensor([0, 0]), _as_tensor([1, 1]))
-        return _through(self._stages, images, whole)
+        return _apply(self._stages, images, whole)
 
     def read(self, store: Images, row: int, channels: int) -> tuple[Tensor, Frame]:
         """The same for an image of a store, in a fraction of the time."""
@@ -192,10 +189,10 @@ class Framing:
             return self(as_batch(store.open(row), channels))
         opener = partial(pixels_of, store, row, channels)
         picture, frame = self._stages[0].read(opener, store.sizes[row].tolist())
-        return _through(self._stages[1:], as_batch(picture, channels), frame)
+        return _apply(self._stages[1:], as_batch(picture, channels), frame)
 
 
-def _through(stages: Sequence[_Stage | _Padding], images: Tensor, frame: Frame) -> tuple[Tensor, Frame]:
+def _apply(stages: Sequence[_Stage | _Padding], images: Tensor, frame: Frame) -> tuple[Tensor, Frame]:
     pixels = images.permute(0, 3, 1, 2).float()
     for stage in stages:
         pixels, frame = stage(pixels, frame)
@@ -209,10 +206,7 @@ def as_batch(picture: Image.Image, channels: int) -> Tensor:
 
 def _kind(step: Step) -> str:
     library, _, kind = step["step"].rpartition(".")
-    is_known = library.startswith("torchvision.") or (library, kind) == (
-        "visionrig.augment",
-        Letterbox.__name__,
-    )
+    is_known = library.startswith("torchvision.") or step["step"] == "visionrig.augment.Letterbox"
     given = {name for name, value in step.items() if value is not None} - {"step"}
     has_filter = step.get("interpolation", "bilinear") in (*_FILTERS, "nearest", "nearest-exact")
     if not (is_known and kind in _SETTINGS and given <= _SETTINGS[kind] and has_filter):
@@ -221,9 +215,7 @@ def _kind(step: Step) -> str:
 
 
 def _read_padding(step: Step) -> _Padding:
-    mode = {"constant": "constant", "edge": "replicate", "reflect": "reflect"}.get(
-        step.get("padding_mode", "constant")
-    )
+    mode = _PADDING_MODES.get(step.get("padding_mode", "constant"))
     fill = step.get("fill") or 0
     if mode is None or np.size(fill) > 1:
         raise UserError("its padding is symmetric, or has a colour")

@@ -45,9 +45,8 @@ class Graph(nn.Module):
         self.framings = list(map(_build_framing, members, networks)) if with_preprocessing else []
         if any(own.shape[0] != self.first.shape[0] for own in networks):
             raise UserError("The runs take different channels, so they cannot be one file.")
-        if not self.framings and any(
-            (own.shape, own.steps) != (self.first.shape, self.first.steps) for own in networks
-        ):
+        is_alike = all((own.shape, own.steps) == (self.first.shape, self.first.steps) for own in networks)
+        if not (self.framings or is_alike):
             raise UserError(
                 "The runs resize their images differently, so one file needs --with-preprocessing."
             )
@@ -62,8 +61,8 @@ class Graph(nn.Module):
         members = []
         for network, framing in zip(self.networks, self.framings, strict=True):
             pixels, frame = framing(images)
-            members.append(in_original(network(pixels), frame))
-        return as_final(self._average(members))
+            members.append(map_to_original(network(pixels), frame))
+        return finalize(self._average(members))
 
     def _average(self, members: Sequence[Named]) -> Named:
         if len(members) == 1:
@@ -77,7 +76,7 @@ class Graph(nn.Module):
         return {"boxes": boxes} | {name: torch.cat(own)[leaders] for name, own in outputs.items()}
 
 
-def in_original(outputs: Named, frame: Frame) -> Named:
+def map_to_original(outputs: Named, frame: Frame) -> Named:
     """Whatever has a place, moved from the model's input to the original image."""
     if "density" in outputs:
         height, width = outputs["density"].shape[2:]
@@ -99,7 +98,7 @@ def in_original(outputs: Named, frame: Frame) -> Named:
     return {name: values[is_in_image] for name, values in moved.items()}
 
 
-def as_final(outputs: Named) -> Named:
+def finalize(outputs: Named) -> Named:
     if "logits" not in outputs:
         return outputs
     logits = outputs["logits"]
@@ -129,10 +128,10 @@ def _list_steps(member: Member) -> list[Step]:
 def _build_framing(member: Member, network: Network) -> Framing:
     config = member.preprocessing.config
     try:
-        if config.tile_scale or config.dataset.value_range:
-            raise UserError(
-                "it takes its images in tiles" if config.tile_scale else "its images are no bytes"
-            )
+        if config.tile_scale:
+            raise UserError("it takes its images in tiles")
+        if config.dataset.value_range:
+            raise UserError("its images are no bytes")
         return Framing(network.steps)
     except UserError as error:
         raise UserError(f"{member.run.folder.path} cannot have --with-preprocessing: {error}.") from None

@@ -86,15 +86,13 @@ def _smooth_products(model: ModelProto, feeds: Feeds) -> None:
     for name, nodes in users.items():
         values = numpy_helper.to_array(weights[name])
         if (peak := peaks[nodes[0].input[0]]).any():
-            scale = peak.clip(min=1e-4) ** _SMOOTHING / np.abs(values).max(1).clip(min=1e-4) ** (
-                1 - _SMOOTHING
-            )
+            weight_peak = np.abs(values).max(1)
+            scale = peak.clip(min=1e-4) ** _SMOOTHING / weight_peak.clip(min=1e-4) ** (1 - _SMOOTHING)
             weights[name].CopyFrom(numpy_helper.from_array(values * scale[:, None], name))
             model.graph.initializer.append(numpy_helper.from_array(1 / scale, f"{name}.smoothing"))
             for node in nodes:
-                smoothing = helper.make_node(
-                    "Mul", [node.input[0], f"{name}.smoothing"], [f"{node.name}.smooth"]
-                )
+                inputs = [node.input[0], f"{name}.smoothing"]
+                smoothing = helper.make_node("Mul", inputs, [f"{node.name}.smooth"])
                 model.graph.node.insert(list(model.graph.node).index(node), smoothing)
                 node.input[0] = smoothing.output[0]
 
@@ -137,7 +135,6 @@ def _with_small_weights(model: ModelProto) -> ModelProto:
         weight.CopyFrom(numpy_helper.from_array(np.rint(values / scale).astype(np.int8), f"{name}.int8"))
         model.graph.initializer.append(numpy_helper.from_array(scale, f"{name}.scale"))
         model.graph.node.insert(0, helper.make_node("Mul", [f"{name}.float", f"{name}.scale"], [name]))
-        model.graph.node.insert(
-            0, helper.make_node("Cast", [f"{name}.int8"], [f"{name}.float"], to=TensorProto.FLOAT)
-        )
+        cast = helper.make_node("Cast", [f"{name}.int8"], [f"{name}.float"], to=TensorProto.FLOAT)
+        model.graph.node.insert(0, cast)
     return model

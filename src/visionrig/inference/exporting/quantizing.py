@@ -4,7 +4,6 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,17 +42,13 @@ def quantize(file: Path, task: Any, data: ImageSet, runs: Sequence[StoredRun]) -
     part = "val" if data.counts["val"] else "train"
     rows = _some_rows(data, part, _SCORED)
     before = _measure(file, task, data, rows)
-    prepared = map(
-        partial(ExportedPredictor(file).prepare, data.images), _some_rows(data, "train", _CALIBRATING)
-    )
-    feeds = [{"images": images.contiguous().numpy()} for images, _ in prepared]
+    feeds = _prepare_feeds(file, data)
     model = onnx.load(file)
     write_int8(model, feeds, file, fixes_ranges=is_convolutional(model))
     after = _measure(file, task, data, rows)
     sign = 1 if runs[0].result.monitor.higher_is_better else -1
-    if is_convolutional(model) and sign * (before.score - after.score) > _HARMLESS * max(
-        1, abs(before.score)
-    ):
+    is_harmed = sign * (before.score - after.score) > _HARMLESS * max(1, abs(before.score))
+    if is_harmed and is_convolutional(model):
         other = file.with_name(f"other {file.name}")
         write_int8(model, feeds, other, fixes_ranges=False)
         figures = _measure(other, task, data, rows)
@@ -70,6 +65,12 @@ def quantize(file: Path, task: Any, data: ImageSet, runs: Sequence[StoredRun]) -
         for name, own in (("fp32", before), ("int8", after))
     ]
     say("\n".join(align_columns(header, table, 1)))
+
+
+def _prepare_feeds(file: Path, data: ImageSet) -> list[dict[str, np.ndarray]]:
+    predictor = ExportedPredictor(file)
+    inputs = (predictor.prepare(data.images, row)[0] for row in _some_rows(data, "train", _CALIBRATING))
+    return [{"images": images.contiguous().numpy()} for images in inputs]
 
 
 def _some_rows(data: ImageSet, part: str, count: int) -> list[int]:

@@ -18,7 +18,7 @@ from visionrig.data.targets.run_lengths import pack
 from visionrig.errors import UnreadableImage, UserError, require_extra
 from visionrig.inference.answering import Answering, Result
 from visionrig.inference.exporting.framing import Frame, Framing, as_batch
-from visionrig.inference.exporting.graph import Named, as_final, in_original
+from visionrig.inference.exporting.graph import Named, finalize, map_to_original
 from visionrig.inference.inputs import in_batches, list_images, open_picture
 from visionrig.models.detections import as_boxes
 from visionrig.system.threads import map_in_threads
@@ -36,9 +36,8 @@ class OnnxModel:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 4
-        options.add_session_config_entry(
-            "session.intra_op.allow_spinning", "0"
-        )  # torch's threads run between.
+        # torch's threads need the cores between two calls.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             self._session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # Its own kinds have no common base.
@@ -78,7 +77,7 @@ class ExportedPredictor(Answering):
             outputs = self.compute_outputs(store, 0)
         except (UnreadableImage, UserError) as error:
             return source, None, str(error)
-        return source, store, self._word(outputs, top_k)
+        return source, store, self._format_answer(outputs, top_k)
 
     def prepare(self, store: Images, row: int) -> tuple[Tensor, Frame | None]:
         """The file's input and, unless the file maps its own outputs back, where the picture lies in that."""
@@ -93,14 +92,10 @@ class ExportedPredictor(Answering):
         """As the task's own are, for a batch of this one image."""
         images, frame = self.prepare(store, row)
         outputs = self.model(images)
-        height, width = store.sizes[row].tolist()
-        return self._as_the_tasks(
-            as_final(in_original(outputs, frame)) if frame else outputs, (height, width)
-        )
-
-    def _as_the_tasks(self, outputs: Named, size: tuple[int, int]) -> Any:
+        if frame:
+            outputs = finalize(map_to_original(outputs, frame))
         if "boxes" in outputs:
-            return [self._as_objects(outputs, size)]
+            return [self._as_objects(outputs, tuple(store.sizes[row].tolist()))]
         ((name, values),) = outputs.items()
         if name == "probabilities":
             return values.double().logit(1e-15).float() if "thresholds" in self.notes else values.log()
@@ -110,16 +105,15 @@ class ExportedPredictor(Answering):
         boxes = as_boxes(outputs["boxes"])
         if "masks" in outputs:
             whole = slice(0, None), slice(0, None)
-            objects = Instances.of(
-                boxes, [pack(mask, whole, size) for mask in outputs["masks"].numpy()], size
-            )
+            masks = [pack(mask, whole, size) for mask in outputs["masks"].numpy()]
+            objects = Instances.of(boxes, masks, size)
             return objects.only(objects.areas > 0)
         if "keypoints" in outputs:
             table = outputs["keypoints"].numpy()
             return Poses.guessed(boxes, table[..., :2], table[..., 2], Skeleton(**self.notes["skeleton"]))
         return boxes
 
-    def _word(self, outputs: Any, top_k: int) -> Answer:
+    def _format_answer(self, outputs: Any, top_k: int) -> Answer:
         name = self.notes["output"]
         if name == "boxes":
             return name_objects(outputs[0], self.classes)

@@ -62,9 +62,8 @@ def export(runs: Sequence[StoredRun], form: Form, out: Path, overrides: Sequence
         rows = data.scored_rows[:_CHECKED].tolist() if data and not members[0].config.tile_scale else []
         pictures = [data.thumbnail(row) for row in rows] if data and len(rows) > 1 else []
         check_file(written, graph, members, pictures or synthetic_pictures())
-        log.info(
-            f"It answers as the run does, on {'some of its images' if pictures else 'synthetic images'}."
-        )
+        checked = "some of its images" if pictures else "synthetic images"
+        log.info(f"It answers as the run does, on {checked}.")
         del written  # Windows cannot move a file that is in use.
         if form.int8 and data:
             if len(list(scratch.iterdir())) > 1:
@@ -158,13 +157,13 @@ def _make_notes(graph: Graph, member: Member, outputs: Sequence[str]) -> dict[st
     return {
         "format": NOTES_FORMAT,
         "classes": member.run.result.output_classes,
-        "input": taken | {"channels": {1: "grey", 3: "RGB"}.get(channels, "bands")} | _given(values),
+        "input": taken | {"channels": {1: "grey", 3: "RGB"}.get(channels, "bands")} | _drop_empty(values),
         "resize": [] if graph.framings else graph.first.steps,
         "output": outputs[0],
-        **_given(more),
+        **_drop_empty(more),
         **graph.notes,
     }
 
 
-def _given(values: dict[str, Any]) -> dict[str, Any]:
+def _drop_empty(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value}
