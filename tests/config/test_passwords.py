@@ -5,6 +5,7 @@ import pytest
 from running import TINY, cli, free_port
 
 from visionrig.config.passwords import hide, reveal
+from visionrig.config.roots import with_root
 
 SECRET = "hunter2secret"
 
@@ -36,6 +37,24 @@ def files_with_the_secret():
 def test_only_the_password_is_hidden_and_this_process_still_knows_it(url, hidden):
     assert hide(url) == hidden
     assert reveal(hidden) == url
+
+
+@pytest.mark.parametrize(
+    ("hidden", "revealed"),
+    [
+        ("mysql://ann:***@db/runs", "mysql://ann@db/runs"),
+        ("mysql://db/runs?password=***&ssl=1", "mysql://db/runs?ssl=1"),
+        ("mysql://db/runs?ssl=1&password=***", "mysql://db/runs?ssl=1"),
+    ],
+)
+def test_a_password_that_this_process_does_not_know_is_left_out(hidden, revealed):
+    assert reveal(hidden) == revealed
+
+
+def test_a_root_configs_password_reaches_no_override():
+    Path("mine.yaml").write_text(f"logger: {{mlflow: {{tracking_uri: 'http://ann:{SECRET}@127.0.0.1'}}}}")
+    (override,) = with_root(Path("mine.yaml"), [], is_sweep=True)
+    assert SECRET not in override and SECRET in reveal(override)
 
 
 @pytest.mark.slow

@@ -87,6 +87,7 @@ def test_the_config_of_a_released_run_serves(version, capsys):
         ("defaults: [{model: resnet2}]", "There is no option 'resnet2'"),
         ("defaults: [absent]", "Cannot read absent.yaml"),
         ("defaults: [mine]", "may not build on itself"),
+        ("defaults: {model: lenet}", "must be a list"),
         ("a: [", "Cannot read mine.yaml"),
     ],
 )

@@ -14,25 +14,26 @@ _URL = re.compile(r"\w+://[^\s'\"]+")
 _PASSWORD = re.compile(
     r"(^\w+://[^:/@]*:)[^/]+(?=@)|([?&;](?:password|passwd|pwd|token)=)[^&;]+", re.IGNORECASE
 )
+_PLACEHOLDER = re.compile(r":\*{3}(?=@)|(?<=[?&;])\w+=\*{3}[&;]|[?&;]\w+=\*{3}$")
 
 
 def hide(value: Any) -> Any:
     """Text, or a tree of it, without passwords. This process and its children can `reveal` them again."""
 
     def hide_one(url: re.Match[str]) -> str:
+        if "${" in url[0]:
+            return url[0]
         hidden = _PASSWORD.sub(lambda found: (found[1] or found[2]) + HIDDEN, url[0])
-        if hidden != url[0] and "${" not in url[0]:
+        if hidden != url[0]:
             os.environ[_variable(hidden)] = url[0]
-        return url[0] if "${" in url[0] else hidden
+        return hidden
 
     return _substitute(value, hide_one)
 
 
 def reveal(value: Any) -> Any:
     """If a password is not known, it is left out, and the library may find it in its own variables."""
-    return _substitute(
-        value, lambda url: os.environ.get(_variable(url[0])) or url[0].replace(f":{HIDDEN}@", "@")
-    )
+    return _substitute(value, lambda url: os.environ.get(_variable(url[0])) or _PLACEHOLDER.sub("", url[0]))
 
 
 def hide_in_override(override: str) -> str:

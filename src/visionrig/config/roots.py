@@ -12,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from visionrig.config.hydra_versions import store_option
 from visionrig.config.options import options
 from visionrig.config.overrides import format_value, override_key
+from visionrig.config.passwords import hide_in_override
 from visionrig.config.schema import KEYS
 from visionrig.config.stored import read_stored
 from visionrig.config.tree import Tree, within
@@ -27,10 +28,12 @@ def with_root(file: Path, overrides: Sequence[str], is_sweep: bool) -> list[str]
     if not file.is_file():
         others = [other.stem for other in file.parent.glob("*.yaml")]
         raise UserError(f"There is no root config {file}. {suggest(file.stem, others)}".strip())
-    own = list(_of_stored_run(file) if is_stored(file) else _of_file(file, ()))
+    own = list(map(hide_in_override, _of_stored_run(file) if is_stored(file) else _of_file(file, ())))
     given = set(map(override_key, overrides))
-    given |= {"data", "dataset"} if given & {"data", "dataset"} else set()
-    given |= {"hydra.run.dir"} if is_sweep else set()  # A root serves for single runs too.
+    if given & {"data", "dataset"}:  # Either takes the place of both.
+        given |= {"data", "dataset"}
+    if is_sweep:  # A root serves for single runs too.
+        given.add("hydra.run.dir")
     swapped = given & options().keys()
     if dropped := [key for key in map(override_key, own) if key not in given and within(key, swapped)]:
         log.info(f"root config: dropping {some(dropped)}, as the command chooses another option")
@@ -49,7 +52,8 @@ def is_stored(file: Path) -> bool:
 def _of_stored_run(file: Path) -> Iterator[str]:
     """Each group becomes an option, which another can replace. The new run gets a folder of its own."""
     tree: Tree = read_stored(file).tree | {"name": None}
-    groups = [key for key in tree if key in options()]
+    known = options()
+    groups = [key for key in tree if key in known]
     yield from (_as_option(group, tree[group], "stored") for group in groups)
     rest = {key: value for key, value in tree.items() if key not in groups and key in (*KEYS, "sets")}
     store_option("root", "stored", rest, package="_global_")
@@ -69,21 +73,24 @@ def _of_file(file: Path, above: tuple[Path, ...]) -> Iterator[str]:
     if not isinstance(loaded, DictConfig) or file in above:
         raise UserError(f"{file} must hold settings by name, and may not build on itself.")
     tree: Any = OmegaConf.to_container(loaded)
-    for entry in tree.pop("defaults", None) or ():
+    defaults = tree.pop("defaults", None) or []
+    if not isinstance(defaults, list):
+        raise UserError(f"The defaults of {file} must be a list, with lines such as `- model: lenet`.")
+    for entry in defaults:
         if isinstance(entry, dict):
             yield from (_choice(group, option) for group, option in entry.items() if option is not None)
         elif entry != "_self_":
             base = file.parent / f"{str(entry).lstrip('/').removesuffix('.yaml')}.yaml"
             if base.stem not in _OURS or (base.is_file() and base != file):
                 yield from _of_file(base, (*above, file))
+    groups = options()
     for key, value in tree.items():
         if key == "data" and isinstance(value, str):
             yield f"data={value}"
-        elif key in options() and isinstance(value, dict) and "_target_" in value:
-            yield _as_option(
-                key, value, "root_" + re.sub(r"\W", "_", str(value["_target_"]).rpartition(".")[2])
-            )
-        elif key in options() and isinstance(value, str | list):
+        elif key in groups and isinstance(value, dict) and "_target_" in value:
+            name = re.sub(r"\W", "_", str(value["_target_"]).rpartition(".")[2])
+            yield _as_option(key, value, f"root_{name}")
+        elif key in groups and isinstance(value, str | list):
             yield _choice(key, value)
         else:
             yield from _settings(key, value)
