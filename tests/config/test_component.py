@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 import torch
-from running import TINY, setup_of
+from running import TINY, refusal, setup_of
 
 from visionrig.config.component import Component
 from visionrig.lifecycle.start import prepare_task
@@ -33,3 +35,8 @@ def test_a_task_hands_its_kwargs_to_its_parent():
         setup_of(*TINY, "task._target_=plugins.Focused", "+task.gamma=3", "task.monitor=loss"), fresh=True
     )
     assert (task.gamma, len(task.classes), task.monitor) == (3, 10, "loss")
+
+
+def test_a_module_that_exists_already_is_refused():
+    Path("ready.py").write_text("import torch\nnet = torch.nn.Linear(3, 3)\n")
+    assert "Name its class, or a function" in refusal("train", "model._target_=ready.net")

@@ -90,7 +90,7 @@ def test_a_recipe_is_valid_with_every_other_option_of_the_groups_that_it_tunes(r
     monkeypatch.setattr(recipes, "compose_with_hydra", lambda overrides, _: composed_once(tuple(overrides)))
     config = composed_once((f"experiment={recipe}",))
     whole, choices = plain(config), choices_of(config.hydra)
-    tuned = reduce(merged, map(recipes._parsed, recipes._files_of(recipe, ())))
+    tuned = reduce(merged, map(recipes._parsed, recipes._files_of("experiment", recipe)))
     for group in set(tuned) & set(options()):
         for option in options()[group]:
             overrides = [f"experiment={recipe}", f"{group}={option}"]
@@ -102,3 +102,9 @@ def test_a_recipe_is_valid_with_every_other_option_of_the_groups_that_it_tunes(r
                 validate(Config(fit.applied(tree)))
             except visionrig.UserError as error:
                 assert "must be set" in str(error), overrides  # The option needs it whatever the recipe.
+
+
+def test_another_target_keeps_what_it_takes_of_an_option_that_builds_on_another():
+    optimizer = request_of("optimizer=adamw", "optimizer._target_=torch.optim.AdamW").config.optimizer
+    assert optimizer.arguments == {"lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.05}
+    assert not request_of("split._target_=visionrig.data.splits.none").config.split.divider.arguments

@@ -42,6 +42,10 @@ class Component:
         return {name: value for name, value in self.tree.items() if name not in _HYDRA_KEYS}
 
     @property
+    def is_ours(self) -> bool:
+        return self.target.startswith("visionrig.")
+
+    @property
     def is_stock(self) -> bool:
         """Whether a failure can be put down to the settings, and so needs no traceback."""
         return self.target.startswith(_STOCK)
@@ -66,6 +70,11 @@ class Component:
             return _Ready(target)
         if not callable(target):
             raise UserError(f"{self.key}._target_: '{self.target}' is neither a class nor a function.")
+        if hasattr(target, "forward") and not isinstance(target, type) and not self.tree.get("_partial_"):
+            raise UserError(
+                f"{self.key}._target_: '{self.target}' is a module that exists already, and each run must "
+                "build its own. Name its class, or a function that returns it."
+            )
         return target
 
     def takes(self, name: str) -> bool:
@@ -128,7 +137,7 @@ class Component:
         try:
             return self._call(ready, context)
         except (TypeError, ValueError) as error:
-            if self.is_stock and not self.target.startswith("visionrig."):
+            if self.is_stock and not self.is_ours:
                 raise UserError(f"Cannot build {self.key}: {error}") from None
             raise
 
@@ -163,9 +172,8 @@ class _Ready:
 
 def _is_ready(target: Any, is_step: bool) -> bool:
     is_dataset = hasattr(target, "__getitem__") and hasattr(target, "__len__") and not callable(target)
-    return not isinstance(target, type | str | ModuleType) and (
-        is_dataset or (is_step and (hasattr(target, "transforms") or hasattr(target, "forward")))
-    )
+    is_transform = is_step and (hasattr(target, "transforms") or hasattr(target, "forward"))
+    return (is_dataset or is_transform) and not isinstance(target, type | str | ModuleType)
 
 
 def _why_missing(name: str, cause: BaseException) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PositiveInt
 
-from visionrig.config.checking import check_arguments, check_value
+from visionrig.config.checking import check_arguments
 from visionrig.config.component import Component
 from visionrig.config.tree import Tree
 from visionrig.errors import UserError
@@ -16,8 +16,17 @@ from visionrig.ranges import Auto, Sides, ValueRange
 
 Section = Literal["train", "eval", "after_norm"]
 SECTIONS: tuple[Section, ...] = get_args(Section)
+BYTE_SECTIONS: tuple[Section, ...] = ("train", "eval")  # those whose steps come before the normalisation
 MAIN_VIEW = ""
 STACKS = ("metrics", "callbacks", "logger")  # the groups whose options are entries by name
+
+
+def _parse_common(kind: type, names: Sequence[str], key: str, value: Any) -> tuple[Component, Tree]:
+    """An option without the settings that all options of its group share, and those settings."""
+    whole = Component.parse(key, value)
+    common = {name: value[name] for name in names if name in value}
+    check_arguments(kind, common, key)
+    return whole.without(common), common
 
 
 @dataclass(frozen=True)
@@ -35,22 +44,22 @@ class DatasetConfig:
 
     @classmethod
     def parse(cls, key: str, value: Any) -> Self:
-        whole = Component.parse(key, value)
-        common = {setting.name: value[setting.name] for setting in fields(cls)[1:] if setting.name in value}
-        check_arguments(cls, common, key)
-        ends = common.get("value_range")
-        if common.get("bands") and common.get("value_range", "auto") is None:
+        reader, common = _parse_common(cls, DATASET_SETTINGS, key, value)
+        dataset = cls(reader, **common)
+        ends: Any = dataset.value_range
+        if dataset.bands and ends is None:
             raise UserError(
                 f"{key}.value_range=null reads pictures as a viewer does, so it takes no {key}.bands."
             )
-        pairs = [] if ends in (None, "auto") else ends if isinstance(ends[0], list) else [ends]
-        if any(black >= white for black, white in pairs):
-            raise UserError(f"{key}.value_range={ends} is not valid: black must be less than white.")
-        return cls(whole.without(common), **common)
+        if isinstance(ends, list):
+            pairs = ends if isinstance(ends[0], list) else [ends]
+            if any(black >= white for black, white in pairs):
+                raise UserError(f"{key}.value_range={ends} is not valid: black must be less than white.")
+        return dataset
 
     @property
     def tree(self) -> Tree:
-        return self.reader.tree | {setting.name: getattr(self, setting.name) for setting in fields(self)[1:]}
+        return self.reader.tree | {name: getattr(self, name) for name in DATASET_SETTINGS}
 
 
 @dataclass(frozen=True)
@@ -63,21 +72,20 @@ class SplitConfig:
 
     @classmethod
     def parse(cls, key: str, value: Any) -> Self:
-        whole = Component.parse(key, value)
-        common = {name: value[name] for name in SPLIT_SETTINGS if name in value}
-        check_arguments(cls, common, key)
+        divider, common = _parse_common(cls, SPLIT_SETTINGS, key, value)
         try:
             re.compile(common.get("group_by") or "")
         except re.error as error:
             raise UserError(f"{key}.group_by is not a regular expression: {error}.") from None
-        return cls(whole.without(common), **common)
+        return cls(divider, **common)
 
     @property
     def tree(self) -> Tree:
         return self.divider.tree | {name: getattr(self, name) for name in SPLIT_SETTINGS}
 
 
-SPLIT_SETTINGS = ("copies", "group_by")
+DATASET_SETTINGS = tuple(setting.name for setting in fields(DatasetConfig)[1:])
+SPLIT_SETTINGS = tuple(setting.name for setting in fields(SplitConfig)[1:])
 
 
 class NormConfig(Component):
@@ -214,9 +222,8 @@ class TaskConfig:
 
     @classmethod
     def parse(cls, key: str, value: Any) -> Self:
-        whole = Component.parse(key, value)
-        check_value(cls, "monitor", value.get("monitor"), f"{key}.monitor")
-        return cls(whole.without(["monitor"]), value.get("monitor"))
+        component, common = _parse_common(cls, ["monitor"], key, value)
+        return cls(component, **common)
 
     def constructor(self, metrics: Collection[str]) -> Component:
         """With `monitor` among its arguments if it takes that, and if the metric is its own."""
@@ -240,7 +247,7 @@ class Stack(dict[str, Component]):
 @dataclass(frozen=True)
 class MetricConfig:
     component: Component
-    higher_is_better: bool | None  # None leaves it to the metric's class
+    higher_is_better: bool | None = None  # None leaves it to the metric's class
 
 
 class MetricsConfig(dict[str, MetricConfig]):
@@ -248,7 +255,6 @@ class MetricsConfig(dict[str, MetricConfig]):
     def parse(cls, key: str, value: Any) -> Self:
         metrics = cls()
         for name, entry in Stack.parse(key, value).items():
-            direction = entry.arguments.get("higher_is_better")
-            check_value(MetricConfig, "higher_is_better", direction, f"{entry.key}.higher_is_better")
-            metrics[name] = MetricConfig(entry.without(["higher_is_better"]), direction)
+            component, common = _parse_common(MetricConfig, ["higher_is_better"], entry.key, entry.tree)
+            metrics[name] = MetricConfig(component, **common)
         return metrics

@@ -18,7 +18,7 @@ def options(config_dirs: Iterable[str | Path] = ()) -> dict[str, dict[str, str]]
     groups: dict[str, dict[str, str]] = {}
     for folder in (CONF, *(Path(given).expanduser() for given in config_dirs)):
         for file in sorted(folder.glob("*/[!_]*.yaml")):
-            comment = _DESCRIPTION.search(file.read_text("utf-8"))
+            comment = _DESCRIPTION.search(file.read_text("utf-8", "replace"))
             groups.setdefault(file.parent.name, {})[file.stem] = comment[1].strip() if comment else ""
     return groups
 
@@ -29,7 +29,7 @@ def options_with(key: str, config_dirs: Iterable[str | Path]) -> list[str]:
     folders = (Path(given).expanduser() / group for given in (*config_dirs, CONF))
     files = (file for folder in folders for file in sorted(folder.glob("[!_]*.yaml")))
     listed = re.compile(rf"^{re.escape(name)}:", re.MULTILINE)
-    return [file.stem for file in files if name and listed.search(file.read_text("utf-8"))]
+    return [file.stem for file in files if name and listed.search(file.read_text("utf-8", "replace"))]
 
 
 def use_config_dirs(config_dirs: Iterable[str | Path]) -> None:

@@ -13,10 +13,10 @@ from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from visionrig.config.checking import check_arguments, parameters
+from visionrig.config.checking import check_arguments
 from visionrig.config.component import Component
 from visionrig.config.composition import choices_of, compose_with_hydra, parse_value
-from visionrig.config.groups import SPLIT_SETTINGS, DatasetConfig
+from visionrig.config.groups import DATASET_SETTINGS, SPLIT_SETTINGS
 from visionrig.config.identity import Settings
 from visionrig.config.options import CONF
 from visionrig.config.overrides import override_key
@@ -65,35 +65,28 @@ def fit_recipe(
     if recipe and swaps_option:
         _fit_to_options(fit, tree, recipe, overridden, choices, config_dirs)
     _fit_to_targets(fit, tree, overridden, choices)
-    if _option_file("optimizer", choices):  # An option of the user's has the rate that they want.
-        _fit_rate(fit, fit.applied(tree) if fit.notes else tree, recipe, overridden, config_dirs)
+    if _files_of("optimizer", choices.get("optimizer")):  # An option of the user's has their own rate.
+        _fit_rate(fit, fit.applied(tree), recipe, overridden, config_dirs)
     return fit
-
-
-def _option_file(group: str, choices: Mapping[str, str]) -> Tree:
-    """What the chosen option's file holds, if it is one of ours."""
-    file = CONF / group / f"{choices.get(group)}.yaml"
-    return _parsed(file.read_text("utf-8")) if file.is_file() else {}
 
 
 def _fit_to_targets(
     fit: RecipeFit, tree: Tree, overridden: Sequence[str], choices: Mapping[str, str]
 ) -> None:
     """Another `_target_` keeps only those of the option's own settings that it takes."""
-    for group in ("dataset", "model", "optimizer", "schedule", "loss", "task"):
-        option, node = _option_file(group, choices), node_at(tree, group) or {}
-        option = option.get(group, option)  # Some options are written from the root.
-        if "_target_" not in option or option["_target_"] in ("???", node.get("_target_")):
+    for group in ("dataset", "split", "model", "optimizer", "schedule", "loss", "task"):
+        option: Tree = {}
+        for file in map(_parsed, _files_of(group, choices.get(group))):
+            option |= file.get(group, file)  # Some options are written from the root.
+        node = node_at(tree, group) or {}
+        if option.pop("_target_", "???") in ("???", node.get("_target_")):
             continue
         with suppress(UserError):  # A target that cannot be found is refused later.
             component = Component.parse(group, node)
-            own = (name for name in option if name != "_target_" and node.get(name, _ABSENT) == option[name])
-            keys = [
-                f"{group}.{name}"
-                for name in own
-                if name not in parameters(DatasetConfig) and not component.takes(name)
-            ]
-            fit.removed.extend(key for key in keys if key not in overridden)
+            for name, value in option.items():
+                is_options_own = node.get(name, _ABSENT) == value and f"{group}.{name}" not in overridden
+                if is_options_own and name not in DATASET_SETTINGS and not component.takes(name):
+                    fit.removed.append(f"{group}.{name}")
 
 
 def _fit_rate(
@@ -102,15 +95,12 @@ def _fit_rate(
     """A rate is left alone if the command or a recipe of the user's has given it."""
     optimizer, model, task = (node_at(tree, group) or {} for group in ("optimizer", "model", "task"))
     is_plain = all(isinstance(optimizer.get(key), int | float) for key in ("lr", "backbone_lr_scale"))
-    if (
-        optimizer.get("_target_") not in OWN_RATES
-        or not is_plain
-        or "_target_" not in model.keys() & task.keys()
-    ):
+    has_targets = optimizer.get("_target_") in OWN_RATES and "_target_" in model and "_target_" in task
+    if not (is_plain and has_targets):
         return
-    is_users = recipe and not (CONF / "experiment" / f"{recipe}.yaml").exists()
-    files = _files_of(recipe, config_dirs) if recipe and is_users else ()
-    given = {*overridden, *(key for file in files for key in flatten(_parsed(file)))} - fit.restored.keys()
+    is_built_in = bool(_files_of("experiment", recipe))
+    files = () if is_built_in else _files_of("experiment", recipe, config_dirs)
+    given = {*overridden, *_settings_in(files)} - fit.restored.keys()
     if "optimizer.lr" in given or optimizer["lr"] <= 0:
         return
     rates = {f"optimizer.{name}": value for name, value in suitable_rates(tree).items()}
@@ -135,8 +125,8 @@ def _fit_to_options(
 
     If it takes all of them, they stay. But a rate means something else to another kind of optimiser.
     """
-    files = _files_of(recipe, config_dirs)
-    settings = {key: value for file in files for key, value in flatten(_parsed(file)).items()}
+    files = _files_of("experiment", recipe, config_dirs)
+    settings = _settings_in(files)
     for group, own in _own_choices(recipe, tuple(config_dirs), files).items():
         if choices.get(group, own) == own:
             continue
@@ -156,15 +146,19 @@ def _is_same_optimizer(tree: Tree, option: str, config_dirs: Sequence[str]) -> b
     return compose_with_hydra([option], config_dirs).optimizer._target_ == tree["optimizer"].get("_target_")
 
 
-def _files_of(recipe: str, config_dirs: Sequence[str]) -> tuple[str, ...]:
-    """The text of the recipe's file, after those of the recipes that it builds on."""
-    places = (Path(folder, "experiment", f"{recipe}.yaml") for folder in (str(CONF), *config_dirs))
+def _files_of(group: str, option: str | None, config_dirs: Sequence[str] = ()) -> tuple[str, ...]:
+    """The text of the option's file, after those of the options that it builds on."""
+    places = (Path(folder, group, f"{option}.yaml") for folder in (str(CONF), *config_dirs))
     file = next(filter(Path.is_file, places), None)
     if file is None:
         return ()
     text = file.read_text("utf-8")
     bases = [entry for entry in _parsed(text).get("defaults", ()) if isinstance(entry, str)]
-    return (*(text for base in bases for text in _files_of(base, config_dirs)), text)
+    return (*(text for base in bases for text in _files_of(group, base, config_dirs)), text)
+
+
+def _settings_in(files: Sequence[str]) -> Settings:
+    return {key: value for file in files for key, value in flatten(_parsed(file)).items()}
 
 
 @cache
@@ -187,7 +181,7 @@ def _by_component(settings: Settings, group: str, overridden: Sequence[str]) -> 
     kind, _, place = group.partition("@")
     place = place or kind
     # Every dataset or split takes these, and a further set's aug, norm and split are options of their own.
-    common = {"dataset": (*parameters(DatasetConfig), *SET_GROUPS), "split": SPLIT_SETTINGS}
+    common = {"dataset": (*DATASET_SETTINGS, *SET_GROUPS), "split": SPLIT_SETTINGS}
     shared = [f"{place}.{name}" for name in common.get(kind, ())]
     found: dict[str, Settings] = {}
     for key, value in settings.items():
