@@ -58,15 +58,16 @@ def allows_vit(model: str, given: Mapping[str, str]) -> bool:
     """Whether nothing in the command is meant for another model than this option."""
     if "model" in given:
         return given["model"] == model
-    if given.get("init_from", "null") != "null":
-        earlier = RunFolder.holding(Path(str(parse_value(f"init_from={_values(given, 'init_from')[0]}"))))
+    if given.get("init_from", "null").lower() != "null":
+        first = parse_value(f"init_from={_values(given, 'init_from')[0]}")
+        earlier = RunFolder.holding(Path(str(first)).expanduser())
         return bool(earlier and earlier.has_started and earlier.provenance().choices.get("model") == model)
     settings = yaml.safe_load((CONF / "model" / f"{model}.yaml").read_text("utf-8")).keys() - {"_target_"}
     named = {key.split(".")[1] for key in given if key.startswith("model.")}
     return (
         named <= settings
         and all(map(is_plain_vit, _values(given, "model.name")))
-        and "false" not in _values(given, "model.pretrained")
+        and "false" not in map(str.lower, _values(given, "model.pretrained"))
         and given.get("trainer.epochs") != "0"
         and ("aug" in given or not any(map(_OTHER_STEPS.fullmatch, given)))
     )
