@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,10 +7,11 @@ import samples
 import timm
 import torch
 from PIL import Image
-from running import TINY, cli, fit, result, setup_of
+from running import TINY, cli, fit, refusal, result, setup_of
 
 import visionrig
 from visionrig.build.task import build_task
+from visionrig.lifecycle.start import prepare_task
 from visionrig.runs.checkpoints import load_file
 
 KEYS = ("image_size", "channels", "interpolation", "crop_fraction")
@@ -136,3 +138,20 @@ def test_long_photos_are_not_cropped_to_suit_the_weights(tmp_path):
     settings = ["dataset=folder", "model=timm", "loader.workers=0"]
     assert setup_of(*settings, "dataset.root=long").config.crop_fraction is None
     assert setup_of(*settings, "dataset.root=usual").config.crop_fraction == 0.95
+
+
+def test_a_checkpoint_outside_its_run_needs_its_preprocessing_given(reference):
+    shutil.copy(reference("classification") / "checkpoints/best.pt", "loose.pt")
+    settings = [*TINY, "model.dropout=0.1", "init_from=loose.pt"]
+    assert "lies outside a run's folder" in refusal("train", *settings)
+    given = "image_size=32 channels=3 interpolation=bilinear crop_fraction=null norm=half"
+    prepare_task(setup_of(*settings, *given.split()), fresh=True)
+
+
+def test_a_given_mean_is_not_replaced_by_that_of_a_compose():
+    Path("steps.py").write_text(
+        "from torchvision import transforms as T\n"
+        "normalized = T.Compose([T.ToTensor(), T.Normalize([0.5] * 3, [0.2] * 3)])\n"
+    )
+    steps = [f"+aug.{section}._target_=steps.normalized" for section in ("train", "eval")]
+    assert "norm says otherwise" in refusal("train", *TINY, "aug=none", *steps, "norm.mean=0.3")

@@ -9,7 +9,7 @@ from visionrig.augment.normalize import Normalize
 from visionrig.augment.placement import Size
 from visionrig.build.preprocessing import output_shape
 from visionrig.build.steps import build_stages, norm_of_steps
-from visionrig.config.groups import Section
+from visionrig.config.groups import BYTE_SECTIONS, Section
 from visionrig.config.schema import Config
 from visionrig.data.imageset import ImageSet
 from visionrig.data.stores.rasters import RasterImages, to_unit
@@ -20,7 +20,7 @@ _ON_LEVELS = 0.9  # the share of their values
 
 
 def _feeds_own_model(config: Config, data: ImageSet) -> bool:
-    return data.are_tensors and not config.model.target.startswith("visionrig.")
+    return data.are_tensors and not config.model.is_ours
 
 
 def sizes_of_dataset(config: Config, data: ImageSet) -> tuple[Size, Size] | None:
@@ -33,8 +33,7 @@ def sizes_of_dataset(config: Config, data: ImageSet) -> tuple[Size, Size] | None
 
 
 def sections_with_own_size(config: Config) -> list[Section]:
-    sections: list[Section] = ["eval", "train"]
-    return [section for section in sections if build_stages(config.aug, section).has_own_size]
+    return [section for section in BYTE_SECTIONS if build_stages(config.aug, section).has_own_size]
 
 
 def given_size(config: Config, decided: dict[str, Any], data: ImageSet) -> Size | None:
@@ -42,8 +41,8 @@ def given_size(config: Config, decided: dict[str, Any], data: ImageSet) -> Size 
     if config.refers_to("image_size", "aug") and not sizes_of_dataset(config, data):
         return None
     config = config.updated(**decided)
-    for section in sections_with_own_size(config):
-        return output_shape(config, data, section)[1:]
+    if sections := sections_with_own_size(config):
+        return output_shape(config, data, "eval" if "eval" in sections else "train")[1:]
     sizes = sizes_of_dataset(config, data)
     return sizes and sizes[0]
 
@@ -51,18 +50,16 @@ def given_size(config: Config, decided: dict[str, Any], data: ImageSet) -> Size 
 def with_stated_norm(config: Config, data: ImageSet) -> ImageSet:
     """If a dataset normalises by code that cannot be read, `norm` may say how."""
     images = data.images
-    if (
-        not isinstance(images, RasterImages)
-        or not images.is_normalized
-        or images.value_range
-        or config.norm.undecided
-    ):
+    if not isinstance(images, RasterImages) or not images.is_normalized:
+        return data
+    if images.value_range or config.norm.undecided:
         return data
     return replace(data, images=replace(images, value_range=config.norm.build().ends(images.channels)))
 
 
-def given_norm(config: Config, data: ImageSet, is_open: bool) -> Normalize | None:
+def given_norm(config: Config, data: ImageSet) -> Normalize | None:
     """That of a `Compose` or of a dataset, if `norm` is left to them. It may not contradict them."""
+    is_open = config.norm.undecided == {"mean": "auto", "std": "auto"}
     own, normalizes = norm_of_steps(config.aug)
     whose = "The Compose in aug"
     if isinstance(data.images, RasterImages) and data.is_normalized:
@@ -71,8 +68,10 @@ def given_norm(config: Config, data: ImageSet, is_open: bool) -> Normalize | Non
                 "The dataset's images are normalised already, and the Compose in aug would do it again."
             )
         black, white = np.reshape(data.images.value_range, (-1, 2)).T
-        mean, std = ((values / (white - black)).round(9).tolist() for values in (0 - black, 1))
-        own, normalizes, whose = Normalize(mean, std), True, "The dataset"
+        span = white - black
+        own = Normalize(((0 - black) / span).round(9).tolist(), (1 / span).round(9).tolist())
+        normalizes = True
+        whose = "The dataset"
     elif own is None and _feeds_own_model(config, data) and not data.has_rasters:
         own = Normalize(0, 1)
     if own and normalizes and not is_open and (config.norm.undecided or not own.is_like(config.norm.build())):

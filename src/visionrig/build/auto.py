@@ -16,7 +16,7 @@ import numpy as np
 
 from visionrig.build.as_given import given_norm, given_size, sections_with_own_size, sizes_of_dataset
 from visionrig.build.preprocessing import keeps_sizes, lacks_resize, output_shape, resize_step, with_resize
-from visionrig.config.groups import Section
+from visionrig.config.groups import BYTE_SECTIONS
 from visionrig.config.request import Request
 from visionrig.config.schema import Config
 from visionrig.config.stored import read_config
@@ -98,8 +98,13 @@ def decide_range(config: Config, data: ImageSet) -> Config:
 
 def read_earlier(config: Config) -> Config:
     """That of the run in `init_from`."""
-    path = Path(str(config.init_from))
-    return read_config(RunFolder.open(path.parents[1] if path.is_file() else path))
+    folder = RunFolder.holding(Path(str(config.init_from)))
+    if folder is None:
+        raise UserError(
+            f"init_from: {config.init_from} lies outside a run's folder, so its preprocessing is not known. "
+            f"Name the folder, or give {', '.join(_INPUT_KEYS)} and norm."
+        )
+    return read_config(folder)
 
 
 def expected_input(config: Config) -> ExpectedInput | None:
@@ -119,36 +124,29 @@ def expected_input(config: Config) -> ExpectedInput | None:
 
 def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInput | None) -> Config:
     """Of several sets, the first gives the size, and if any is in colour, all are read in colour."""
+    data = sets[0]
+    bands = max(own.images.channels for own in sets)
+    _check_channels(config, bands)
+    if weights and bands not in (1, 3):
+        weights = replace(weights, channels=bands)
     crops = config.refers_to("crop_fraction", "aug")
     fallbacks: dict[str, tuple[Any, str]] = {
-        "image_size": _choose_size(config, sets[0], weights),
-        "channels": (max(data.images.channels for data in sets), "the data"),
+        "image_size": _choose_size(config, data, weights),
+        "channels": (bands, "the data"),
         "interpolation": ("bilinear", "the default"),
         "crop_fraction": (USUAL_CROP_FRACTION if crops else None, "the default"),
     }
-    bands = fallbacks["channels"][0]
-    if bands not in (1, 3):
-        if config.channels not in ("auto", bands):
-            raise UserError(
-                f"channels={config.channels}, and the images have {bands} bands. Choose with dataset.bands."
-            )
-        weights = weights and replace(weights, channels=bands)
-    elif config.channels not in ("auto", 1, 3):
-        raise UserError(f"channels={config.channels}, and the images are grey or RGB. Set 1 or 3.")
     decided, sources_of = {}, {}
     for key, (value, source) in fallbacks.items():
         if getattr(config, key) != "auto":
             value, source = getattr(config, key), "the config"
         elif weights and getattr(weights, key) is not None:
             value, source = getattr(weights, key), weights.source
-            if key == "crop_fraction" and sets[0].kind.spatial and config.init_from is None:
-                value = None  # A crop would lose some of the targets.
-            elif key == "crop_fraction" and not crops and _would_crop_too_much(config, sets[0]):
-                log.info("input: some images are long, so they are resized whole, and not cropped")
+            if key == "crop_fraction" and _would_crop_too_much(config, data):
                 value = None
         decided[key], sources_of[key] = value, source
-    if config.image_size == "auto" and (size := given_size(config, decided, sets[0])):
-        decided["image_size"] = size[0] if size[0] == size[1] else list(size)
+    if config.image_size == "auto" and (size := given_size(config, decided, data)):
+        decided["image_size"] = _as_sides(size)
         sources_of["image_size"] = "your own code"
     sources = defaultdict(list)
     for key, value in decided.items():
@@ -158,21 +156,43 @@ def decide_input(config: Config, sets: Sequence[ImageSet], weights: ExpectedInpu
     return config.updated(**decided)
 
 
+def _check_channels(config: Config, bands: int) -> None:
+    if bands not in (1, 3) and config.channels not in ("auto", bands):
+        raise UserError(
+            f"channels={config.channels}, and the images have {bands} bands. Choose with dataset.bands."
+        )
+    if bands in (1, 3) and config.channels not in ("auto", 1, 3):
+        raise UserError(f"channels={config.channels}, and the images are grey or RGB. Set 1 or 3.")
+
+
+def _as_sides(size: Sequence[int]) -> int | list[int]:
+    height, width = size
+    return height if height == width else [height, width]
+
+
 def _choose_size(config: Config, data: ImageSet, weights: ExpectedInput | None) -> tuple[Any, str]:
     """A model that chooses its own size does so under any `aug`, so that a sweep compares like with like."""
     is_open = config.image_size == "auto" and not (weights and weights.image_size)
     choose = getattr(config.model.locate(), "choose_size", None) if is_open else None
     if config.aug_size and not choose:
         return config.aug_size, "aug.size"
-    (height, width), reason = choose(data) if choose else (data.natural_size, "the data")
-    return height if height == width else [height, width], reason
+    size, reason = choose(data) if choose else (data.natural_size, "the data")
+    return _as_sides(size), reason
 
 
 def _would_crop_too_much(config: Config, data: ImageSet) -> bool:
-    """Weights that are only scored, or that an earlier run has made, keep the crop that they are used to."""
+    """Whether the crop that pretrained weights are used to would lose targets, or much of long images."""
+    if config.init_from is not None:
+        return False
+    if data.kind.spatial:
+        return True
+    if not config.trainer.trains or config.refers_to("crop_fraction", "aug"):
+        return False
     sizes = data.images.sizes[data.rows("train")]
-    is_new = config.trainer.trains and config.init_from is None
-    return is_new and bool(np.mean(sizes.max(1) > _LONG * sizes.min(1)) >= _MANY)
+    if np.mean(sizes.max(1) > _LONG * sizes.min(1)) < _MANY:
+        return False
+    log.info("input: some images are long, so they are resized whole, and not cropped")
+    return True
 
 
 def fit_to_size(config: Config, data: ImageSet) -> Config:
@@ -181,9 +201,8 @@ def fit_to_size(config: Config, data: ImageSet) -> Config:
     own_sizes = sizes_of_dataset(config, data)
     if tuple(size) in (data.size, own_sizes and own_sizes[0]) or keeps_sizes(config.aug):
         return config
-    sections: list[Section] = ["train", "eval"]
     whole = sections_with_own_size(config)
-    lacking = [section for section in sections if section not in whole and lacks_resize(config.aug, section)]
+    lacking = [name for name in BYTE_SECTIONS if name not in whole and lacks_resize(config.aug, name)]
     if not lacking or (whole and data.kind.spatial):
         return config
     with suppress(UserError):  # The eval steps may be unable to take the set's images as they are.
@@ -203,15 +222,15 @@ def fit_to_size(config: Config, data: ImageSet) -> Config:
 def decide_norm(config: Config, data: ImageSet, weights: ExpectedInput | None, channels: int) -> Config:
     """`channels` are those that reach the normalisation, which a step may have changed."""
     norm = config.norm
-    decided = {}
+    decided: dict[str, Any] = {}
     source = "the config"
     all_auto = set(norm.undecided.values()) == {"auto"}
-    # The weights' statistics of red, green and blue say nothing of other bands.
-    if own := given_norm(config, data, all_auto):
-        decided = {"mean": list(own.mean), "std": list(own.std)} | (
-            {"scale": own.scale} if own.scale != 1 else {}
-        )
+    if own := given_norm(config, data):
+        decided = {"mean": list(own.mean), "std": list(own.std)}
+        if own.scale != 1:
+            decided["scale"] = own.scale
         source = "your own code"
+    # The weights' statistics of red, green and blue say nothing of other bands.
     elif all_auto and weights and (channels in (1, 3) or np.size(weights.norm.get("mean", 0)) == channels):
         for key, value in weights.norm.items():
             if key in norm.undecided or key not in norm.arguments:

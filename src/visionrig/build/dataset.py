@@ -95,9 +95,8 @@ def apply_exclusions(config: Config, data: ImageSet) -> ImageSet:
 def finish_images(config: Config, data: ImageSet) -> ImageSet:
     """This follows the split, which must not depend on a range that the split itself decides."""
     value_range = config.dataset.value_range
-    return apply_cache(
-        with_range(with_stated_norm(config, data), value_range), config.loader, is_given(value_range)
-    )
+    data = with_range(with_stated_norm(config, data), value_range)
+    return apply_cache(data, config.loader, is_given(value_range))
 
 
 def apply_cache(data: ImageSet, loader: Loading, has_given_range: bool = False) -> ImageSet:

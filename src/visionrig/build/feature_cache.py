@@ -35,15 +35,11 @@ def start_vit_head(config: Config, task: Task, feed: Feed, features: FeatureCach
     """A head that an earlier run has trained for these classes is kept."""
     model = task.model
     if isinstance(model, DenseVit) and model.mirror:
-        model.is_upright.fill_(is_upright := have_an_upright(model.backbone.eval(), feed.as_learnt))
-        how = (
-            "left to right, as the images have a top"
-            if is_upright
-            else "both ways, as the images have no top"
-        )
-        log.info(f"head: its maps are mirrored {how}")
-    if not (isinstance(model, VitClassifier) and task.traits.has_plain_head) or model.is_fitted:
-        return
-    if not task.traits.learns_from_features:
+        is_upright = have_an_upright(model.backbone.eval(), feed.as_learnt)
+        model.is_upright.fill_(is_upright)
+        how, top = ("left to right", "a top") if is_upright else ("both ways", "no top")
+        log.info(f"head: its maps are mirrored {how}, as the images have {top}")
+    needs_fit = task.traits.has_plain_head and not task.traits.learns_from_features
+    if needs_fit and isinstance(model, VitClassifier) and not model.is_fitted:
         features = features or FeatureCache.of(model, feed, config.trainer.precision)
         fit_first_head(task, model.eval(), features.table)

@@ -16,11 +16,11 @@ from visionrig.build.auto import (
     read_earlier,
 )
 from visionrig.build.dataset import apply_exclusions, finish_images, read_sets, read_whole
-from visionrig.build.preprocessing import Preprocessing, output_shape, takes_tiles, tiles_of
+from visionrig.build.preprocessing import Preprocessing, Shape, output_shape, takes_tiles, tiles_of
 from visionrig.build.rasters import with_earlier_range
 from visionrig.build.tiles import decide_tiles
 from visionrig.checks.data import warn_of_missing_classes
-from visionrig.config.groups import MAIN_VIEW
+from visionrig.config.groups import MAIN_VIEW, Section
 from visionrig.config.paths import with_absolute_paths
 from visionrig.config.schema import Config, naming_set
 from visionrig.data.copies.leaks import describe_left_out
@@ -42,13 +42,13 @@ def build_feed(config: Config) -> tuple[Config, Feed, dict[str, Any]]:
     config, sets = _read_as_earlier(config) if _has_earlier_run(config) else (config, read_sets(config))
     for name, found in sets.items():
         _describe(found, f"sets.{name}" if name else "data")
-    data, further = sets.pop(""), sets
-    asked = decide_input(decide_tiles(config, data, weights), [data, *further.values()], weights)
+    data = sets.pop("")
+    asked = decide_input(decide_tiles(config, data, weights), [data, *sets.values()], weights)
     main, feed = _prepare(asked, data, weights)
     config = main.config
     records = {}
     feeds = {}
-    for name, extra in further.items():
+    for name, extra in sets.items():
         log.info(f"for sets.{name}:")
         # A further set shares the run's statistics, but the steps must be fitted to its own sizes.
         own = with_absolute_paths(config.updated(aug=asked.aug).of_set(name))
@@ -92,9 +92,8 @@ def feed_of_whole(config: Config) -> tuple[Config, Feed]:
             f"This set has {data.kind.name}, which cannot be judged. For its near-duplicates and outliers, "
             "name its images with dataset=unlabelled dataset.root=FOLDER."
         )
-    preprocessing, feed = _prepare(
-        decide_input(config.updated(tile_scale=None), [data], weights), data, weights
-    )
+    config = decide_input(config.updated(tile_scale=None), [data], weights)
+    preprocessing, feed = _prepare(config, data, weights)
     return preprocessing.config, feed
 
 
@@ -130,31 +129,35 @@ def _for_measuring(whole: ImageSet, tiles: ImageSet | None) -> ImageSet:
     return replace(whole, parts={"train": small}) if 2 * len(small) > len(rows) else tiles
 
 
-def _prepare(config: Config, data: ImageSet, weights: ExpectedInput | None) -> tuple[Preprocessing, Feed]:
-    if config.loader.balanced and not data.kind.single_label:
-        raise UserError(f"loader=balanced needs one label for each image, and this set has {data.kind.name}.")
-    config = decide_range(config, data)
-    whole, tiles = data, None
+def _try_steps(config: Config, data: ImageSet, section: Section) -> list[Shape]:
+    """The shape of each view, the main one first."""
+    if sizes_of_dataset(config, data) and len(data.scored_rows):
+        # The dataset may give its parts other sizes, so each is tried only with its own steps.
+        data = replace(data, parts={"train": data.rows("train") if section == "train" else data.scored_rows})
+    return [output_shape(config, data, section, view) for view in config.aug.view_names(section)]
+
+
+def _prepare(config: Config, whole: ImageSet, weights: ExpectedInput | None) -> tuple[Preprocessing, Feed]:
+    kind = whole.kind
+    if config.loader.balanced and not kind.single_label:
+        raise UserError(f"loader=balanced needs one label for each image, and this set has {kind.name}.")
+    config = decide_range(config, whole)
+    tiles = None
     if config.tile_scale:
-        data = tiles = cut_training_tiles(whole, *tiles_of(config), config.interpolation)
-        log.info(
-            f"data: training sees {len(data.labels):,} tiles, which are those with objects and some without"
-        )
+        tiles = cut_training_tiles(whole, *tiles_of(config), config.interpolation)
+        count = len(tiles.labels)
+        log.info(f"data: training sees {count:,} tiles, which are those with objects and some without")
+    data = whole if tiles is None else tiles
     config = fit_to_size(config, data)
-    own_sizes = sizes_of_dataset(config, data)
-    learnt = scored = data
-    if own_sizes and len(data.scored_rows):  # They may differ, so each is tried only with its own steps.
-        learnt, scored = (
-            replace(data, parts={"train": rows}) for rows in (data.rows("train"), data.scored_rows)
-        )
-    train = [output_shape(config, learnt, "train", view) for view in config.aug.view_names("train")]
-    evaluation = [output_shape(config, scored, "eval", view) for view in config.aug.view_names("eval")]
-    channels = train[0][0]  # The main view comes first.
+    train = _try_steps(config, data, "train")
+    evaluation = _try_steps(config, data, "eval")
+    channels = train[0][0]
     if other := {shape[0] for shape in train + evaluation} - {channels}:
         raise UserError(
             f"aug.train gives {channels} channels and other steps {other.pop()}. Set channels= instead."
         )
     config = decide_norm(config, _for_measuring(whole, tiles), weights, channels)
+    own_sizes = sizes_of_dataset(config, data)
     size = own_sizes[1] if own_sizes else data.size
     normalized = how_normalized(data)
     if normalized == "unknown":

@@ -24,8 +24,8 @@ def build_optimizers(config: Config, task: Task) -> dict[str, Optimizer]:
     def build(module: nn.Module, **changes: Any) -> Optimizer:
         component = config.optimizer.with_arguments(**changes)
         component.check_arguments()
-        precision = config.trainer.precision
-        built.append(component.build(model=module, params=_learning(module), precision=precision))
+        learning = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        built.append(component.build(model=module, params=learning, precision=config.trainer.precision))
         return built[-1]
 
     optimizers = task.optimizers(build)
@@ -36,10 +36,6 @@ def build_optimizers(config: Config, task: Task) -> dict[str, Optimizer]:
         if idle := [name for name, own in task.named_parameters() if own.requires_grad and own not in held]:
             raise UserError(f"No optimiser of the task has {some(idle, 3)}. Give it to one, or freeze it.")
     return optimizers
-
-
-def _learning(module: nn.Module) -> list[nn.Parameter]:
-    return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
 def build_rates(config: Config, task: Task, optimizer: Optimizer, batches_per_epoch: int) -> Rates:
@@ -56,10 +52,8 @@ def build_rates(config: Config, task: Task, optimizer: Optimizer, batches_per_ep
     length = math.ceil(total_steps / period)
     lengths = dict.fromkeys(("T_max", "num_training_steps"), length)
     if {"epochs", "steps_per_epoch"} & schedule.arguments.keys():  # OneCycleLR would prefer `total_steps`.
-        lengths |= {
-            "epochs": math.ceil(total_steps / steps_per_epoch),
-            "steps_per_epoch": steps_per_epoch // period,
-        }
+        lengths["epochs"] = math.ceil(total_steps / steps_per_epoch)
+        lengths["steps_per_epoch"] = steps_per_epoch // period
     else:
         lengths["total_steps"] = length
     scheduler = _build_scheduler(schedule.constructor, optimizer, **lengths)

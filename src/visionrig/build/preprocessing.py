@@ -12,7 +12,7 @@ from visionrig.augment.normalize import Normalize
 from visionrig.augment.operations import is_fixed, rescales, takes_any_size
 from visionrig.augment.pipeline import Pipeline, plan
 from visionrig.augment.placement import Size
-from visionrig.build.steps import build_stages, build_steps
+from visionrig.build.steps import build_after_norm, build_stages, build_steps
 from visionrig.config.groups import MAIN_VIEW, AugConfig, Section
 from visionrig.config.schema import Config
 from visionrig.data.imageset import ImageSet
@@ -36,7 +36,7 @@ def build_pipeline(config: Config, data: ImageSet, section: Section, view: str, 
     """The `train` or the `eval` pipeline of a view, for images that are stored as this set's are."""
     aug = config.aug
     stages = build_stages(aug, section, view, data.kind.spatial, data.has_rasters)
-    after_norm = build_steps(aug, "after_norm", view, classes=len(data.classes)) if section == "train" else {}
+    after_norm = build_after_norm(aug, view, len(data.classes)) if section == "train" else {}
     return plan(
         stages.on_bytes,
         norm,
@@ -83,9 +83,9 @@ class Preprocessing:
 
     def record(self) -> dict[str, Any]:
         """What result.json keeps under `input`."""
-        found: dict[str, Any] = {"source_size": self.source_size, "in_memory": self.in_memory}
-        found |= {"normalized": self.normalized} if self.normalized else {}
-        return {"train": self.shape, "eval": self.eval_shape, **found}
+        shapes = {"train": self.shape, "eval": self.eval_shape}
+        record = {**shapes, "source_size": self.source_size, "in_memory": self.in_memory}
+        return record | {"normalized": self.normalized} if self.normalized else record
 
     @cached_property
     def normalize(self) -> Normalize:
@@ -97,54 +97,38 @@ class Preprocessing:
 
     def scoring_feed(self, data: ImageSet) -> Feed:
         """For any images, not only the run's own. It builds no training steps, which may need other files."""
-        bands = {data.images.channels, int(self.config.channels)}
+        channels = int(self.config.channels)
+        bands = {data.images.channels, channels}
         if len(bands) > 1 and bands != {1, 3}:
-            raise UserError(
-                f"These images have {data.images.channels} bands, and the run takes {self.config.channels}."
-            )
+            raise UserError(f"These images have {data.images.channels} bands, and the run takes {channels}.")
         tile = self._tile_for(data)
         size = tile or data.size
         key = size == self.source_size, data.in_memory, data.has_rasters, data.kind.spatial
         if key not in self._built:
             self._built[key] = self.pipelines(self.config_for(size), data, "eval")
-        config = self.config
         views = dict(self._built[key])
         main = views.pop(MAIN_VIEW)
-        shapes = self.shape, self.eval_shape
-        return Feed(
-            data,
-            main,
-            main,
-            config.loader,
-            int(config.channels),
-            *shapes,
-            config.seed,
-            eval_views=views,
-            tile=tile,
-        )
+        feed = Feed(data, main, main, self.config.loader, channels, self.shape, self.eval_shape)
+        return replace(feed, seed=self.config.seed, eval_views=views, tile=tile)
 
     def _tile_for(self, data: ImageSet) -> Size | None:
         """A run that keeps its images' scale takes a large one in tiles, even if it learnt from none."""
         if self.config.tile_scale:
             return tiles_of(self.config)[0]
-        is_large = (
-            data.kind.spatial and data.images.sizes.prod(1).max() > LARGE and data.size != self.source_size
-        )
-        return (
-            (OWN_SCALE_TILE,) * 2
-            if is_large and takes_tiles(self.config) and keeps_sizes(self.config.aug)
-            else None
-        )
+        is_large = data.kind.spatial and data.images.sizes.prod(1).max() > LARGE
+        is_unlike_its_own = is_large and data.size != self.source_size
+        if is_unlike_its_own and takes_tiles(self.config) and keeps_sizes(self.config.aug):
+            return OWN_SCALE_TILE, OWN_SCALE_TILE
+        return None
 
     def config_for(self, size: Size | None) -> Config:
         """Eval steps that rely on the size of the run's own images get a resize in front for other sizes."""
+        resize = resize_step(list(self.source_size or ()))
         if self.config.tile_scale and size != self.source_size:
-            return self.config.with_steps_first(
-                {"tile": resize_step(list(self.source_size or ()))}, "eval", MAIN_VIEW
-            )
+            return self.config.with_steps_first({"tile": resize}, "eval", MAIN_VIEW)
         if self.source_size in (None, size) or keeps_sizes(self.config.aug):
             return self.config
-        return with_resize(self.config, {"source": resize_step(list(self.source_size or ()))}, ["eval"])
+        return with_resize(self.config, {"source": resize}, ["eval"])
 
     def batch_of(self, image: Images, kind: TargetKind, device: torch.device) -> Batch:
         """One new image, first stored as the run's own were: that decides which code resizes it.
@@ -161,11 +145,8 @@ class Preprocessing:
         side = self.config.loader.cached_side
         if side and not self.in_memory:
             image = as_if_cached(image, side, self.config.loader.cache_format)
-        if (
-            self.in_memory
-            and not isinstance(image, RasterImages)
-            and tuple(image.sizes[0]) == self.source_size
-        ):
+        has_source_size = tuple(image.sizes[0]) == self.source_size
+        if self.in_memory and has_source_size and not isinstance(image, RasterImages):
             picture = with_channels(image.open(0), int(self.config.channels))
             image = ArrayImages(np.atleast_3d(np.asarray(picture))[None])
         rows = np.zeros(1, np.int64)

@@ -23,14 +23,12 @@ _MOST_CLIPPED = 0.25  # of a range's span, at either end
 
 def with_bands(data: ImageSet, dataset: DatasetConfig) -> ImageSet:
     images = data.images
-    if not isinstance(images, RasterImages):
-        if is_given(dataset.value_range):
-            raise UserError(f"dataset.value_range has no effect: {dataset.reader.target} does not take it.")
-        if not dataset.bands:
-            return data
-        images = RasterImages(partial(_values, images), images.sizes, images.channels)
+    if not isinstance(images, RasterImages) and is_given(dataset.value_range):
+        raise UserError(f"dataset.value_range has no effect: {dataset.reader.target} does not take it.")
     if not dataset.bands:
         return data
+    if not isinstance(images, RasterImages):
+        images = RasterImages(partial(_values, images), images.sizes, images.channels)
     if max(dataset.bands) > images.stored_bands:
         raise UserError(
             f"dataset.bands names band {max(dataset.bands)}, and the images have {images.stored_bands}."
@@ -51,17 +49,7 @@ def with_range(data: ImageSet, value_range: Any) -> ImageSet:
     if value_range == "auto" and images.value_range:  # The dataset's own transform has told it.
         return data
     if value_range in (None, "auto"):
-        rows = data.rows("train") if data.counts["train"] else data.scored_rows
-        count = max(8, min(_MEASURED, _MOST_SAMPLED // (images.channels << 16)))
-        rows = np.sort(rows[Draws.of("range").permutation(len(rows))[:count]])
-
-        def measure() -> list[list[float]]:
-            samples = in_threads(
-                "Measuring values", lambda n: sampled_blocks(images.values(rows[n])), len(rows)
-            )
-            return find_range(list(samples))
-
-        value_range = cached_value(("value range", data.digest, digest_of(rows)), measure)
+        value_range = _measure_range(data, images)
     few = range(0, len(images.sizes), 1 + len(images.sizes) // _MEASURED)
     if is_given(value_range) and all(images.read(row).dtype == np.uint8 for row in few):
         log.warning("dataset.value_range has no effect: no image has more than 8 bits a value.")
@@ -72,14 +60,23 @@ def with_range(data: ImageSet, value_range: Any) -> ImageSet:
     return replace(data, images=replace(images, value_range=value_range))
 
 
+def _measure_range(data: ImageSet, images: RasterImages) -> list[list[float]]:
+    rows = data.rows("train") if data.counts["train"] else data.scored_rows
+    count = max(8, min(_MEASURED, _MOST_SAMPLED // (images.channels << 16)))
+    rows = np.sort(rows[Draws.of("range").permutation(len(rows))[:count]])
+
+    def measure() -> list[list[float]]:
+        samples = in_threads("Measuring values", lambda n: sampled_blocks(images.values(rows[n])), len(rows))
+        return find_range(list(samples))
+
+    return cached_value(("value range", data.digest, digest_of(rows)), measure)
+
+
 def with_earlier_range(data: ImageSet, value_range: Any, *, always: bool) -> ImageSet:
     """The range that the starting weights know, unless much of these images' own would be clipped."""
     images = data.images
-    if (
-        not isinstance(images, RasterImages)
-        or images.is_normalized
-        or np.size(value_range) not in (2, 2 * images.channels)
-    ):
+    fits_bands = np.size(value_range) in (2, 2 * images.channels)
+    if not isinstance(images, RasterImages) or images.is_normalized or not fits_bands:
         return data
     pairs = np.broadcast_to(np.reshape(value_range, (-1, 2)), (images.channels, 2))
     beyond = (images.value_range - pairs) * [-1, 1] / np.diff(pairs)

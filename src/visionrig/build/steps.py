@@ -13,7 +13,7 @@ from visionrig.augment.moving import MovingMask
 from visionrig.augment.pipeline import Steps
 from visionrig.augment.unpacking import Stages, unpack
 from visionrig.config.component import Component
-from visionrig.config.groups import MAIN_VIEW, AugConfig, Section, section_key
+from visionrig.config.groups import BYTE_SECTIONS, MAIN_VIEW, AugConfig, Section, section_key
 from visionrig.errors import UserError, suggest
 from visionrig.ranges import Interpolation
 
@@ -27,28 +27,28 @@ _NAMED = {
 _RANDOM = (v2.AugMix, v2.AutoAugment, v2.ColorJitter, v2.RandAugment, v2.TrivialAugmentWide, Cutout, Mosaic)
 
 
-def build_steps(
-    aug: AugConfig,
-    section: Section,
-    view: str = MAIN_VIEW,
-    spatial: bool = False,
-    classes: int = 0,
-    floats: bool = False,
-) -> Steps:
-    """A step of the user's that takes `num_classes` gets that, if `classes` is given."""
-    if section != "after_norm":
-        return build_stages(aug, section, view, spatial, floats).on_bytes
-    return {
-        step.key: _build(_with_fills(step, spatial, floats), classes) for step in aug.steps(section, view)
-    }
+def build_steps(aug: AugConfig, section: Section, view: str = MAIN_VIEW, spatial: bool = False) -> Steps:
+    """Those steps of `train` or `eval` that work on bytes."""
+    return build_stages(aug, section, view, spatial).on_bytes
+
+
+def build_after_norm(aug: AugConfig, view: str, num_classes: int) -> Steps:
+    """A function of images and targets is a batch step. One of the user's may take `num_classes`."""
+    built = {}
+    for step in aug.steps("after_norm", view):
+        context = {}
+        if not step.target.startswith("torchvision.") and step.takes("num_classes"):
+            context["num_classes"] = num_classes
+        built[step.key] = _with_enumerations(step).as_comparison(["num_classes"]).build(**context)
+    return built
 
 
 def build_stages(
     aug: AugConfig, section: Section, view: str = MAIN_VIEW, spatial: bool = False, floats: bool = False
 ) -> Stages:
     """The steps of `train` or `eval`, with any `Compose` among them taken apart."""
-    built = {step.key: _build(_with_fills(step, spatial, floats), 0) for step in aug.steps(section, view)}
-    stages = unpack(built, spatial, floats)
+    steps = (_with_enumerations(_with_fills(step, spatial, floats)) for step in aug.steps(section, view))
+    stages = unpack({step.key: step.build() for step in steps}, spatial, floats)
     for key, step in (stages.on_bytes | stages.before_norm | stages.after_norm).items():
         if section == "eval" and _is_random(step):
             raise UserError(
@@ -65,10 +65,9 @@ def _is_random(step: Any) -> bool:
 
 def norm_of_steps(aug: AugConfig) -> tuple[Normalize | None, bool]:
     """What any `Compose` makes of bytes, and whether that is more than floats from 0 to 1."""
-    sections: list[Section] = ["train", "eval"]
     found = {
         section_key(section, view): stages
-        for section in sections
+        for section in BYTE_SECTIONS
         for view in aug.view_names(section)
         if (stages := build_stages(aug, section, view)).norm
     }
@@ -92,15 +91,11 @@ def _with_fills(step: Component, spatial: bool, floats: bool) -> Component:
     return step
 
 
-def _build(step: Component, classes: int) -> Any:
-    if ".after_norm." in step.key:
-        step = step.as_comparison(["num_classes"])
-    if classes and not step.target.startswith("torchvision.") and step.takes("num_classes"):
-        return step.build(num_classes=classes)
+def _with_enumerations(step: Component) -> Component:
     for argument, known in _NAMED.items():
         name = step.arguments.get(argument)
         if step.target.startswith("torchvision.") and isinstance(name, str):
             if name not in known:
                 raise UserError(f"{step.key}.{argument}={name} is not valid. {suggest(name, known)}")
             step = step.with_arguments(**{argument: known[name]})
-    return step.build()
+    return step

@@ -77,11 +77,7 @@ def _take_any_output(config: Config, model: nn.Module, width: int) -> None:
     kind = task_class(config)
     is_dense = kind.needs.targets == "masks"
     wants_tensor = is_dense or kind.traits.has_plain_head
-    if (
-        wants_tensor
-        and kind.__module__.startswith("visionrig.")
-        and not config.model.target.startswith("visionrig.")
-    ):
+    if wants_tensor and kind.__module__.startswith("visionrig.") and not config.model.is_ours:
         model.register_forward_hook(PlainOutput(width, is_dense, kind.traits.compares_with == "classes"))
 
 
@@ -98,13 +94,14 @@ def _build_model(
     config: Config, classes: Sequence[str], shape: Shape, facts: dict[str, Any], fresh: bool
 ) -> nn.Module:
     ids = head_ids(config)
+    target_kind = task_class(config).needs.targets
     build = partial(
         config.model.build,
         in_channels=shape[0],
         image_size=tuple(shape[1:]),
         class_names=list(classes),
         facts=facts,
-        target_kind=task_class(config).needs.targets,
+        target_kind=target_kind,
         load_weights=fresh and config.init_from is None,
         size_varies=bool(config.trainer.progressive_sizes),
         **({"kept_outputs": outputs_for(classes, ids)} if ids else {}),
@@ -112,10 +109,8 @@ def _build_model(
     model = build(num_classes=len(classes))
     if not isinstance(model, nn.Module):
         raise UserError(f"model._target_ must build a torch.nn.Module, not a {type(model).__name__}.")
-    if task_class(config).needs.targets == "boxes" and not config.model.target.startswith("visionrig."):
-        if count_classes_of(model) == len(
-            classes
-        ):  # As in torchvision, its `num_classes` has the background.
+    if target_kind == "boxes" and not config.model.is_ours:
+        if count_classes_of(model) == len(classes):  # As in torchvision, `num_classes` has the background.
             model = build(num_classes=len(classes) + 1)
         if (count := count_classes_of(model)) and count <= len(classes):
             raise UserError(

@@ -34,18 +34,14 @@ def decide_tiles(config: Config, data: ImageSet, weights: ExpectedInput | None) 
     own_scale = keeps_sizes(aug)
     size = config.image_size
     if size == "auto":
-        size = (
-            (weights and weights.image_size)
-            or config.aug_size
-            or (OWN_SCALE_TILE if own_scale else _USUAL_SIDE)
-        )
+        usual = OWN_SCALE_TILE if own_scale else _USUAL_SIDE
+        size = (weights and weights.image_size) or config.aug_size or usual
     if scale == "auto":
         scale, reason = _choose_scale(data, float(np.sqrt(np.resize(size, 2).prod())), own_scale)
-        if scale:
-            log.info(
-                f"input: tiles at a scale of {scale:g}, because {reason}. tile_scale=null turns that off."
-            )
-    return config.updated(tile_scale=scale, image_size=size) if scale else config.updated(tile_scale=None)
+        if not scale:
+            return config.updated(tile_scale=None)
+        log.info(f"input: tiles at a scale of {scale:g}, because {reason}. tile_scale=null turns that off.")
+    return config.updated(tile_scale=scale, image_size=size)
 
 
 def _choose_scale(data: ImageSet, side: float, own_scale: bool) -> tuple[float | None, str]:

@@ -59,9 +59,8 @@ def check_data_fits(config: Config, feed: Feed) -> None:
 
 def refuse_doubtful_classes(request: Request, data: ImageSet) -> None:
     """A stored run has been made with its task, whether or not its command named that."""
-    is_chosen = request.choices.get("task") != "classification" or {"task", "task._target_"} & set(
-        request.overridden
-    )
+    is_named = "task" in request.overridden or "task._target_" in request.overridden
+    is_chosen = is_named or request.choices.get("task") != "classification"
     if data.doubt and not is_chosen and not request.origin:
         raise UserError(f"{data.doubt} If each label is a class, add task=classification.")
 

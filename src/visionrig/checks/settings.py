@@ -57,9 +57,8 @@ def validate(config: Config, *, reads_data: bool = True) -> None:
     groups = [getattr(config, key) for key in KEYS if key not in ("norm", "schedule")]  # Reading checks it.
     _check_preprocessing(config)
     _check(*(group for group in groups if isinstance(group, Component)))
-    _check(
-        config.schedule.constructor, config.split.divider, *config.callbacks.values(), *config.logger.values()
-    )
+    _check(config.schedule.constructor, config.split.divider)
+    _check(*config.callbacks.values(), *config.logger.values())
     _check(*(metric.component for metric in config.metrics.values()))
     if reads_data:
         _check(config.dataset.reader)

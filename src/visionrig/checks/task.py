@@ -17,6 +17,7 @@ from visionrig.checks.data import MIRRORED
 from visionrig.config.schema import Config
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.feed import Feed
+from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.masks import MASKS
 from visionrig.distributed.ranks import Ranks
 from visionrig.errors import UserError
@@ -141,11 +142,7 @@ def check_metrics_are_scored(task: Task, config: Config, feed: Feed) -> None:
         if not loaders and task.chosen_metrics:
             loaders = trial.evaluation(feed, "test")
         if loaders:
-            few = [loader.only(loader.some_rows(_TRIAL_IMAGES)) for loader in loaders]
-            found = score(trial, observe(trial, few, Ranks(), final=False))
-            # A metric may exist only if some class is among the images, so only the whole part can tell.
-            if task.monitor not in (*found, *task.chosen_metrics):
-                scores = score(trial, observe(trial, loaders, Ranks(), final=False))
+            scores = _score_for(task.monitor, trial, loaders)
     if scores is not None:
         monitored_score(task, scores)
 
@@ -157,11 +154,20 @@ def check_watched_metric(task: Task, metric: str, feed: Feed) -> None:
     scores = None
     if metric not in (task.monitor, *task.chosen_metrics):
         with _leaving_faults_to_the_run(MetricError):
-            trial = copy.deepcopy(task)
-            few = [loader.only(loader.some_rows(_TRIAL_IMAGES)) for loader in loaders]
-            scores = score(trial, observe(trial, few, Ranks(), final=False))
+            scores = _score_for(metric, copy.deepcopy(task), loaders)
     if scores is not None:
         watched_score(metric, scores)
+
+
+def _score_for(metric: str, trial: Task, loaders: Sequence[Loader]) -> dict[str, float] | None:
+    """None if a few images show that the task has this metric. Otherwise, the scores of the whole part.
+
+    A metric may exist only if some class is among the images, so a few cannot show that it is missing.
+    """
+    few = [loader.only(loader.some_rows(_TRIAL_IMAGES)) for loader in loaders]
+    if metric in (*score(trial, observe(trial, few, Ranks(), final=False)), *trial.chosen_metrics):
+        return None
+    return score(trial, observe(trial, loaders, Ranks(), final=False))
 
 
 def check_outputs_fit(task: Task, feed: Feed) -> None:
