@@ -49,6 +49,10 @@ class Interrupted(KeyboardInterrupt):
 PRUNED = 255  # This stands for the signal's number when a search stops a trial for good.
 
 
+class UnreadableImage(Exception):
+    """Its message is the reason, without the file's name."""
+
+
 class JobFailed(Exception):
     """A job of a sweep has no score. Its folder already says why."""
 
@@ -101,7 +105,3 @@ def is_out_of_memory(error: BaseException) -> bool:
     words = "out of memory", "can't allocate memory", "not enough memory"
     from_torch = isinstance(error, RuntimeError) and any(word in str(error) for word in words)
     return from_torch or isinstance(error, MemoryError)
-
-
-class UnreadableImage(Exception):
-    """Its message is the reason, without the file's name."""

@@ -90,13 +90,11 @@ def train_rank(
 ) -> None:
     """What every rank does. Only the main one has the folder."""
     config = setup.config
-    trainer = setup.config.trainer
+    trainer = config.trainer
     device = ranks.device(trainer.device)
-    with (
-        torch_settings(device, int(trainer.threads), trainer.deterministic),
-        forked_rng(),
-        ExitStack() as stack,
-    ):
+    with ExitStack() as stack:
+        stack.enter_context(torch_settings(device, int(trainer.threads), trainer.deterministic))
+        stack.enter_context(forked_rng())
         feed = setup.feed_for(ranks, device)
         move_to_device(task, device, trainer.channels_last)
         began = time.monotonic()

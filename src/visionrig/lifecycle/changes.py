@@ -75,10 +75,8 @@ def refuse_changes(request: Request, setup: Setup, folder: RunFolder) -> None:
 
 def accept_changes(request: Request, setup: Setup, folder: RunFolder) -> None:
     """Record whatever `refuse_changes` has let through. An unfinished run goes on with the new code."""
-    if not folder.has_progress:
-        return
     now = version_of(request, setup)
-    if _is_current(folder, now):
+    if not folder.has_progress or _is_current(folder, now):
         return
     if folder.is_completed:
         log.warning("Keeping this run, although it was made with other code or data.")

@@ -49,10 +49,8 @@ def learnt_among_scored(data: ImageSet, learnt: np.ndarray) -> np.ndarray:
 def refuse_learnt_images(setup: Setup) -> None:
     if setup.config.split.copies == "keep":
         return
-    sets = [
-        setup.feed.data,
-        *(feed.data for name, feed in setup.feed.sets.items() if name != UNLABELLED_PART),
-    ]
+    further = (feed.data for name, feed in setup.feed.sets.items() if name != UNLABELLED_PART)
+    sets = [setup.feed.data, *further]
     for key, earlier in _earlier_runs(setup.config):
         learnt = _learnt_by(earlier, setup.config)
         if names := [data.name(row) for data in sets for row in learnt_among_scored(data, learnt).tolist()]:

@@ -19,6 +19,7 @@ from visionrig.checks.task import (
 )
 from visionrig.config.request import Request
 from visionrig.config.stored import read_config, write_config
+from visionrig.data.loading.feed import Feed
 from visionrig.errors import indented
 from visionrig.lifecycle.learnt import record_learnt, refuse_learnt_images
 from visionrig.lifecycle.teacher import load_teacher
@@ -26,7 +27,7 @@ from visionrig.own_code.definitions import why_unwritable
 from visionrig.own_code.snapshot import Snapshot
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.provenance import environment, git_state
-from visionrig.runs.records import Monitor, Resumption, now
+from visionrig.runs.records import Environment, Monitor, Provenance, Resumption, now
 from visionrig.runs.versions import changed_facts
 from visionrig.system.console import log
 from visionrig.tasks.task import Task
@@ -82,30 +83,10 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
     threads = int(trainer.threads)
     here = environment(trainer.device, threads, trainer.devices, targets, request.code, feed.fingerprint)
     if resuming:
-        provenance = folder.provenance()
-        changed = changed_facts(provenance.environment.model_dump(), here.model_dump())
-        if changed:
-            log.warning(
-                f"The run began under other conditions, so its last bits may differ:{indented(changed)}"
-            )
-        resumed = [*provenance.resumed, Resumption(at=now(), differences=changed)]
-        folder.write_provenance(provenance.updated(resumed=resumed))
+        _record_resumption(folder, here)
     else:
-        sets = [own.data for own in (feed, *feed.sets.values())]
-        provenance = request.provenance().updated(
-            environment=here,
-            unsplit_data=feed.unsplit_fingerprint,
-            git=git_state(),
-            skipped_files={file: why for data in sets for file, why in data.skipped.items()},
-            excluded_files=feed.data.excluded,
-            left_out={
-                f"sets.{name}: {image}" if name else image: why
-                for name, own in {"": feed, **feed.sets}.items()
-                for image, why in own.data.left_out.items()
-            },
-            resumed=[],
-        )
-        folder.write_provenance(provenance)
+        provenance = request.provenance().updated(environment=here, git=git_state(), resumed=[])
+        folder.write_provenance(_with_data(provenance, feed))
         write_config(setup.config, folder)
         record_learnt(setup, folder)
     folder.update_result(
@@ -119,9 +100,33 @@ def record_start(request: Request, setup: Setup, task: Task, folder: RunFolder) 
         table=feed.data.table,
         input=setup.input,
     )
+    _store_code(request.code, folder, resuming)
+
+
+def _record_resumption(folder: RunFolder, here: Environment) -> None:
+    provenance = folder.provenance()
+    changed = changed_facts(provenance.environment.model_dump(), here.model_dump())
+    if changed:
+        log.warning(f"The run began under other conditions, so its last bits may differ:{indented(changed)}")
+    resumed = [*provenance.resumed, Resumption(at=now(), differences=changed)]
+    folder.write_provenance(provenance.updated(resumed=resumed))
+
+
+def _with_data(provenance: Provenance, feed: Feed) -> Provenance:
+    sets = {"": feed.data} | {f"sets.{name}: ": own.data for name, own in feed.sets.items()}
+    return provenance.updated(
+        unsplit_data=feed.unsplit_fingerprint,
+        skipped_files={file: why for data in sets.values() for file, why in data.skipped.items()},
+        excluded_files=feed.data.excluded,
+        left_out={whose + image: why for whose, data in sets.items() for image, why in data.left_out.items()},
+    )
+
+
+def _store_code(code: Snapshot, folder: RunFolder, resuming: bool) -> None:
+    # A kill may have fallen between setting the old code aside and storing the new.
     was_cut_short = any(folder.path.glob("code_until_step_*")) and not Snapshot.read(folder.code).files
-    if (not resuming or was_cut_short) and request.code.folder != folder.code:
-        request.code.write(folder.code)
-    for file, source in request.code.files.items():
+    if (not resuming or was_cut_short) and code.folder != folder.code:
+        code.write(folder.code)
+    for file, source in code.files.items():
         if file.startswith("__main__/") and (reason := why_unwritable(source.text)):
             log.warning(f"No other process will be able to resume or evaluate this run. {reason}")

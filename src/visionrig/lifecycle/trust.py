@@ -65,6 +65,5 @@ def _is_harmless(component: Component) -> bool:
     # The object decides, not its name: `torch.nn.functional.torch.load` starts innocently too.
     if not inspect.isclass(target) or not target.__module__.startswith(_LIBRARIES):
         return False
-    return issubclass(target, nn.Module | Optimizer | LRScheduler) or target.__module__.startswith(
-        "torchvision.transforms."
-    )
+    is_transform = target.__module__.startswith("torchvision.transforms.")
+    return is_transform or issubclass(target, nn.Module | Optimizer | LRScheduler)
