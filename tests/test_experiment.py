@@ -53,6 +53,12 @@ STATEFUL = [
 PER_IMAGE = ["loader=reference", "+aug.train.noise._target_=plugins.Noise"]
 
 
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """The folder of a run that nothing has disturbed. Tests share it, so they must not change it."""
+    return visionrig.run([*SCRIPTED, f"hydra.run.dir={tmp_path_factory.mktemp('whole')}"]).dir
+
+
 def faulting(fault):
     Path("faulted").unlink(missing_ok=True)
     return {**os.environ, "FAULT": fault}
@@ -233,20 +239,20 @@ def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:999], lambda data: data[:-9000] + bytes([1] * 200) + data[-8800:]]
 )
-def test_a_damaged_checkpoint_falls_back_on_the_one_before(damage, monkeypatch, capsys):
+def test_a_damaged_checkpoint_falls_back_on_the_one_before(damage, whole, monkeypatch, capsys):
     last = interrupted(SCRIPTED, monkeypatch) / "checkpoints/last.pt"
     last.write_bytes(damage(last.read_bytes()))
     cli("resume", "outputs/cut", "--trust-code")
     assert "last.pt is damaged" in capsys.readouterr().out
-    assert outcome("outputs/cut") == outcome(visionrig.run(SCRIPTED).dir)
+    assert outcome("outputs/cut") == outcome(whole)
 
 
-def test_a_run_goes_on_after_it_and_its_data_have_moved(tmp_path, data_dir, monkeypatch):
+def test_a_run_goes_on_after_it_and_its_data_have_moved(whole, tmp_path, data_dir, monkeypatch):
     shutil.copytree(data_dir / "cifar-10-batches-py", tmp_path / "old/cifar-10-batches-py")
     interrupted([*SCRIPTED, "data_dir=old"], monkeypatch).rename("moved")
     shutil.rmtree("old")
     cli("resume", "moved", "--trust-code")
-    assert outcome("moved") == outcome(visionrig.run(SCRIPTED).dir)
+    assert outcome("moved") == outcome(whole)
 
 
 def test_a_newer_format_is_refused():
@@ -274,8 +280,7 @@ def test_a_lack_of_memory_names_what_to_shrink(allocate, monkeypatch):
 
 
 @pytest.mark.parametrize("status", ["completed", "interrupted"])
-def test_an_empty_result_file_is_made_again_as_advised(status, monkeypatch):
-    whole = visionrig.run([*SCRIPTED, "name=whole"]).dir
+def test_an_empty_result_file_is_made_again_as_advised(status, whole, monkeypatch):
     folder = (
         shutil.copytree(whole, Path("copy")) if status == "completed" else interrupted(SCRIPTED, monkeypatch)
     )
@@ -285,7 +290,7 @@ def test_an_empty_result_file_is_made_again_as_advised(status, monkeypatch):
     assert outcome(folder) == outcome(whole)
 
 
-def test_a_run_with_both_checkpoints_damaged_starts_again_as_advised(monkeypatch):
+def test_a_run_with_both_checkpoints_damaged_starts_again_as_advised(whole, monkeypatch):
     folder = interrupted(SCRIPTED, monkeypatch)
     files = [folder / "checkpoints" / name for name in ("last.pt", "previous.pt")]
     for file in files:
@@ -296,7 +301,7 @@ def test_a_run_with_both_checkpoints_damaged_starts_again_as_advised(monkeypatch
     for file in files:
         file.unlink()
     cli("resume", folder, "--trust-code")
-    assert outcome(folder) == outcome(visionrig.run(SCRIPTED).dir)
+    assert outcome(folder) == outcome(whole)
 
 
 @pytest.mark.parametrize("file", ["provenance.json", "config.yaml", "result.json"])
