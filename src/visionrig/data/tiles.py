@@ -1,7 +1,7 @@
 """A large image as overlapping tiles of one size."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -53,9 +53,9 @@ class TileImages:
     @property
     def store(self) -> Images:
         """Itself or, if the images are rasters, a store that scales its values as theirs does."""
-        if not isinstance(whole := self.images, RasterImages):
-            return self
-        return RasterImages(self._values, self.sizes, whole.stored_bands, whole.bands, whole.value_range)
+        if isinstance(self.images, RasterImages):
+            return replace(self.images, read=self._values, sizes=self.sizes)
+        return self
 
     def load(self, row: int) -> None:
         """Open a tile's image in this thread. What other threads free would not serve it."""
@@ -68,9 +68,8 @@ class TileImages:
     def _values(self, row: int) -> np.ndarray:
         image, top, left = self._whole(row)
         values = image[top : top + self.tile[0], left : left + self.tile[1]]
-        return np.pad(
-            values, [(0, self.tile[0] - values.shape[0]), (0, self.tile[1] - values.shape[1]), (0, 0)]
-        )
+        below, right = np.subtract(self.tile, values.shape[:2])
+        return np.pad(values, [(0, below), (0, right), (0, 0)])
 
     def _whole(self, row: int) -> tuple[Any, int, int]:
         owner, top, left = self.places[row].tolist()

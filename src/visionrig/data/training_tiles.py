@@ -71,7 +71,9 @@ def cut_training_tiles(data: ImageSet, tile: Size, size: Size, interpolation: st
     tiles = _CutTiles(records, np.broadcast_to(size, (len(places), 2)), data.images.channels, template)
     images: Images = tiles
     if data.has_rasters:  # `as_array` has scaled their values already.
-        images = RasterImages(tiles.values, tiles.sizes, tiles.channels, value_range=[0, 255])
+        images = RasterImages(
+            tiles.values, tiles.sizes, tiles.channels, value_range=[0, 255], is_normalized=data.is_normalized
+        )
     every = np.arange(len(places))
     targets = LazyColumn(tiles.target, every)
     return ImageSet(
@@ -89,9 +91,8 @@ def _cut(
 
     def target_in(number: int) -> Annotation:
         cut = for_each(v2.functional.crop, moving, *tiles.places[number, 1:].tolist(), *tile)
-        return target.from_tv_tensors(
-            for_each(v2.functional.resize, drop_cut_off(moving, cut, tile), list(size)), size
-        )
+        resized = for_each(v2.functional.resize, drop_cut_off(moving, cut, tile), list(size))
+        return target.from_tv_tensors(resized, size)
 
     is_kept = np.array([not target_in(number).is_empty for number in range(len(tiles.places))])
     order = Draws.of("empty tiles", row).permutation(len(is_kept))
