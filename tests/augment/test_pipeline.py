@@ -5,10 +5,11 @@ import pytest
 import samples
 import torch
 from PIL import Image
+from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from visionrig import UserError
-from visionrig.augment import Normalize, RandomPatch
+from visionrig.augment import AlternatingFlip, Normalize, RandomPatch
 from visionrig.augment.pipeline import plan
 from visionrig.augment.resize import draw_boxes
 from visionrig.data.stores.decode import decode
@@ -93,12 +94,12 @@ def flat_batch(after_norm, seed=0):
 @pytest.mark.parametrize(
     "mixers", [{"a": v2.MixUp()}, {"b": v2.CutMix()}, {"a": v2.MixUp(), "b": v2.CutMix()}]
 )
-@pytest.mark.parametrize("seed", range(3))
-def test_mixed_labels_have_the_shares_of_the_mixed_pixels(mixers, seed):
-    images, shares = flat_batch(mixers, seed)
-    torch.testing.assert_close(images.mean((1, 2, 3)), shares @ torch.arange(1.0, 9))
-    assert ((shares > 0).sum(1) == 2).all()
-    assert torch.equal(images, flat_batch(mixers, seed)[0])
+def test_mixed_labels_have_the_shares_of_the_mixed_pixels(mixers):
+    for seed in range(3):
+        images, shares = flat_batch(mixers, seed)
+        torch.testing.assert_close(images.mean((1, 2, 3)), shares @ torch.arange(1.0, 9))
+        assert ((shares > 0).sum(1) == 2).all()
+        assert torch.equal(images, flat_batch(mixers, seed)[0])
 
 
 def test_a_random_patch_comes_from_another_image_and_keeps_the_label():
@@ -110,6 +111,27 @@ def test_a_random_patch_comes_from_another_image_and_keeps_the_label():
 def test_mixup_before_the_normalisation_is_refused():
     with pytest.raises(UserError, match=r"aug\.after_norm"):
         plan({"mix": v2.MixUp()}, PLAIN, in_memory=True)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        v2.RandomHorizontalFlip(),
+        AlternatingFlip(),
+        v1.RandomHorizontalFlip(),
+        v1.RandomApply([v1.RandAugment()]),
+        torch.nn.Sequential(v2.RandomRotation(9)),
+    ],
+)
+def test_a_step_that_would_move_the_pixels_away_from_their_targets_is_refused(step):
+    with pytest.raises(UserError, match="late would move or mix"):
+        plan({}, PLAIN, {"erase": v1.RandomErasing(), "late": step}, in_memory=False, spatial=True)
+
+
+def test_an_alternating_flip_after_the_norm_is_refused_where_it_would_flip_at_random():
+    assert plan({}, PLAIN, {"flip": AlternatingFlip()}, in_memory=False).describe().endswith("flip)")
+    with pytest.raises(UserError, match="only on the batched path"):
+        plan({}, PLAIN, {"flip": AlternatingFlip()}, in_memory=True, reference=True)
 
 
 @pytest.mark.parametrize("form", [np.asarray, Image.fromarray])

@@ -107,6 +107,10 @@ class RandomPatch:
     ratio: Sequence[float] = (0.1, 10.0)
 
 
+def mixes_images(step: Any) -> bool:
+    return isinstance(step, RandomPatch) or takes_labels(step)
+
+
 def random_patch(step: RandomPatch, images: Tensor, draws: Draws) -> Tensor:
     height, width = images.shape[1:3]
     boxes = draw_erased(step, height, width, draws)

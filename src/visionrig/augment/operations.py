@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.transforms import InterpolationMode, v2
 
 from visionrig.augment import color, framing, geometry, mix, policies, resize
@@ -37,6 +37,7 @@ _BYTES: dict[type, Operation] = {
     v2.Resize: resize.fixed_resize,
     v2.TrivialAugmentWide: policies.apply_policy,
 }
+_GEOMETRIC = v2.Resize.__module__, v2.RandAugment.__module__, framing.__name__  # the modules of such steps
 
 
 def batched_form(step: object, *, normalized: bool = False) -> Operation | None:
@@ -69,8 +70,18 @@ def takes_any_size(step: object) -> bool:
 
 
 def moves_pixels(step: object) -> bool:
-    families = v2.Resize.__module__, v2.RandAugment.__module__, framing.__name__
-    return type(step).__module__ in families or any(map(moves_pixels, getattr(step, "transforms", ())))
+    """Whether it is, or holds, one of the geometric steps that are known by their exact class."""
+    return type(step).__module__ in _GEOMETRIC or any(map(moves_pixels, getattr(step, "transforms", ())))
+
+
+def may_move_pixels(step: object) -> bool:
+    """As `moves_pixels`, but also for subclasses, torchvision's older transforms and any container."""
+    for kind in type(step).__mro__:
+        newer = getattr(v2, kind.__name__, kind) if kind.__module__.startswith("torchvision.") else kind
+        if newer.__module__ in _GEOMETRIC:
+            return True
+    inner = step if isinstance(step, nn.Sequential) else getattr(step, "transforms", ())
+    return any(map(may_move_pixels, inner))
 
 
 def fixes_size(step: object) -> bool:

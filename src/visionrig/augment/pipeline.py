@@ -1,11 +1,10 @@
-"""The planner: which of a config's steps run on one image at a time, and which on batches."""
+"""Running a config's steps: first on one image at a time, then on batches, and last on normalised floats."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -13,27 +12,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torchvision import tv_tensors
-from torchvision.transforms import v2
 
-from visionrig.augment import geometry, mix, resize
+from visionrig.augment import geometry, mix, planning, resize
 from visionrig.augment.mosaic import Mosaic
 from visionrig.augment.normalize import Normalize
-from visionrig.augment.operations import (
-    batched_form,
-    fixes_size,
-    is_fixed,
-    is_quick,
-    moves_pixels,
-    needs_colours,
-)
+from visionrig.augment.operations import Operation, batched_form, is_quick
 from visionrig.augment.placement import TvTensors
+from visionrig.augment.planning import Steps
 from visionrig.augment.tensors import channels_first, channels_last, take
 from visionrig.errors import UserError, is_out_of_memory
 from visionrig.randomness import Draws, forked_rng, seed_globals, seed_torch
 from visionrig.system.threads import map_in_threads
 
-# By config key, such as `aug.train.crop`. Draws follow the key, so removing a step disturbs no other.
-Steps = Mapping[str, Any]
 Annotated = tuple[Any, TvTensors]  # The image is a picture, or planes of bytes or of a raster's floats.
 
 
@@ -49,7 +39,7 @@ class Pipeline:
     normalize: Normalize
     after_norm: Steps = field(default_factory=dict)
     reason: str = ""  # why images are handled one at a time; empty if they are not
-    reference: bool = False
+    reference: bool = False  # whether each step is called as it is, even where a quicker form exists
     fixed: int = 0  # how many of the first steps do the same to an annotated image every time
     rest_is_quick: bool = False  # whether only crops and flips follow those
     before_norm: Steps = field(default_factory=dict)  # those of a `Compose` that take floats from 0 to 1
@@ -85,12 +75,12 @@ class Pipeline:
         def names(steps: Steps) -> list[str]:
             return [key.rpartition(".")[2] for key, step in steps.items() if getattr(step, "p", 1) != 0]
 
-        tail = ", ".join(
-            [*names(self.batched), *(f"{name} (per image)" for name in names(self.before_norm)), "normalise"]
-        )
-        for name, step in self.after_norm.items():
-            name = name.rpartition(".")[2]
-            tail += f", {name}" if self._batches_after_norm(step) else f", {name} (per image)"
+        stages = [*names(self.batched), *(f"{name} (per image)" for name in names(self.before_norm))]
+        stages.append("normalise")
+        for key, step in self.after_norm.items():
+            is_batched = self._form_after_norm(step) or mix.takes_labels(step)
+            stages.append(key.rpartition(".")[2] + ("" if is_batched else " (per image)"))
+        tail = ", ".join(stages)
         if not self.is_per_image:
             return f"batched path ({tail})"
         head = ", ".join(names(self.per_image)) or "reading"
@@ -101,9 +91,8 @@ class Pipeline:
         if not (self._shrinks_first and len(sizes)):
             return [1.0] * len(sizes)
         key, first = next(iter(self.per_image.items()))
-        return [
-            resize.shrink_for(first, box) for box in resize.draw_boxes(first, sizes, draws.at(key)).tolist()
-        ]
+        boxes = resize.draw_boxes(first, sizes, draws.at(key)).tolist()
+        return [resize.shrink_for(first, box) for box in boxes]
 
     def prepare(self, openers: Sequence[resize.Opener], sizes: np.ndarray, draws: Draws) -> list[Tensor]:
         """Run the per-image steps. The result is one uint8 batch, or batches of one if sizes differ."""
@@ -124,8 +113,7 @@ class Pipeline:
             for row, image in enumerate(images):
                 for (key, step), seed in zip(steps, seeds, strict=True):
                     seed_globals(seed[row])
-                    with _blaming(key, step):
-                        image = _run(key, step, image)
+                    image = _run(key, step, image)
                 arrays.append(as_array(image))
         alike = len({array.shape for array in arrays}) == 1
         return [torch.from_numpy(np.stack(group)) for group in ([arrays] if alike else zip(arrays))]
@@ -133,7 +121,7 @@ class Pipeline:
     def run_fixed(self, sample: Annotated) -> Annotated:
         """The first steps for an image with its targets. They draw nothing, so threads can share them."""
         for key, step in list(self.per_image.items())[: self.fixed]:
-            sample = _with_targets(key, step, sample)
+            sample = _run_with_targets(key, step, sample)
         return sample
 
     def run_random(self, samples: Sequence[Annotated], draws: Draws) -> list[Annotated]:
@@ -145,7 +133,7 @@ class Pipeline:
                 seed = seed_torch if is_quick(step) else seed_globals
                 for number, address in enumerate(draws.at(key).keys):
                     seed(address)
-                    samples[number] = _with_targets(key, step, samples[number])
+                    samples[number] = _run_with_targets(key, step, samples[number])
         return samples
 
     def fetch(self, source: Tensor, rows: np.ndarray, draws: Draws) -> tuple[Tensor, "Pipeline"]:
@@ -190,7 +178,7 @@ class Pipeline:
                         images, labels = mix.mix_labels(mixers, images, labels, classes, draws)
                 elif key in self._batch_steps:
                     images, labels = mix.run_batch_step(key, step, images, labels, classes, draws)
-                elif self._batches_after_norm(step) and (operation := batched_form(step, normalized=True)):
+                elif operation := self._form_after_norm(step):
                     images = operation(step, images, draws.at(key))
                 else:
                     images = _one_by_one(step, images, draws.at(key))
@@ -205,8 +193,9 @@ class Pipeline:
         kept = {key: step for key, step in self.after_norm.items() if key not in self._batch_steps}
         return replace(self, after_norm=kept)
 
-    def _batches_after_norm(self, step: object) -> bool:
-        return (not self.reference and batched_form(step, normalized=True) is not None) or _mixes(step)
+    def _form_after_norm(self, step: object) -> Operation | None:
+        needs_batch = isinstance(step, mix.RandomPatch)
+        return batched_form(step, normalized=True) if needs_batch or not self.reference else None
 
 
 def plan(
@@ -224,77 +213,36 @@ def plan(
 
     `bands` is the number of channels if the images are rasters, which take the steps one at a time.
     """
-    keys = list(steps)
-    cut = 0
-    reason = ""
-    if not in_memory:
-        cut = next((n + 1 for n, key in enumerate(keys) if fixes_size(steps[key])), 0)
-        reason = "photos are read one by one"
-    for position, (key, step) in enumerate(steps.items()):
-        if _mixes(step):
-            raise UserError(f"{key} mixes the images of a batch, so it belongs under aug.after_norm.")
-        if bands not in (0, 1, 3) and needs_colours(step):
-            raise UserError(f"{key} works on grey or RGB, and these images have {bands} bands. Leave it out.")
-        if bands and str(getattr(step, "interpolation", "")).lower().endswith(("hamming", "box")):
-            raise UserError(
-                f"{key} cannot resize deep images or bands in this way. Set interpolation=bicubic."
-            )
-        if isinstance(step, Mosaic):
-            _check_mosaic(key, [steps[earlier] for earlier in keys[:position]], spatial)
-        if not callable(step):
-            raise UserError(f"{key} builds a {type(step).__name__}, which cannot be called on an image.")
-        if batched_form(step) is None and position >= cut:
-            cut = position + 1
-            reason = f"{key} ({type(step).__name__}) has no batched form as it is set"
+    before_norm, after_norm = before_norm or {}, after_norm or {}
+    planning.check_steps(steps, spatial, bands)
     if spatial:
-        _check_for_targets(steps, {**(before_norm or {}), **(after_norm or {})})
-    if spatial or reference or bands:
-        cut = len(keys)
-        reason = "the images are deep or have bands" if bands else "of loader=reference"
-        reason = "targets move with each image" if spatial else reason
-    head, tail = ({key: steps[key] for key in part} for part in (keys[:cut], keys[cut:]))
-    for key, step in head.items():
-        if isinstance(step, geometry.AlternatingFlip):
-            raise UserError(f"{key} works only on the batched path, which it is not on because {reason}.")
-    pipeline = Pipeline(head, tail, normalize, after_norm or {}, reason, reference or spatial or bool(bands))
-    pipeline = replace(pipeline, before_norm=before_norm or {})
+        planning.check_targets_stay_valid({**before_norm, **after_norm})
+        count, reason = len(steps), "targets move with each image"
+    elif bands:
+        count, reason = len(steps), "the images are deep or have bands"
+    elif reference:
+        count, reason = len(steps), "of loader=reference"
+    else:
+        count, reason = planning.count_per_image(steps, in_memory)
+    items = list(steps.items())
+    head, tail = dict(items[:count]), dict(items[count:])
+    is_plain = reference or spatial or bool(bands)
+    planning.check_per_image({**head, **after_norm} if is_plain else head, reason)
+    pipeline = Pipeline(head, tail, normalize, after_norm, reason, is_plain, before_norm=before_norm)
     if spatial and (pipeline.mosaic or not reference):
-        rest = list(dropwhile(is_fixed, steps.values()))
-        return replace(pipeline, fixed=len(steps) - len(rest), rest_is_quick=all(map(is_quick, rest)))
+        fixed = planning.count_fixed(steps)
+        return replace(pipeline, fixed=fixed, rest_is_quick=all(is_quick(step) for _, step in items[fixed:]))
     return pipeline
 
 
-def _check_mosaic(key: str, earlier: list[Any], spatial: bool) -> None:
-    if not spatial:
-        raise UserError(f"{key} is for masks, objects and points. For labels, there is aug=cutmix.")
-    if not all(map(is_fixed, earlier)):
-        raise UserError(f"{key} must be the first step that draws at random, as in 'aug=[mosaic,flip]'.")
-
-
-def _check_for_targets(steps: Steps, after_norm: Steps) -> None:
-    for key, step in steps.items():
-        if not isinstance(step, v2.Transform):
-            raise UserError(f"{key} must be a torchvision.transforms.v2.Transform, to move the targets too.")
-    for key, step in after_norm.items():
-        if moves_pixels(step) or _mixes(step):
-            raise UserError(
-                f"{key} would move or mix the images after their masks, boxes or points are made."
-            )
-
-
-def _mixes(step: object) -> bool:
-    return isinstance(step, mix.RandomPatch) or mix.takes_labels(step)
-
-
 def _run(key: str, step: Any, image: Any) -> Any:
-    return (
-        _as_planes(step(image), key)
-        if isinstance(image, Tensor)
-        else _as_picture(step(resize.to_picture(image)), key)
-    )
+    with _blaming(key, step):
+        if isinstance(image, Tensor):
+            return _as_planes(step(image), key)
+        return _as_picture(step(resize.to_picture(image)), key)
 
 
-def _with_targets(key: str, step: Any, sample: Annotated) -> Annotated:
+def _run_with_targets(key: str, step: Any, sample: Annotated) -> Annotated:
     with _blaming(key, step):
         image, targets = step(*sample)
     if not isinstance(sample[0], Tensor):
