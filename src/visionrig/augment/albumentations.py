@@ -26,11 +26,11 @@ def is_albumentations(step: object) -> bool:
     return library is not None and isinstance(step, library.BaseCompose | library.BasicTransform)
 
 
-def _leaves(step: Any) -> Iterator[Any]:
+def _walk(step: Any) -> Iterator[Any]:
     """The step and all that lie within it."""
     yield step
     for inner in filter(is_albumentations, getattr(step, "transforms", ())):
-        yield from _leaves(inner)
+        yield from _walk(inner)
 
 
 def split_off_conversion(key: str, step: Any) -> tuple[list[Any], Normalize | None]:
@@ -41,7 +41,7 @@ def split_off_conversion(key: str, step: Any) -> tuple[list[Any], Normalize | No
     ending: list[Any] = []
     while steps and type(steps[-1]).__name__ in ("ToTensorV2", "Normalize", "ToFloat"):
         ending.insert(0, steps.pop())
-    if any(isinstance(inner, library.Normalize) for outer in steps for inner in _leaves(outer)):
+    if any(isinstance(inner, library.Normalize) for outer in steps for inner in _walk(outer)):
         raise UserError(f"{key} has steps after its Normalize. Move them in front of it.")
     norm = None
     for last in ending:
@@ -77,14 +77,14 @@ class Albumentations(v2.Transform):
     def sets_size(self) -> bool:
         return any(
             hasattr(step, name)
-            for step in _leaves(self.compose)
+            for step in _walk(self.compose)
             for name in ("height", "size", "max_size", "min_height")
         )
 
     @property
     def is_random(self) -> bool:
         """By its steps' names and chances, or else by what they do to some noise."""
-        if any(0 < step.p < 1 or "Random" in type(step).__name__ for step in _leaves(self.compose)):
+        if any(0 < step.p < 1 or "Random" in type(step).__name__ for step in _walk(self.compose)):
             return True
         noise = np.random.default_rng(0).integers(0, 256, (300, 320, 3), np.uint8)
         results = set()
@@ -99,11 +99,9 @@ class Albumentations(v2.Transform):
         is_raster = isinstance(image, Tensor)
         pixels = image.permute(1, 2, 0).numpy().copy() if is_raster else np.array(image)
         done = self.compose(image=pixels, **_as_arguments(targets or {}))
-        result = (
-            torch.from_numpy(np.atleast_3d(done["image"]).copy()).permute(2, 0, 1)
-            if is_raster
-            else done["image"]
-        )
+        result = done["image"]
+        if is_raster:
+            result = torch.from_numpy(np.atleast_3d(result).copy()).permute(2, 0, 1)
         return result if targets is None else (result, _as_targets(done, targets))
 
 
@@ -131,15 +129,13 @@ def _as_targets(done: dict[str, Any], before: TvTensors) -> TvTensors:
     moved: TvTensors = {}
     if "boxes" in before:
         rows = np.reshape(done["bboxes"], (-1, 5))
-        moved["boxes"] = tv_tensors.BoundingBoxes(
-            rows[:, :4].astype(np.float32), format="XYXY", canvas_size=size
-        )
+        boxes = rows[:, :4].astype(np.float32)
+        moved["boxes"] = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size)
         moved["labels"] = torch.from_numpy(rows[:, 4].round().astype(np.int64))
     if "mask" in before:
         layers = np.moveaxis(np.atleast_3d(done["mask"]), 2, 0)
-        moved["mask"] = MovingMask(
-            layers[0] + np.uint8(1) if before["mask"].ndim == 2 else layers[None].copy()
-        )
+        has_classes = before["mask"].ndim == 2
+        moved["mask"] = MovingMask(layers[0] + np.uint8(1) if has_classes else layers[None].copy())
     # A point may have been dropped, or repeated in a mirrored margin. The true one is nearest to the middle.
     rows = np.reshape(done.get("keypoints", ()), (-1, 3))
     rows = rows[np.argsort(-np.abs(rows[:, :2] / size[::-1] - 0.5).max(1), kind="stable")]

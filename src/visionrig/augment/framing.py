@@ -64,9 +64,8 @@ class DetrResize(v2.Resize):
 
         size = self.size
         if len(size) == 1:
-            size = get_size_with_aspect_ratio(
-                tuple(v2.functional.get_size(inpt)), size[0], size[0] * 1333 // 800
-            )
+            longest = size[0] * 1333 // 800
+            size = get_size_with_aspect_ratio(tuple(v2.functional.get_size(inpt)), size[0], longest)
         return v2.functional.resize(inpt, list(size), self.interpolation)
 
 

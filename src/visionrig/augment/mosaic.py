@@ -39,18 +39,16 @@ class Mosaic(v2.Transform):
     ) -> tuple[Any, list[TvTensors]]:
         """An image with a piece of a sample in each corner, and each piece's targets in their place."""
         sides = np.array(size[::-1])
-        seam = np.rint(sides * draws.at("seam").uniform(_AXES, 0.25, 0.75)).clip(1, sides - 1)
+        seam = np.rint(sides * draws.at("seam").uniform(_AXES, 0.25, 0.75)).clip(1, sides - 1).astype(int)
         pieces = []
         for number, (image, moving) in enumerate(samples):
             is_after = np.array([number % 2, number // 2])
-            room = np.where(is_after, sides - seam, seam).astype(int)
+            room = np.where(is_after, sides - seam, seam)
             scale = np.exp(draws.at("scale").uniform(number, *np.log(self.scale)))
             scaled = np.rint(np.multiply(size_of(image)[::-1], scale)).clip(1).astype(int)
             shown = np.minimum(room, scaled)
             offset = np.rint((scaled - shown) * draws.at("offset", number).uniform(_AXES)).astype(int)
-            start = seam.astype(int) - shown * (
-                1 - is_after
-            )  # A piece that leaves room still touches the seam.
+            start = seam - shown * (1 - is_after)  # A piece that leaves room still touches the seam.
             moving = moving | {"image": v2.functional.to_image(image)}
             pieces.append(_place(moving, scaled, offset, shown, np.append(start, sides - start - shown)))
         canvas = reduce(torch.add, [piece.pop("image") for piece in pieces])

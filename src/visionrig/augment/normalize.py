@@ -1,6 +1,6 @@
 """From bytes to the floats that a model takes, and back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -27,7 +27,8 @@ class Normalize:
         scale: PositiveFloat = 1.0,
         bgr: bool = False,
     ) -> None:
-        self.mean, self.std = tuple(np.atleast_1d(mean).tolist()), tuple(np.atleast_1d(std).tolist())
+        self.mean = tuple(np.atleast_1d(mean).tolist())
+        self.std = tuple(np.atleast_1d(std).tolist())
         self.scale = scale
         self.bgr = bgr
 
@@ -60,12 +61,10 @@ class Normalize:
         shape = images.shape[1:]
         result = torch.empty(images.shape, dtype=torch.float32, device=images.device)
         mean, std = _filling(self.mean, shape, images.device), _filling(self.std, shape, images.device)
-        at_once = max(1, _CACHED_VALUES // shape.numel()) if images.is_cpu else len(images)
-        pieces: Iterable[tuple[Tensor, Tensor]] = [(images, result)]
-        if len(images) > at_once:
-            pieces = zip(images.split(at_once), result.split(at_once), strict=True)
-        for source, target in pieces:
-            target.copy_(source).mul_(self.scale / 255).sub_(mean).div_(std)
+        at_once = max(1, _CACHED_VALUES // shape.numel() if images.is_cpu else len(images))
+        for start in range(0, len(images), at_once):
+            piece = slice(start, start + at_once)
+            result[piece].copy_(images[piece]).mul_(self.scale / 255).sub_(mean).div_(std)
         return result
 
     def inverse(self, images: Tensor) -> Tensor:

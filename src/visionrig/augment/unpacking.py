@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from visionrig.augment.operations import batched_form, moves_pixels
 from visionrig.errors import UserError
 from visionrig.private_apis import with_fill
 
+_CONTAINERS = v1.Compose, v2.Compose, nn.Sequential
 _POLICIES = v2.AugMix, v2.AutoAugment, v2.RandAugment, v2.TrivialAugmentWide
 _ORDINARY = v2.SanitizeBoundingBoxes, v2.ClampBoundingBoxes  # They do not look at the pixels' values.
 
@@ -65,8 +67,8 @@ def unpack(steps: Mapping[str, Any], spatial: bool = False, floats: bool = False
 
 def _is_scripts(key: str, step: Any) -> bool:
     """Whether it is a whole section, or makes floats. Any other `Compose` is one step, with one draw."""
-    is_compose = type(step) in (v1.Compose, v2.Compose, nn.Sequential) or _is_preset(step)
-    return is_compose and (key.endswith(".compose") or any(map(_scale_of_conversion, _flattened(step))))
+    is_compose = type(step) in _CONTAINERS or _is_preset(step)
+    return is_compose and (key.endswith(".compose") or any(map(_scale_of_conversion, _flatten(step))))
 
 
 def _is_preset(step: Any) -> bool:
@@ -111,8 +113,9 @@ def _set_norm(stages: Stages, key: str, norm: Normalize) -> None:
 def _add_compose(stages: Stages, key: str, compose: Any, spatial: bool, floats: bool) -> None:
     now: Normalize | None = None  # what the script has made of the bytes so far
     is_tensor = is_normalized = False
-    for own_key, step in _keyed(key, compose):
-        if (scale := _scale_of_conversion(step)) is not None:
+    for own_key, step in _name_steps(key, compose):
+        has_float_steps = bool(stages.before_norm or stages.after_norm)
+        if scale := _scale_of_conversion(step):
             now = now or Normalize(0, 1, scale)
         elif isinstance(step, v2.ToImage | v2.PILToTensor | v2.ToPureTensor | v2.ToDtype | v2.Identity):
             is_tensor |= not isinstance(step, v2.Identity)
@@ -121,13 +124,10 @@ def _add_compose(stages: Stages, key: str, compose: Any, spatial: bool, floats: 
         elif isinstance(step, v1.Normalize | v2.Normalize) and not is_normalized:
             now = _as_norm(step, now.scale if now else 1)
             is_normalized = True
-        elif now is None or (
-            not stages.before_norm and not stages.after_norm and _suits_bytes(step, is_normalized)
-        ):
+        elif now is None or (not has_float_steps and _suits_bytes(step, is_normalized)):
             step = _with_fill_in(step, now, spatial, floats)
-            stages.on_bytes[own_key] = (
-                OnTensor(step) if is_tensor and not spatial and not _is_stock(step) else step
-            )
+            needs_tensor = is_tensor and not spatial and not _is_stock(step)
+            stages.on_bytes[own_key] = OnTensor(step) if needs_tensor else step
         elif now.scale != 1 and not is_normalized:
             raise UserError(f"{own_key} gets floats from 0 to 255. Move it in front of the conversion.")
         else:
@@ -137,19 +137,18 @@ def _add_compose(stages: Stages, key: str, compose: Any, spatial: bool, floats: 
         stages.has_own_size = True
 
 
-def _keyed(key: str, compose: Any) -> Iterator[tuple[str, Any]]:
+def _name_steps(key: str, compose: Any) -> Iterator[tuple[str, Any]]:
     """Each step is named for its class, so that taking one out leaves the others' draws as they are."""
-    taken: list[str] = []
-    for step in _flattened(compose):
-        taken.append(name := type(step).__name__)
-        yield f"{key}.{name}{taken.count(name) if taken.count(name) > 1 else ''}", step
+    counts: Counter[str] = Counter()
+    for step in _flatten(compose):
+        name = type(step).__name__
+        counts[name] += 1
+        yield f"{key}.{name}{counts[name] if counts[name] > 1 else ''}", step
 
 
-def _flattened(step: Any) -> list[Any]:
-    if type(step) in (v1.Compose, v2.Compose):
-        return [inner for outer in step.transforms for inner in _flattened(outer)]
-    if type(step) is nn.Sequential:
-        return [inner for outer in step for inner in _flattened(outer)]
+def _flatten(step: Any) -> list[Any]:
+    if type(step) in _CONTAINERS:
+        return [inner for outer in getattr(step, "transforms", step) for inner in _flatten(outer)]
     if _is_preset(step):
         resizing = [v2.Resize(step.resize_size, step.interpolation), v2.CenterCrop(step.crop_size[0])]
         return [*resizing, v1.ToTensor(), v1.Normalize(step.mean, step.std)]
@@ -159,11 +158,8 @@ def _flattened(step: Any) -> list[Any]:
 def as_v2(step: Any) -> Any:
     """One of torchvision's older transforms as the newer one of its name. Any other step stays as it is."""
     name = type(step).__name__
-    if (
-        type(step) is not getattr(v1, name, None)
-        or not hasattr(v2, name)
-        or name in ("Lambda", "Normalize", "ToTensor")
-    ):
+    is_older = type(step) is getattr(v1, name, None)
+    if not (is_older and hasattr(v2, name)) or name in ("Lambda", "Normalize", "ToTensor"):
         return step
     names = inspect.signature(type(step)).parameters if "__init__" in vars(type(step)) else ()
     arguments = {own: getattr(step, own) for own in names if getattr(step, own, None) is not None}
@@ -178,11 +174,9 @@ def _scale_of_conversion(step: Any) -> float | None:
         return 1
     if not isinstance(step, v2.ToDtype | v2.ConvertImageDtype):
         return None
-    dtype = (
-        step.dtype.get(tv_tensors.Image, step.dtype.get("others"))
-        if isinstance(step.dtype, dict)
-        else step.dtype
-    )
+    dtype = step.dtype
+    if isinstance(dtype, dict):
+        dtype = dtype.get(tv_tensors.Image, dtype.get("others"))
     if not (dtype and dtype.is_floating_point):
         return None
     return 1 if getattr(step, "scale", True) else 255
@@ -192,11 +186,8 @@ def _suits_bytes(step: Any, is_normalized: bool) -> bool:
     """Whether the step does the same to bytes as to the floats that its script gives it, but for rounding."""
     if isinstance(step, _ORDINARY) or (moves_pixels(step) and not isinstance(step, _POLICIES)):
         return not hasattr(step, "transforms")
-    return (
-        not is_normalized
-        and isinstance(step, v2.ColorJitter | v2.Grayscale | v2.RandomGrayscale)
-        and bool(batched_form(step))
-    )
+    changes_colours = isinstance(step, v2.ColorJitter | v2.Grayscale | v2.RandomGrayscale)
+    return changes_colours and not is_normalized and bool(batched_form(step))
 
 
 def _with_fill_in(step: Any, now: Normalize | None, spatial: bool, floats: bool) -> Any:
@@ -206,20 +197,15 @@ def _with_fill_in(step: Any, now: Normalize | None, spatial: bool, floats: bool)
     if hasattr(step, "transforms"):
         step = copy.copy(step)
         step.transforms = [_with_fill_in(inner, now, spatial, floats) for inner in step.transforms]
-    fill = getattr(step, "fill", None)
-    fill = (
-        fill.get(tv_tensors.Image, fill.get(Image.Image, fill.get("others")))
-        if isinstance(fill, dict)
-        else fill
-    )
-    if now and hasattr(step, "fill"):
-        fill = (
-            np.rint((np.multiply(fill or 0, now.std) + now.mean) * 255 / now.scale)
-            .clip(0, 255)
-            .astype(int)
-            .tolist()
-        )
-    if not hasattr(step, "fill") or not (np.any(fill) or step.fill):
+    if not hasattr(step, "fill"):
+        return step
+    fill = step.fill
+    if isinstance(fill, dict):
+        fill = fill.get(tv_tensors.Image, fill.get(Image.Image, fill.get("others")))
+    if now:
+        in_bytes = (np.multiply(fill or 0, now.std) + now.mean) * 255 / now.scale
+        fill = np.rint(in_bytes).clip(0, 255).astype(int).tolist()
+    if not (np.any(fill) or step.fill):
         return step
     fill = np.divide(fill or 0, 255).tolist() if floats else fill or 0
     return with_fill(step, {MovingMask: 0, "others": fill} if spatial else fill)

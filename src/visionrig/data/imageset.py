@@ -61,6 +61,11 @@ class ImageSet:
     def scored_rows(self) -> np.ndarray:
         return np.append(self.rows("val"), self.rows("test"))
 
+    @property
+    def measured_rows(self) -> np.ndarray:
+        """Statistics come from the training images, unless the set is only scored."""
+        return self.rows("train") if self.counts["train"] else self.scored_rows
+
     def extras_of(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: column[rows] for name, column in self.extras.items()}
 
@@ -86,7 +91,7 @@ class ImageSet:
     def is_normalized(self) -> bool:
         return isinstance(self.images, RasterImages) and self.images.is_normalized
 
-    def common_size(self, rows: np.ndarray) -> tuple[int, int] | None:
+    def common_size(self, rows: np.ndarray | slice) -> tuple[int, int] | None:
         """The (height, width) that these images share, if they do."""
         sizes = self.images.sizes[rows]
         return (int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) and (sizes == sizes[0]).all() else None
@@ -102,8 +107,7 @@ class ImageSet:
     @property
     def size(self) -> tuple[int, int] | None:
         """The (height, width) that all images share, if they do."""
-        sizes = self.images.sizes
-        return (int(sizes[0, 0]), int(sizes[0, 1])) if (sizes == sizes[0]).all() else None
+        return self.common_size(slice(None))
 
     @property
     def natural_size(self) -> tuple[int, int]:

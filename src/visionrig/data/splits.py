@@ -89,9 +89,7 @@ def tail(data: ImageSet, size: Amount = _DEFAULT_SIZE) -> ImageSet:
     data = _pool_val(data)
     count = _count(size, data, "split.size")
     units = _Units.of(data)
-    last_first = (
-        np.arange(len(units.numbers))[::-1] if data.groups is not None else np.argsort(-units.last_rows)
-    )
+    last_first = np.argsort(units.last_rows if data.groups is None else units.numbers)[::-1]
     return _move(data, "val", units.first(last_first, count))
 
 
@@ -102,9 +100,8 @@ def kfold(
         raise UserError(f"split.fold={fold} is not among the {folds} folds, 0 to {folds - 1}.")
     data = _pool_val(data)
     units = _Units.of(data)
-    return _move(
-        data, "val", units.numbers[units.order(_class_by_class, Draws.of(seed, "folds"))[fold::folds]]
-    )
+    order = units.order(_class_by_class, Draws.of(seed, "folds"))
+    return _move(data, "val", units.numbers[order[fold::folds]])
 
 
 def ids(
@@ -193,10 +190,9 @@ class _Units:
     def of(cls, data: ImageSet) -> "_Units":
         rows = data.rows("train")
         units = _unit_of_rows(data)
-        if data.families is not None:  # These are of no use in any part, and are left out afterwards.
-            rows = rows[
-                ~np.isin(units[rows], units[data.rows("test")]) & ~np.isin(rows, list(data.conflicts))
-            ]
+        if data.families is not None:  # These rows are of no use in any part, and are left out afterwards.
+            is_tested = np.isin(units[rows], units[data.rows("test")])
+            rows = rows[~is_tested & ~np.isin(rows, list(data.conflicts))]
         labels = data.labels[rows]
         by_unit = np.lexsort((labels, np.bincount(labels)[labels], units[rows]))
         numbers, starts, sizes = np.unique(units[rows][by_unit], return_index=True, return_counts=True)
@@ -222,9 +218,8 @@ def _draw_units(data: ImageSet, count: int, draws: Draws) -> np.ndarray:
     if units.labels is not None and (units.sizes > 2 * count).any():
         # A long clip is taken only if there is nothing smaller, but before the last unit of a class.
         is_last = (first_equal(units.labels[order][::-1]) == np.arange(len(order)))[::-1]
-        order = order[
-            np.lexsort((units.sizes[order].clip(min=2 * count), is_last & (np.ptp(units.labels) > 0)))
-        ]
+        has_several_classes = np.ptp(units.labels) > 0
+        order = order[np.lexsort((units.sizes[order].clip(min=2 * count), is_last & has_several_classes))]
     return units.first(order, count)
 
 

@@ -17,7 +17,7 @@ _BLOCK = 256
 
 def measure(data: ImageSet, channels: int, *, sample: bool = False) -> tuple[list[float], list[float]]:
     """Each channel's mean and std over the training images, from 0 to 1. Photos can be sampled."""
-    rows = data.rows("train") if data.counts["train"] else data.scored_rows
+    rows = data.measured_rows
     if sample and not data.in_memory:
         rows = np.sort(rows[Draws.of("statistics").permutation(len(rows))[:PHOTO_SAMPLE]])
     if isinstance(images := data.images, RasterImages):

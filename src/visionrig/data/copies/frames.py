@@ -46,9 +46,8 @@ def _resemble_next(sketches: np.ndarray) -> np.ndarray:
     count = SIDE // _TILE
     values = sketches.astype(np.int32)
     edges = np.stack([np.diff(values, axis=axis, append=values.take([-1], axis)) for axis in (1, 2)], axis=3)
-    tiles = (
-        edges.reshape(len(edges), count, _TILE, count, -1).swapaxes(2, 3).reshape(len(edges), count**2, -1)
-    )
+    grid = edges.reshape(len(edges), count, _TILE, count, -1).swapaxes(2, 3)
+    tiles = grid.reshape(len(edges), count**2, -1)
     squares = np.einsum("ntp,ntp->nt", tiles, tiles).astype(float)
     products = np.einsum("ntp,ntp->nt", tiles[:-1], tiles[1:])
     alike_tiles = np.count_nonzero(products > 0.5 * np.sqrt(squares[:-1] * squares[1:]), axis=1)

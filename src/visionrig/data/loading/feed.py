@@ -104,16 +104,8 @@ class Feed:
         store = TileImages.of(self.data.images, tile, rows)
         every = np.arange(len(store.places))
         digest = digest_of(self.data.digest, store.places, repr(tile))
-        data = ImageSet(
-            store.store,
-            every * 0,
-            self.data.classes,
-            {},
-            digest,
-            kind=self.data.kind,
-            targets=[None] * len(every),
-        )
-        tiles = self.of_tiles(data).evaluation(every)
+        data = ImageSet(store.store, np.zeros_like(every), self.data.classes, {}, digest, kind=self.data.kind)
+        tiles = self.of_tiles(replace(data, targets=[None] * len(every))).evaluation(every)
         spans = batch_spans(len(rows), self.world)
         return self._loader(
             rows, spans, self.eval_pipeline, tiles.draws, TiledLoader, store=store, tiles=tiles
@@ -127,11 +119,9 @@ class Feed:
     @property
     def as_learnt(self) -> "Feed":
         """With the samples that training really sees as its `data`."""
-        return (
-            replace(self, data=self.training_tiles, tile=None, training_tiles=None)
-            if self.training_tiles
-            else self
-        )
+        if not self.training_tiles:
+            return self
+        return replace(self, data=self.training_tiles, tile=None, training_tiles=None)
 
     def without_labels(self) -> "Feed":
         """The same images, whose labels can reach neither a batch nor the order."""

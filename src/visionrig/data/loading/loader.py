@@ -2,11 +2,11 @@
 
 import copy
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import repeat, tee
+from itertools import tee
 from typing import Any, Self
 
 import numpy as np
@@ -94,7 +94,7 @@ class Loader:
         with ExitStack() as stack:
             if type(self) is Loader and not (self.data.in_memory or self.data.is_random):
                 chunks = zip(*(loader._chunks(start, stop) for loader in loaders), strict=True)  # noqa: SLF001
-                done = self.pool.map(partial(_prepare_views, loaders), chunks, self.workers, self.pin_memory)
+                done = self._in_workers(partial(_prepare_views, loaders), chunks)
                 shared = tee(stack.enter_context(closing(done)), len(loaders))
                 loaders = [
                     replace(loader, prepared=_of_view(own, number))
@@ -120,6 +120,9 @@ class Loader:
 
     def _read(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Tensor]]:
         return self._from_images(chunks) if self.pipeline.is_per_image else self._from_array(chunks)
+
+    def _in_workers(self, work: Callable[[Any], Any], jobs: Iterable[Any]) -> Generator[Any, None, None]:
+        return self.pool.map(work, jobs, self.workers, self.pin_memory)
 
     def _finish(self, images: Tensor, targets: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         return self.pipeline.finish(images, targets, len(self.data.classes), draws)
@@ -159,24 +162,22 @@ class Loader:
             yield chunk, rest.augment([images], chunk.draws)
 
     def _from_images(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Tensor]]:
-        for chunk, groups in self.prepared or self.pool.map(
-            self._prepare, chunks, self.workers, self.pin_memory
-        ):
+        for chunk, groups in self.prepared or self._in_workers(self._prepare, chunks):
             placed = [to_device(group, self.device) for group in groups]
             yield chunk, self.pipeline.augment(placed, chunk.draws) if placed else torch.empty(0)
 
     def _prepare(self, chunk: Chunk) -> list[Tensor]:
         images = self.data.images
-        openers: list[Opener] = [
-            partial(pixels_of, images, row, self.channels) for row in chunk.rows.tolist()
-        ]
+        rows = chunk.rows.tolist()
+        openers: list[Opener] = [partial(pixels_of, images, row, self.channels) for row in rows]
         sizes = images.sizes[chunk.rows]
         if self.data.is_random and not self.scoring:
             drawn = []
             for opener, key in zip(openers, chunk.draws.at("item").keys, strict=True):
                 with drawing(key):
                     drawn.append(opener())
-            openers, sizes = list(map(_opener_of, drawn)), np.array(list(map(size_of, drawn)))
+            openers = list(map(_opener_of, drawn))
+            sizes = np.array(list(map(size_of, drawn)))
         return self.pipeline.prepare(openers, sizes, chunk.draws)
 
 
@@ -186,31 +187,26 @@ def _opener_of(pixels: Pixels) -> Opener:
 
 def _prepare_views(loaders: Sequence[Loader], chunks: Sequence[Chunk]) -> list[list[Tensor]]:
     """Each image is decoded once, at the size that its most detailed view needs."""
-    images, rows = loaders[0].data.images, chunks[0].rows
-    pairs = list(zip(loaders, chunks, strict=True))
-    shrinks = np.min([loader.pipeline.shrinks(images.sizes[rows], chunk.draws) for loader, chunk in pairs], 0)
+    images = loaders[0].data.images
+    rows = chunks[0].rows
+    sizes = images.sizes[rows]
+    views = [(loader.pipeline, chunk.draws) for loader, chunk in zip(loaders, chunks, strict=True)]
+    shrinks = np.min([pipeline.shrinks(sizes, draws) for pipeline, draws in views], axis=0)
 
-    def prepare(number: int) -> list[list[Tensor]]:
-        own = slice(number, number + _AT_ONCE)
-        open_row = partial(pixels_of, images)
-        threads = torch.get_num_threads()
-        decoded = map_in_threads(
-            open_row, rows[own].tolist(), repeat(loaders[0].channels), shrinks[own], threads=threads
-        )
-        return [
-            loader.pipeline.prepare(
-                [_opener_of(copy.copy(pixels)) for pixels in decoded],
-                images.sizes[rows[own]],
-                chunk.draws[own],
-            )
-            for loader, chunk in pairs
-        ]
+    def decode(number: int) -> Pixels:
+        return pixels_of(images, int(rows[number]), loaders[0].channels, shrinks[number])
 
-    pieces = list(map(prepare, range(0, len(rows), _AT_ONCE)))
-    return [_regrouped([group for piece in pieces for group in piece[view]]) for view in range(len(pairs))]
+    prepared: list[list[Tensor]] = [[] for _ in views]
+    for start in range(0, len(rows), _AT_ONCE):
+        piece = slice(start, start + _AT_ONCE)
+        decoded = map_in_threads(decode, range(len(rows))[piece], threads=torch.get_num_threads())
+        for groups, (pipeline, draws) in zip(prepared, views, strict=True):
+            openers = [_opener_of(copy.copy(pixels)) for pixels in decoded]
+            groups.extend(pipeline.prepare(openers, sizes[piece], draws[piece]))
+    return list(map(_regroup, prepared))
 
 
-def _regrouped(groups: list[Tensor]) -> list[Tensor]:
+def _regroup(groups: list[Tensor]) -> list[Tensor]:
     """One batch, or batches of one if the sizes differ."""
     if len({group.shape[1:] for group in groups}) == 1:
         return [torch.cat(groups)]

@@ -65,18 +65,17 @@ class SpatialLoader(Loader):
     def _batches(self, start: int, stop: int) -> Generator[Batch, None, None]:
         chunks = self._chunks(start, stop)  # Each has one batch, as on any per-image path.
         if self.pipeline.is_threaded and not (self.workers or self.scoring or self.data.is_random):
-            chunks = self._opening_ahead(chunks)
-        for chunk, samples in self.pool.map(self._load_samples, chunks, self.workers, self.pin_memory):
+            chunks = self._open_ahead(chunks)
+        for chunk, samples in self._in_workers(self._load_samples, chunks):
             images = self._finish_padded([pixels for pixels, _, _ in samples], chunk.draws)
             targets = [target for _, target, _ in samples]
             placements = [placement for _, _, placement in samples]
+            (total,) = chunk.totals
             normalize = self.pipeline.normalize
             extras = self.data.extras_of(chunk.rows)
-            yield Batch(
-                images, targets, chunk.rows, chunk.totals[0], normalize, extras, placements=placements
-            )
+            yield Batch(images, targets, chunk.rows, total, normalize, extras, placements=placements)
 
-    def _opening_ahead(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def _open_ahead(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         """Threads gain little on one small batch, after which torch's own are still spinning."""
         while group := list(islice(chunks, 1 + _AHEAD // self.spans[0][1])):
             rows = {row for chunk in group for row in chunk.rows.tolist()} - self._kept.rows.keys()
@@ -105,7 +104,7 @@ class SpatialLoader(Loader):
         mosaic = self.pipeline.mosaic
         if mosaic and chunk.first < mosaic.until * self.run_epochs * len(self):
             opened = [
-                self._in_mosaic(mosaic, first, chunk.draws[n : n + 1]) for n, first in enumerate(opened)
+                self._join_mosaic(mosaic, first, chunk.draws[n : n + 1]) for n, first in enumerate(opened)
             ]
         starts = [sample.annotated for sample in opened]
         if not self.scoring and self._sides.matter:
@@ -134,7 +133,7 @@ class SpatialLoader(Loader):
     def _sides(self) -> Mirroring:
         return self.data.kind.sides(self.data)
 
-    def _in_mosaic(self, mosaic: Mosaic, first: _Opened, draws: Draws) -> _Opened:
+    def _join_mosaic(self, mosaic: Mosaic, first: _Opened, draws: Draws) -> _Opened:
         draws = draws.at("mosaic")
         partners = self.rows[draws.at("partners").integers(np.arange(PIECES - 1), len(self.rows))]
         pieces = [first, *map(self._open, partners.tolist(), draws.at("item", np.arange(len(partners))).keys)]
@@ -152,13 +151,13 @@ class SpatialLoader(Loader):
         if self.data.is_random and not self.scoring:
             with drawing(key):
                 return self._decode(row)
-        return self._kept.rows.get(row) or self._in_turn(row)
+        return self._kept.rows.get(row) or self._decode_in_turn(row)
 
     def _keep(self, row: int) -> None:
         if self._kept.room > 0:
-            self._in_turn(row)
+            self._decode_in_turn(row)
 
-    def _in_turn(self, row: int) -> _Opened:
+    def _decode_in_turn(self, row: int) -> _Opened:
         with taking_turns() if self.data.images.sizes[row].prod() > LARGE else nullcontext():
             return self._decode(row)
 

@@ -78,7 +78,7 @@ class _Team:
             _Work(work, through_pipe=workers > 0 and _lacks_shared_memory()),
             sampler=self._orders,
             batch_size=None,
-            collate_fn=_as_it_is,
+            collate_fn=_leave_uncollated,
             num_workers=workers,
             pin_memory=pin_memory,
             worker_init_fn=_start_worker,
@@ -152,7 +152,7 @@ class _Work(Dataset):
             return job, error  # If it were raised, DataLoader would add a traceback to its message.
 
 
-def _as_it_is(item: Any) -> Any:
+def _leave_uncollated(item: Any) -> Any:
     return item
 
 

@@ -44,9 +44,8 @@ def check_images(files: Files, identity: str) -> Checked:
             "To use the others, save each as a file."
         )
     hashes, bands, patients = facts[:, 4:].T
-    return Checked(
-        facts[:, :4], hashes, bands, patients, cache.load(folder / "sketches.npy"), notes["faults"], as_of
-    )
+    sketches = cache.load(folder / "sketches.npy")
+    return Checked(facts[:, :4], hashes, bands, patients, sketches, notes["faults"], as_of)
 
 
 def _inspect(data: bytes) -> tuple[bytes, list[int], bool]:

@@ -14,7 +14,8 @@ from visionrig.errors import UnreadableImage, UserError, some
 _CORE = 0.5, 99.5  # percentiles
 _FENCE = 0.5  # of the core's span, beyond which a value is far from the others
 _FEW_LEVELS = 64  # of the 256 that a byte has
-_SAMPLED_PIXELS, _OVERVIEW_PIXELS = 1 << 16, 1 << 22  # of one image
+_SAMPLED_PIXELS = 1 << 16  # of one image
+_OVERVIEW_PIXELS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,8 @@ class RasterImages:
 
     def planes(self, row: int, channels: int) -> tv_tensors.Image:
         """[C, H, W] from 0 to 1, and channels last in memory."""
-        planes = torch.from_numpy(
-            to_unit(self.values(row), self.value_range, not self.is_normalized)
-        ).permute(2, 0, 1)
+        scaled = to_unit(self.values(row), self.value_range, clips=not self.is_normalized)
+        planes = torch.from_numpy(scaled).permute(2, 0, 1)
         if channels == 1 and len(planes) == 3:
             planes = torch.tensordot(torch.tensor([0.299, 0.587, 0.114]), planes, 1)[None]
         return tv_tensors.Image(planes.expand(channels, -1, -1))
@@ -76,9 +76,8 @@ def overview(values: np.ndarray) -> Image.Image:
     """A picture in which every band has a part, by the image's own range."""
     step = int(np.ceil(np.sqrt(values.shape[0] * values.shape[1] / _OVERVIEW_PIXELS)))
     pixels = to_unit(values[::step, ::step], None)
-    return unit_picture(
-        np.dstack([pixels[..., colour::3].mean(2) for colour in range(min(3, pixels.shape[2]))])
-    )
+    colours = [pixels[..., colour::3].mean(2) for colour in range(min(3, pixels.shape[2]))]
+    return unit_picture(np.dstack(colours))
 
 
 def unit_picture(pixels: np.ndarray) -> Image.Image:

@@ -95,11 +95,8 @@ def _read_tiff(data: bytes, is_ome: bool | None = None) -> Stored | None:
         is_plain = page.dtype == np.uint8 and count == page.samplesperpixel
         if is_plain and count == (3 if page.photometric.name == "RGB" else 1):
             return None
-        check_size(
-            page.imagelength,
-            page.imagewidth,
-            series[0].size * len(series) // page.size * page.samplesperpixel,
-        )
+        planes = series[0].size * len(series) // page.size * page.samplesperpixel
+        check_size(page.imagelength, page.imagewidth, planes)
         array = np.concatenate([own.asarray() for own in series]).reshape(len(series), *series[0].shape)
         first = [
             slice(None) if band or axis in "YX" else slice(1)
@@ -115,9 +112,8 @@ def _read_tiff(data: bytes, is_ome: bool | None = None) -> Stored | None:
         if "GDAL_NODATA" in page.tags and values.dtype != np.uint8:
             values = np.where(values == page.nodata, np.float32("nan"), values)
         orientation = int(page.tags.valueof("Orientation", 1))
-    return Stored(
-        _upright(values, orientation), has_more or array.size > count * page.imagelength * page.imagewidth
-    )
+    has_more = has_more or array.size > count * page.imagelength * page.imagewidth
+    return Stored(_upright(values, orientation), has_more)
 
 
 def is_transparency(values: np.ndarray) -> bool:
@@ -153,9 +149,8 @@ def _read_dicom(data: bytes) -> Stored:
         signed = scan.PixelRepresentation << scan.BitsStored - 1
         ends = _in_units(np.array([0, (1 << scan.BitsStored) - 1]) - signed, scan)
         values = (ends.sum() - values).astype(values.dtype)
-    return Stored(
-        np.atleast_3d(values), int(scan.get("NumberOfFrames") or 1) > 1, str(scan.get("PatientID") or "")
-    )
+    has_more = int(scan.get("NumberOfFrames") or 1) > 1
+    return Stored(np.atleast_3d(values), has_more, str(scan.get("PatientID") or ""))
 
 
 def _in_units(values: np.ndarray, scan: Any) -> np.ndarray:

@@ -68,10 +68,9 @@ class Boxes(Annotation):
 
     def united(self, groups: Sequence[np.ndarray]) -> Self:
         """An object for each group of numbers, which covers all its members and is otherwise as the first."""
-        boxes = [(*self.boxes[own, :2].min(0), *self.boxes[own, 2:].max(0)) for own in groups]
-        return replace(
-            self.only([own[0] for own in groups]), boxes=np.array(boxes, np.float32).reshape(-1, 4)
-        )
+        boxes = [(*self.boxes[group, :2].min(0), *self.boxes[group, 2:].max(0)) for group in groups]
+        firsts = self.only([group[0] for group in groups])
+        return replace(firsts, boxes=np.array(boxes, np.float32).reshape(-1, 4))
 
     def draw(self, picture: Image.Image, scale: float, classes: Sequence[str]) -> None:
         for number, label in enumerate(self.labels):

@@ -44,10 +44,8 @@ class Mask(Annotation):
         edges = self.mask[:, 1:][across], self.mask[:, :-1][across], self.mask[1:][down], self.mask[:-1][down]
         outlines = np.bincount(np.concatenate(edges), minlength=256)
         areas = count_bytes(self.mask)
-        return [
-            (label, 4 * areas[label] / outlines[label])
-            for label in np.flatnonzero(outlines[:IGNORED]).tolist()
-        ]
+        labels = np.flatnonzero(outlines[:IGNORED]).tolist()
+        return [(label, 4 * areas[label] / outlines[label]) for label in labels]
 
     @property
     def is_empty(self) -> bool:

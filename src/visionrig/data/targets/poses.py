@@ -55,9 +55,8 @@ def skeleton_of(data: "ImageSet") -> Skeleton:
 class _Keypoints(ObjectKind):
     def sides(self, data: "ImageSet") -> Mirroring:
         if skeleton_of(data).opposites is None:
-            return Mirroring(
-                matter=True, doubt="neither flip_idx nor the keypoints' names say which are opposite"
-            )
+            doubt = "neither flip_idx nor the keypoints' names say which are opposite"
+            return Mirroring(matter=True, doubt=doubt)
         return super().sides(data)._replace(matter=True)
 
 

@@ -53,9 +53,8 @@ def unpack(text: bytes) -> np.ndarray:
 def pack(pixels: np.ndarray, window: Window, size: Size) -> bytes:
     """`pixels` say which of a window's pixels belong to the mask. Nothing outside it does."""
     columns, rows = np.nonzero(np.diff(pixels.T, prepend=False, append=False))
-    edges, times = np.unique(
-        (columns + window[1].start) * size[0] + rows + window[0].start, return_counts=True
-    )
+    places = (columns + window[1].start) * size[0] + rows + window[0].start
+    edges, times = np.unique(places, return_counts=True)
     # A run that goes on in the next column has no edge there.
     counts = np.trim_zeros(np.diff(edges[times == 1], prepend=0, append=size[0] * size[1]), "b")
     return coco.frPyObjects({"size": list(size), "counts": counts.tolist()}, *size)["counts"]

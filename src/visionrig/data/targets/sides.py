@@ -36,9 +36,8 @@ def opposites(names: Sequence[str], initials: bool = False) -> list[int] | None:
     for number, words in enumerate(spelt):
         swapped = tuple(other.get(word, word) for word in words)
         if swapped == words:  # A side that is run together with other letters counts if its partner is there.
-            swapped = next(
-                (own for own in _swapped_within(words, initials) if own != words and own in numbers), words
-            )
+            guesses = _swapped_within(words, initials)
+            swapped = next((guess for guess in guesses if guess != words and guess in numbers), words)
         if swapped not in numbers:
             return None
         pairs.append(number if swapped == words else numbers[swapped])

@@ -85,7 +85,7 @@ def resized_copy(image: Image.Image, side: int | None) -> Image.Image:
 
 def smallest_objects(data: "ImageSet") -> float:
     """How much of an image's side the objects of the smallest class span, in some training images."""
-    rows = data.rows("train") if data.counts["train"] else data.scored_rows
+    rows = data.measured_rows
     shares = defaultdict(list)
     for row in rows[:: 1 + len(rows) // _MEASURED].tolist():
         for label, side in data.targets[row].object_sides():
