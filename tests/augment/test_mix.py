@@ -35,10 +35,10 @@ def test_it_stacks_with_mixup_in_either_order(tmp_path):
 
 @pytest.mark.draws
 def test_timms_mixup_works_as_it_is():
-    run = visionrig.run(
-        BRIEFLY | {"aug.after_norm.mix": timm.data.Mixup, "aug.after_norm.mix.cutmix_alpha": 1.0}
-    )
-    assert run.metrics["val/loss"] != visionrig.run(BRIEFLY).metrics["val/loss"]
+    settings = BRIEFLY | {"aug.after_norm.mix": timm.data.Mixup, "aug.after_norm.mix.cutmix_alpha": 1.0}
+    _, shares = next(iter(visionrig.loaders(settings).train))
+    assert shares.shape == (16, 10) and shares.max() < 1
+    assert visionrig.run(settings).metrics["val/loss"] > 0
 
 
 def test_it_is_refused_where_it_has_no_meaning():

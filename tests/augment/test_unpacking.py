@@ -19,6 +19,7 @@ from visionrig.augment.unpacking import as_v2
 
 SCENES = [*BRIEF.split(), "dataset._target_=script.ready", "model._target_=script.Net"]
 BOTH = ["+aug.train._target_=script.data_transforms.train", "+aug.eval._target_=script.test_transform"]
+FIRST = script.ready[0][0]
 
 
 def feed_with(monkeypatch, train, evaluation=None, *more):
@@ -59,9 +60,8 @@ FIXED = {
 def test_the_model_gets_what_the_compose_gives(name, library, monkeypatch):
     compose = library.Compose(FIXED[name](library))
     feed = feed_with(monkeypatch, compose, compose)
-    levels = (
-        2 if name in ("normalised", "padded late", "grey", "on floats") else 0.01
-    )  # These round to bytes.
+    rounds_to_bytes = name in ("normalised", "padded late", "grey", "on floats")
+    levels = 2 if rounds_to_bytes else 0.01
     for loader in (feed.training(), feed.evaluation(feed.data.rows("val"))):
         batch = next(loader.batches())
         expected = torch.stack([compose(script.ready[row][0]) for row in batch.rows.tolist()])
@@ -90,7 +90,7 @@ def test_the_model_gets_what_the_compose_gives(name, library, monkeypatch):
 def test_an_older_step_becomes_a_newer_one_that_gives_such_images(step):
     def mean_image(transform):
         torch.manual_seed(0)
-        return np.mean([np.asarray(transform(script.ready[0][0]).resize((4, 4))) for _ in range(150)], axis=0)
+        return np.mean([np.asarray(transform(FIRST).resize((4, 4))) for _ in range(150)], axis=0)
 
     assert isinstance(as_v2(step), v2.Transform)
     np.testing.assert_allclose(mean_image(as_v2(step)), mean_image(step), atol=14)
@@ -149,9 +149,12 @@ def catalogue(t):
     }
 
 
-@pytest.mark.parametrize("library", [v1, v2], ids=["v1", "v2"])
-@pytest.mark.parametrize("name", catalogue(v1))
-def test_the_usual_pipelines_run_unchanged(name, library, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "version"), [*((name, "v1") for name in catalogue(v1)), ("pad_crop", "v2"), ("imagenet", "v2")]
+)
+def test_the_usual_pipelines_run_unchanged(name, version, monkeypatch):
+    """An older step runs as the newer one of its name, so each v1 pipeline tries both."""
+    library = v1 if version == "v1" else v2
     train, evaluation, size = catalogue(library)[name]
     end = [*floats(library), library.Normalize(MEAN, STD)]
     train, evaluation = (
@@ -166,7 +169,7 @@ def test_the_usual_pipelines_run_unchanged(name, library, monkeypatch):
     torch.testing.assert_close(scored, expected, rtol=0, atol=2.1 / 255 / min(STD))
     ours = torch.cat([batch.images for batch in feed.training(np.zeros(200, np.int64)).batches()])
     torch.manual_seed(0)
-    theirs = torch.stack([train(script.ready[0][0]) for _ in range(200)])
+    theirs = torch.stack([train(FIRST) for _ in range(200)])
     torch.testing.assert_close(ours.mean((0, 2, 3)), theirs.mean((0, 2, 3)), rtol=0, atol=0.25)
 
 

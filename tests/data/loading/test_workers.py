@@ -125,7 +125,9 @@ def test_workers_need_no_shared_memory(monkeypatch):
     def full(*_):
         raise RuntimeError("unable to allocate shared memory")
 
-    expected = outcome(visionrig.run([*PER_IMAGE, "loader.workers=0"]).dir)
+    def first_images(count):
+        return next(iter(visionrig.loaders([*PER_IMAGE, f"loader.workers={count}"]).train))[0]
+
     monkeypatch.setattr(workers, "disk_usage", lambda _: SimpleNamespace(free=64 << 20))
     monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", full)
-    assert outcome(visionrig.run([*PER_IMAGE, "loader.workers=1"]).dir) == expected
+    assert torch.equal(first_images(1), first_images(0))

@@ -24,20 +24,16 @@ def encoded(image, kind, **options):
     return file.getvalue()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_orientation_is_applied_once(kind, orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    tagged = PICTURE.copy()
-    tagged.info["exif"] = exif.tobytes()
-    expected = ImageOps.exif_transpose(tagged)
-    image, size = decode(
-        encoded(PICTURE, kind, exif=exif, quality=95) if kind != "TIFF" else encoded(PICTURE, kind, exif=exif)
-    )
-    assert size == image.size[::-1] == ((40, 24) if orientation > 4 else (24, 40))
-    assert np.abs(np.asarray(image, float) - np.asarray(expected)).mean() < 9
+def test_exif_orientation_is_applied_once(kind):
+    options = {} if kind == "TIFF" else {"quality": 95}
+    for orientation in range(1, 9):
+        tagged = PICTURE.copy()
+        tagged.info["exif"] = with_orientation(orientation)
+        expected = np.asarray(ImageOps.exif_transpose(tagged))
+        image, size = decode(encoded(PICTURE, kind, exif=tagged.getexif(), **options))
+        assert size == image.size[::-1] == ((40, 24) if orientation > 4 else (24, 40)), orientation
+        assert np.abs(np.asarray(image, float) - expected).mean() < 9, orientation
 
 
 def test_a_reduced_decode_still_reports_the_full_upright_size():

@@ -28,7 +28,6 @@ def tiff(array, **options):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "u4", "f4", "f8"])
 @pytest.mark.parametrize("bands", [1, 2, 3, 4, 6])
 @pytest.mark.parametrize(
     "options",
@@ -40,17 +39,16 @@ def tiff(array, **options):
     ],
     ids=["interleaved", "planar", "pages", "OME"],
 )
-def test_a_tiffs_bands_are_those_that_were_written(options, bands, dtype):
-    planes = noise(bands, 20, 24, dtype=dtype)
-    array = planes.transpose(1, 2, 0) if options.get("planarconfig") == "contig" else planes
-    options = (
-        options
-        if bands > 1
-        else {key: options[key] for key in options if key not in ("planarconfig", "metadata")}
-    )
-    data = tiff(array.squeeze(), photometric="minisblack", **options)
-    np.testing.assert_array_equal(values_in(data), planes.transpose(1, 2, 0))
-    assert decode(data)[1] == (20, 24)
+def test_a_tiffs_bands_are_those_that_were_written(options, bands):
+    is_interleaved = options.get("planarconfig") == "contig"
+    if bands == 1:
+        options = {key: options[key] for key in options if key not in ("planarconfig", "metadata")}
+    for dtype in ("u1", "u2", "i2", "u4", "f4", "f8"):
+        planes = noise(bands, 20, 24, dtype=dtype)
+        array = planes.transpose(1, 2, 0) if is_interleaved else planes
+        data = tiff(array.squeeze(), photometric="minisblack", **options)
+        np.testing.assert_array_equal(values_in(data), planes.transpose(1, 2, 0), dtype)
+        assert decode(data)[1] == (20, 24), dtype
 
 
 def test_pages_that_were_appended_are_bands_and_frames_are_not():

@@ -247,9 +247,5 @@ def test_a_letterbox_is_exactly_square(height, width, mode):
 def test_the_frames_of_the_usual_examples():
     boxed = np.asarray(Letterbox(416)(Image.new("L", (500, 333))))
     assert boxed[:, 0].tolist() == [128] * 69 + [0] * 277 + [128] * 70
-    assert PadToMultiple(32, centred=True).make_params([Image.new("L", (101, 101))])["padding"] == [
-        13,
-        13,
-        14,
-        14,
-    ]
+    params = PadToMultiple(32, centred=True).make_params([Image.new("L", (101, 101))])
+    assert params["padding"] == [13, 13, 14, 14]
