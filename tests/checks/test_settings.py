@@ -1,6 +1,8 @@
 import pytest
 from running import TINY, refusal, setup_of
 
+import visionrig
+
 
 @pytest.fixture(autouse=True)
 def _two_cores(monkeypatch):
@@ -36,6 +38,21 @@ def test_a_setting_that_is_merely_large_gets_a_warning(setting, warning, printed
     assert "is more than" not in printed()
     setup_of(*TINY, setting)
     assert warning in printed()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("norm.mean=abc", "norm.mean=abc is not valid: it should be a number or a list."),
+        ("norm._target_=torchvision.transforms.v2.Normalize", "must be visionrig.augment.Normalize"),
+        ("optimizer._target_=torch.optim.LBFGS", "needs no closure"),
+        ("name=${absent}", "'absent' not found"),
+    ],
+)
+def test_a_setting_of_the_wrong_kind_is_refused(settings, message):
+    with pytest.raises(visionrig.UserError) as refused:
+        visionrig.run([*TINY, settings])
+    assert message in str(refused.value)
 
 
 def test_a_group_of_ones_own_is_not_suggested_as_a_cure_for_itself(tmp_path):

@@ -117,7 +117,7 @@ def _count_related(data: ImageSet) -> int:
     if data.families is None or data.groups is not None:
         return 0
     rows = np.append(data.rows("train"), data.scored_rows)
-    return len(rows) - np.count_nonzero(np.bincount(data.families[rows]))
+    return len(rows) - int(np.count_nonzero(np.bincount(data.families[rows])))
 
 
 def _for_measuring(whole: ImageSet, tiles: ImageSet | None) -> ImageSet:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from torch import nn
-from torch.optim import Optimizer
+from torch.optim import LBFGS, Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from visionrig.config.component import Component
@@ -25,8 +25,11 @@ def build_optimizers(config: Config, task: Task) -> dict[str, Optimizer]:
         component = config.optimizer.with_arguments(**changes)
         component.check_arguments()
         learning = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        built.append(component.build(model=module, params=learning, precision=config.trainer.precision))
-        return built[-1]
+        optimizer = component.build(model=module, params=learning, precision=config.trainer.precision)
+        if not hasattr(optimizer, "param_groups") or isinstance(optimizer, LBFGS):
+            raise UserError("optimizer._target_ must build an optimiser whose step needs no closure.")
+        built.append(optimizer)
+        return optimizer
 
     optimizers = task.optimizers(build)
     if not built:

@@ -89,7 +89,10 @@ class Preprocessing:
 
     @cached_property
     def normalize(self) -> Normalize:
-        return self.config.norm.build()
+        normalize = self.config.norm.build()
+        if not isinstance(normalize, Normalize):
+            raise UserError("norm._target_ must be visionrig.augment.Normalize. Set norm.mean and norm.std.")
+        return normalize
 
     def pipelines(self, config: Config, data: ImageSet, section: Section) -> dict[str, Pipeline]:
         views = config.aug.view_names(section)

@@ -57,6 +57,7 @@ def _expected(error: ValidationError) -> str:
     faults = error.errors()
     # Where the value has the right type for one alternative, its range is all that needs saying.
     ranges = [fault for fault in faults if fault["type"].startswith(("greater", "less", "too_", "finite"))]
-    demands = dict.fromkeys(fault["msg"].removeprefix("Input should be ") for fault in ranges or faults)
+    messages = (fault["msg"].removeprefix("Input should be ") for fault in ranges or faults)
+    demands = dict.fromkeys("a list" if "Sequence" in message else message for message in messages)
     text = " or ".join(demands).replace("a valid ", "a ").replace("a integer", "an integer")
-    return text[0].lower() + text[1:] if "should" in text or "allowed" in text else f"it should be {text}"
+    return text[0].lower() + text[1:] if "should" in text else f"it should be {text}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from visionrig.config.composition import choices_of, compose_with_hydra
+from visionrig.config.composition import choices_of, compose_with_hydra, explaining_errors
 from visionrig.config.groups import name_whole_sections
 from visionrig.config.identity import Settings, settings_of
 from visionrig.config.options import use_config_dirs
@@ -67,7 +67,9 @@ def compose(
 ) -> tuple[Request, Path]:
     """The request, and the folder that it would run in."""
     config = compose_with_hydra(list(map(quote_for_hydra, overrides)), config_dirs)
-    return request_from(config, config.hydra, earlier), Path(config.hydra.run.dir).expanduser().absolute()
+    with explaining_errors(overrides, config_dirs):
+        folder = Path(config.hydra.run.dir).expanduser().absolute()
+    return request_from(config, config.hydra, earlier), folder
 
 
 def request_from(config: DictConfig, hydra_config: DictConfig, earlier: Snapshot | None = None) -> Request:
