@@ -139,8 +139,8 @@ def test_sigkill_anywhere_loses_nothing(path):
 @pytest.mark.parametrize(
     "settings",
     [
-        ["optimizer=adamw", "trainer.precision=fp16"],
-        ["optimizer=muon", "loader=balanced", "trainer.precision=bf16"],
+        ["optimizer=adamw", "trainer.precision=fp16", "trainer.epochs=3"],
+        ["optimizer=muon", "loader=balanced", "trainer.precision=bf16", "trainer.epochs=2"],
         ["trainer.patience=1", "optimizer.lr=2", "task.monitor=loss"],
     ],
     ids=["adamw", "muon", "patience"],

@@ -7,6 +7,7 @@ from running import (
     TASKS,
     TINY,
     cli,
+    fit,
     refusal,
     result,
     setup_of,
@@ -16,6 +17,7 @@ from running import (
 from torch.nn import functional
 
 import visionrig
+from visionrig.config.from_python import as_overrides
 from visionrig.lifecycle.start import prepare_task
 from visionrig.randomness import seeded_by
 from visionrig.tasks import Classification
@@ -87,10 +89,14 @@ def test_label_smoothing_reaches_a_loss_as_its_argument_or_in_its_targets():
     def plain(outputs, targets):
         return functional.cross_entropy(outputs, targets)
 
+    def fitted_weights(given):
+        with as_overrides(given, []) as overrides:
+            return fit(*overrides).model.state_dict()
+
     settings = BRIEFLY | {"task.label_smoothing": 0.3, "trainer.max_steps": 3, "aug": "mixup"}
-    own = weights(visionrig.run(settings).dir)
+    own = fitted_weights(settings)
     for loss in ("cross_entropy", plain, functional.cross_entropy, torch.nn.CrossEntropyLoss):
-        torch.testing.assert_close(weights(visionrig.run(settings | {"loss": loss}).dir), own)
+        torch.testing.assert_close(fitted_weights(settings | {"loss": loss}), own)
 
 
 def test_a_losss_parameters_are_trained_saved_and_left_behind_by_init_from():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torchmetrics
-from running import BRIEFLY, TASKS, TINY, cli, refusal, result, rows, setup_of, train_task
+from running import BRIEFLY, TASKS, TINY, cli, refusal, result, rows, setup_of, task_settings, train_task
 from sklearn import metrics as oracle
 
 import visionrig
@@ -23,7 +23,7 @@ def test_every_task_gives_a_metric_each_sample_once_and_can_monitor_it(task):
     watching = ["task.monitor=count", "+metrics.count.higher_is_better=false", "loader.eval_batch_size=3"]
     settings = [COUNT, "trainer.max_steps=2", *watching]
     run = train_task(task, *settings)
-    setup = setup_of(f"task={task}", *TASKS[task][0].split(), "loader.batch_size=8")
+    setup = setup_of(*task_settings(task))
     loaders = prepare_task(setup, fresh=False).evaluation(setup.feed, "val")
     expected = sum(len(each.rows) for each in loaders)
     if task == "segmentation":
@@ -82,17 +82,9 @@ def test_torchmetrics_scores_boxes_pixels_and_two_classes():
     assert two.metrics["test/area"] == pytest.approx(two.metrics["test/auroc"])
 
 
-def test_a_monitored_metric_picks_the_checkpoint_in_its_own_direction_and_is_a_column():
-    cli(
-        "train",
-        "-m",
-        *TINY,
-        "trainer.epochs=4",
-        "metrics=[ece,mcc]",
-        "task.monitor=ece",
-        "seed=0,1",
-        "name=s",
-    )
+def test_a_monitored_metric_picks_the_checkpoint_in_its_own_direction_and_is_a_column(jobs_here):
+    watching = ["trainer.epochs=4", "metrics=[ece,mcc]", "task.monitor=ece"]
+    cli("train", "-m", *TINY, *watching, "seed=0,1", "name=s")
     errors = []
     for job in Path("outputs/s").glob("seed-*"):
         errors.append(min(row["val/ece"] for row in rows(job)))
@@ -102,11 +94,11 @@ def test_a_monitored_metric_picks_the_checkpoint_in_its_own_direction_and_is_a_c
     assert float(row["val_mean"]) == pytest.approx(np.mean(errors))
 
 
-def test_a_search_minimises_a_metric_for_which_lower_is_better():
+def test_a_search_minimises_a_metric_for_which_lower_is_better(jobs_here):
     import optuna
 
     searching = ["search=optuna", "optimizer.lr=interval(0.01,0.1)", "hydra.sweeper.n_trials=2", "name=s"]
-    cli("train", *TINY, "metrics=ece", "task.monitor=ece", *searching)
+    cli("train", *TINY, "trainer.max_steps=2", "metrics=ece", "task.monitor=ece", *searching)
     study = optuna.load_study(study_name="visionrig", storage="sqlite:///outputs/s/study.db")
     assert study.best_value == visionrig.results("outputs/s")["val/ece"].min()
 

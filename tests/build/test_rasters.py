@@ -126,7 +126,8 @@ def test_bands_are_picked_and_ordered_also_among_a_photos():
 @pytest.mark.parametrize("source", ["files", "arrays", "a dataset"])
 def test_a_class_that_shows_only_in_a_sixth_band_is_learnt(source):
     rasters = np.stack([raster(n) for n in range(80)])
-    write_rasters(80)
+    if source == "files":
+        write_rasters(80)
     np.savez("set.npz", x_train=rasters, y_train=np.arange(80) % 2)
     if source == "a dataset":
         chosen = ["experiment=vit_labels", "dataset=torchvision", "dataset.source._target_=plugins.rasters"]

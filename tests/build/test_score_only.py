@@ -73,7 +73,7 @@ def test_torchvisions_head_is_kept_too(monkeypatch):
     )
 
 
-def test_an_earlier_run_scores_as_it_did_and_can_be_swept_against_more_epochs():
+def test_an_earlier_run_scores_as_it_did_and_can_be_swept_against_more_epochs(jobs_here):
     first = visionrig.run(TINY)
     sweep = visionrig.sweep([*TINY, f"init_from={first.dir}", "trainer.epochs=0,1"])
     assert sweep.runs[0].metrics == pytest.approx(first.metrics)

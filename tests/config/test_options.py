@@ -51,8 +51,8 @@ NEEDS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _own_data(tmp_path):
+@pytest.fixture
+def own_data(tmp_path):
     files = sorted(samples.class_folders(tmp_path / "photos").rglob("*.png"))
     (tmp_path / "photos/train.txt").write_text("".join(f"{file} {file.parent.name}\n" for file in files))
     samples.class_folders(tmp_path / "yolo", ["images"])
@@ -79,7 +79,7 @@ def test_every_option_composes_validates_and_is_described(group):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", options()["dataset"])
-def test_every_dataset_gives_batches(name):
+def test_every_dataset_gives_batches(name, own_data):
     if name in WRITERS:
         WRITERS[name](Path("own"))
     settings = [
@@ -108,7 +108,7 @@ def test_every_dataset_gives_batches(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", options()["experiment"])
-def test_every_experiment_trains(name):
+def test_every_experiment_trains(name, own_data):
     brief = ["trainer.max_steps=2", "loader.batch_size=4", "trainer.threads=1", "loader.workers=0"]
     if name == "detr":
         write_detr(Path("weights"), "detr", ["cat"])

@@ -13,7 +13,7 @@ from visionrig.config.composition import choices_of
 from visionrig.config.options import options
 from visionrig.config.request import compose
 from visionrig.config.schema import Config
-from visionrig.config.tree import plain
+from visionrig.config.tree import flatten, plain
 
 PHOTOS = ["experiment=finetune", "dataset.root=${data_dir}/cub200", "model.pretrained=false", "image_size=32"]
 
@@ -83,19 +83,29 @@ def plain_once(override):
     return plain(composed_once((override,)))
 
 
+def list_tunings():
+    """A recipe and its settings, for each different way in which the recipes tune an option."""
+    found = {}
+    for recipe in options()["experiment"]:
+        choices = choices_of(composed_once((f"experiment={recipe}",)).hydra)
+        tuned = reduce(merged, map(recipes._parsed, recipes._files_of("experiment", recipe)))
+        for group in sorted(tuned.keys() & choices.keys()):
+            way = group, choices[group], frozenset(flatten(tuned[group]))
+            found.setdefault(way, (recipe, group, tuned[group]))
+    return found.values()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", options()["experiment"])
-def test_a_recipe_is_valid_with_every_other_option_of_the_groups_that_it_tunes(recipe, monkeypatch):
+def test_a_recipe_is_valid_with_every_other_option_of_the_groups_that_it_tunes(monkeypatch):
     """Hydra would take minutes over these, so each option is composed once, and merged here instead."""
     monkeypatch.setattr(recipes, "compose_with_hydra", lambda overrides, _: composed_once(tuple(overrides)))
-    config = composed_once((f"experiment={recipe}",))
-    whole, choices = plain(config), choices_of(config.hydra)
-    tuned = reduce(merged, map(recipes._parsed, recipes._files_of("experiment", recipe)))
-    for group in set(tuned) & set(options()):
+    for recipe, group, tuned in list_tunings():
+        config = composed_once((f"experiment={recipe}",))
+        choices = choices_of(config.hydra)
         for option in options()[group]:
             overrides = [f"experiment={recipe}", f"{group}={option}"]
-            tree = copy.deepcopy(whole)
-            tree[group] = merged(copy.deepcopy(plain_once(overrides[1])[group]), copy.deepcopy(tuned[group]))
+            tree = copy.deepcopy(plain_once(overrides[0]))
+            tree[group] = copy.deepcopy(merged(plain_once(overrides[1])[group], tuned))
             tree["dataset"]["root"] = "anywhere"
             fit = recipes.fit_recipe(tree, overrides, choices | {group: option}, ())
             try:
