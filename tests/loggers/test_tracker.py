@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import socket
 import sys
 import time
@@ -14,7 +15,7 @@ from types import SimpleNamespace
 
 import forking
 import pytest
-from running import TINY, cli, free_port, outcome, refusal, result, rows, set_fault
+from running import TINY, cli, edit_json, free_port, outcome, refusal, result, rows, set_fault
 
 import visionrig
 from visionrig.loggers.wandb import WandbLogger
@@ -46,6 +47,9 @@ def assert_has_the_run(client, run, folder):
         metrics["val/loss"],
     )
     assert (run.data.params["optimizer.lr"], run.data.params["image_size"]) == ("0.05", "32")
+    assert run.data.metrics["best_step"] == result(folder)["best_step"] > 0
+    temperature = result(folder)["chosen"]["confidence_temperature"]
+    assert float(run.data.params["chosen.confidence_temperature"]) == temperature
     assert not any(key.startswith("logger") for key in run.data.params)
     assert {"confusion.png", "samples.png", "report.html"} <= {
         each.path for each in client.list_artifacts(run.info.run_id)
@@ -60,14 +64,27 @@ def forked_relay(monkeypatch):
     forking.fork_modules(monkeypatch, "visionrig.loggers.tracker")
 
 
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    """MLflow takes seconds to make its tables."""
+    file = tmp_path_factory.mktemp("mlflow") / "empty.db"
+    tracked(f"sqlite:///{file}")
+    return file
+
+
+@pytest.fixture
+def database(empty_database, tmp_path):
+    return shutil.copy(empty_database, tmp_path / "tracked.db")
+
+
 @contextmanager
-def mlflow_server(port):
+def mlflow_server(port, database):
     """MLflow's own application, in a process of its own."""
     from mlflow import server
     from werkzeug.serving import make_server
 
     def serve():
-        os.environ[server.BACKEND_STORE_URI_ENV_VAR] = "sqlite:///server.db"
+        os.environ[server.BACKEND_STORE_URI_ENV_VAR] = f"sqlite:///{database}"
         os.environ[server.ARTIFACT_ROOT_ENV_VAR] = Path("artifacts").absolute().as_uri()
         listening.serve_forever()
 
@@ -83,7 +100,7 @@ def mlflow_server(port):
 
 
 def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_was_killed(
-    capsys, monkeypatch, forked_relay
+    capsys, monkeypatch, database, forked_relay
 ):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     uri = f"http://127.0.0.1:{(port := free_port())}"
@@ -92,7 +109,7 @@ def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_
     out = capsys.readouterr().out
     assert "warning: MLflow did not get all of this run (ConnectionRefusedError" in out
     assert f"visionrig resume {missed.dir}" in out
-    with mlflow_server(port):
+    with mlflow_server(port, database):
         visionrig.run([*settings, "name=missed"])
         visionrig.run([*settings, "name=missed"])
         out, (sent,) = capsys.readouterr().out, tracked(uri)[1]
@@ -109,7 +126,7 @@ def test_an_mlflow_server_gets_a_run_that_it_missed_and_one_curve_of_a_run_that_
         deadline = time.monotonic() + 100
         while not any(each.data.metrics.get("epoch", 0) == pytest.approx(10 / 6) for each in tracked(uri)[1]):
             assert time.monotonic() < deadline  # The server must get ahead of the checkpoint at step 6.
-            time.sleep(0.05)
+            time.sleep(0.2)
         process.kill()
         process.join()
         moved = Path("outputs/cut").rename("moved")
@@ -198,6 +215,9 @@ def test_wandb_gets_one_run_of_a_job_that_was_interrupted(tmp_path, monkeypatch,
     ]
     summary = values_of(item for each in records for item in each.summary.update)
     assert summary["test/loss"] == result(job)["metrics"]["test/loss"]
+    assert summary["best_step"] == result(job)["best_step"] > 0
+    settings = values_of(item for each in records for item in each.config.update)
+    assert settings["chosen.confidence_temperature"] == result(job)["chosen"]["confidence_temperature"]
     assert (file.parent / "files" / summary["confusion"]["path"]).exists()
     assert list(job.glob("tensorboard/events*"))
 
@@ -213,29 +233,40 @@ def test_missing_extras_are_named_together_before_the_data_is_read_and_even_besi
     assert "logger.wandb needs the 'wandb' extra" in refusal("train", "-m", *TINY, "logger=wandb", "seed=0,1")
 
 
-def test_a_relative_store_stays_the_same_from_another_working_folder(tmp_path, monkeypatch, forked_relay):
-    run = visionrig.run([*TINY, *sending_to("sqlite:///near.db")])
+def test_mlflow_gets_what_validation_has_chosen_in_the_place_of_auto(reference, database, forked_relay):
+    folder = shutil.copytree(reference("detection"), "run")
+    edit_json("run/result.json", lambda result: result.update(chosen={"confidence": 0.375}))
+    uri = f"sqlite:///{database}"
+    cli("resume", folder, *sending_to(uri))
+    (run,) = tracked(uri)[1]
+    assert run.data.params["task.confidence"] == run.data.params["chosen.confidence"] == "0.375"
+
+
+def test_a_relative_store_stays_the_same_from_another_working_folder(
+    tmp_path, monkeypatch, database, forked_relay
+):
+    run = visionrig.run([*TINY, "trainer.max_steps=1", *sending_to(f"sqlite:///{database.name}")])
     record = json.loads((run.dir / "trackers.json").read_text())
     (run.dir / "trackers.json").write_text(json.dumps(record | {"sent": []}))
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     cli("resume", run.dir)
     assert json.loads((run.dir / "trackers.json").read_text())["sent"] == record["sent"] != []
-    assert [each.parent for each in tmp_path.rglob("near.db")] == [tmp_path]
+    assert list(tmp_path.rglob(database.name)) == [database]
 
 
 def test_mlflow_gets_a_run_after_its_experiment_was_deleted_and_under_names_that_it_refuses(
-    monkeypatch, forked_relay, printed
+    monkeypatch, database, forked_relay, printed
 ):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     uri = f"http://127.0.0.1:{(port := free_port())}"
     Path("conf/metrics").mkdir(parents=True)
     odd = "\n".join(f"'{name}': {{_target_: plugins.sample_count}}" for name in ("a@b", "a%b", "x" * 300))
     Path("conf/metrics/odd.yaml").write_text(odd)
-    with mlflow_server(port):
+    with mlflow_server(port, database):
         client, _ = tracked(uri)
         client.delete_experiment(client.create_experiment("visionrig"))
-        visionrig.run([*TINY, *sending_to(uri), "metrics=odd"], config_dir="conf")
+        visionrig.run([*TINY, "trainer.max_steps=1", *sending_to(uri), "metrics=odd"], config_dir="conf")
         (run,) = client.search_runs([client.get_experiment_by_name("visionrig-2").experiment_id])
     assert "warning" not in printed()
     assert "test/top1" in run.data.metrics

@@ -17,7 +17,7 @@ from visionrig.config.passwords import HIDDEN
 from visionrig.config.schema import Config
 from visionrig.config.stored import read_config
 from visionrig.config.tree import flatten
-from visionrig.loggers.logger import LoggedRun, Logger, Status
+from visionrig.loggers.logger import Conclusion, LoggedRun, Logger, Status
 from visionrig.loggers.tracker import Tracker
 from visionrig.runs.folder import RunFolder
 from visionrig.runs.records import read_versioned, write_versioned
@@ -30,15 +30,12 @@ _RECORD = "trackers.json"
 
 @contextmanager
 def running_loggers(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterator[list[Logger]]:
-    trackers = {key: logger for key, logger in loggers.items() if isinstance(logger, Tracker)}
+    trackers = _select_trackers(loggers)
     config = read_config(folder)
     run = _describe_run(config, folder)
-    stored = set()
     if trackers:
         run = _with_ids(run, config, folder)
-        stored = {
-            destination_of(logger) for logger in config.logger.values() if HIDDEN not in str(logger.tree)
-        }
+    stored = {destination_of(logger) for logger in config.logger.values() if HIDDEN not in str(logger.tree)}
     with ExitStack() as stack:
         for key, logger in loggers.items():
             logger.start(replace(run, stores_logger=key in stored))
@@ -51,7 +48,7 @@ def running_loggers(loggers: Mapping[str, Logger], folder: RunFolder) -> Iterato
 
 def send_completed_run(config: Config, folder: RunFolder) -> None:
     """To the trackers that were down at the time, or that have been added to the command since."""
-    trackers = {key: logger for key, logger in build_loggers(config).items() if isinstance(logger, Tracker)}
+    trackers = _select_trackers(build_loggers(config))
     lacking = {key: tracker for key, tracker in trackers.items() if key not in _record(folder.path)["sent"]}
     if lacking:
         log.info(f"Sending it to {' and '.join(tracker.title for tracker in lacking.values())}")
@@ -61,7 +58,11 @@ def send_completed_run(config: Config, folder: RunFolder) -> None:
                 logger.log(folder.history())
                 for file in sorted(set(folder.path.glob("*.png")) - {folder.path / "curves.png"}):
                     logger.picture(file, result.steps)
-                logger.finish(result.metrics, result.steps)
+                logger.finish(Conclusion(result.steps, result.best_step, result.metrics, result.chosen))
+
+
+def _select_trackers(loggers: Mapping[str, Logger]) -> dict[str, Tracker]:
+    return {key: logger for key, logger in loggers.items() if isinstance(logger, Tracker)}
 
 
 def _close(logger: Logger, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -21,6 +21,14 @@ class LoggedRun:
     home: str | None = None  # the working folder of its first start, where a tracker's relative paths begin
 
 
+@dataclass(frozen=True)
+class Conclusion:
+    step: int  # the last one
+    best_step: int
+    metrics: Mapping[str, float]  # of the best weights
+    chosen: Mapping[str, Any]  # the task's settings that validation has chosen, such as a threshold
+
+
 @runtime_checkable
 class Logger(Protocol):
     def start(self, run: LoggedRun) -> None:
@@ -30,7 +38,6 @@ class Logger(Protocol):
 
     def picture(self, file: Path, step: int) -> None: ...
 
-    def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        """The scores of the best weights."""
+    def finish(self, conclusion: Conclusion) -> None: ...
 
     def close(self, status: Status) -> None: ...

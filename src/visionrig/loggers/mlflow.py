@@ -14,8 +14,14 @@ from zlib import crc32
 from filelock import FileLock
 from pydantic import PositiveFloat
 
-from visionrig.loggers.logger import LoggedRun, Row, Status
-from visionrig.loggers.tracker import Tracker, name_final_scores, without_credentials
+from visionrig.loggers.logger import Conclusion, LoggedRun, Row, Status
+from visionrig.loggers.tracker import (
+    Tracker,
+    find_undecided,
+    name_final_scores,
+    name_final_settings,
+    without_credentials,
+)
 
 _ID_TAG = "visionrig.id"
 _STATUSES = {"completed": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
@@ -44,7 +50,6 @@ class _Client:
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         from mlflow import MlflowClient
-        from mlflow.entities import Param
 
         # Jobs that start together would each create the database, the experiment and the sweep's parent run.
         with FileLock((run.folder.parent if run.sweep_id else run.folder) / ".mlflow.lock"):
@@ -57,19 +62,14 @@ class _Client:
                 tags["mlflow.parentRunId"] = parent
         found = self._find_or_create(run.id, run.folder.name, tags)
         self._id = found.info.run_id
-        self._known = set(found.data.metrics)
+        self._earlier = found.data  # what it has from before a resume or a failure
         store = without_credentials(client.tracking_uri)
         self.place = f"run {self._id} of the experiment {name}, in {store}"
-        self._page = run.page
+        self._run = run
         client.update_run(self._id, "RUNNING")
         client.set_tag(self._id, "visionrig.folder", str(run.folder))
-        settings = {_clean_name(key): value for key, value in run.settings.items()}
-        params = [
-            Param(key, _format_value(value))
-            for key, value in settings.items()
-            if key not in found.data.params
-        ]
-        client.log_batch(self._id, params=params)
+        undecided = find_undecided(run)
+        self._log_settings({key: value for key, value in run.settings.items() if key not in undecided})
         epochs = client.get_metric_history(self._id, "epoch")
         self._last_step = max((point.step for point in epochs), default=-1)
 
@@ -90,7 +90,7 @@ class _Client:
 
     def log(self, rows: Sequence[Row]) -> None:
         """MLflow cannot forget a value. A resumed run repeats its rows exactly, so those are skipped."""
-        self._log(
+        self._log_metrics(
             (name, row[name], int(row["step"]))
             for row in rows
             if row["step"] > self._last_step
@@ -100,16 +100,28 @@ class _Client:
     def picture(self, file: Path, step: int) -> None:
         self._client.log_artifact(self._id, str(file))
 
-    def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        final = name_final_scores(metrics).items()
-        self._log((name, value, step) for name, value in final if _clean_name(name) not in self._known)
-        if self._page.exists():
-            self._client.log_artifact(self._id, str(self._page))
+    def finish(self, conclusion: Conclusion) -> None:
+        self._log_metrics(
+            (name, value, conclusion.step)
+            for name, value in name_final_scores(conclusion).items()
+            if _clean_name(name) not in self._earlier.metrics
+        )
+        self._log_settings(name_final_settings(self._run, conclusion))
+        if self._run.page.exists():
+            self._client.log_artifact(self._id, str(self._run.page))
 
     def close(self, status: Status) -> None:
         self._client.set_terminated(self._id, _STATUSES[status])
 
-    def _log(self, points: Iterable[tuple[str, float, int]]) -> None:
+    def _log_settings(self, settings: Mapping[str, Any]) -> None:
+        """MLflow refuses to change a parameter, so those that it has are skipped."""
+        from mlflow.entities import Param
+
+        params = (Param(_clean_name(key), _format_value(value)) for key, value in settings.items())
+        new = [param for param in params if param.key not in self._earlier.params]
+        self._client.log_batch(self._id, params=new)
+
+    def _log_metrics(self, points: Iterable[tuple[str, float, int]]) -> None:
         from mlflow.entities import Metric
 
         now = round(time.time() * 1000)
@@ -121,12 +133,10 @@ def _clean_name(name: str) -> str:
     """MLflow takes only short names of these characters, which must be plain relative paths."""
     steps = re.sub(r"[^\w./ -]", "_", name).split("/")
     clean = "/".join(step.replace("..", "__") if step.strip(".") else "_" for step in steps)
+    if clean[:_LONGEST_NAME] == name:
+        return name
     # The checksum keeps two names apart that are cleaned alike.
-    return (
-        name
-        if clean[:_LONGEST_NAME] == name
-        else f"{clean[: _LONGEST_NAME - 5]}_{crc32(name.encode()) % 10**4:04}"
-    )
+    return f"{clean[: _LONGEST_NAME - 5]}_{crc32(name.encode()) % 10**4:04}"
 
 
 def _format_value(value: object) -> str:

@@ -12,7 +12,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams
 
-from visionrig.loggers.logger import LoggedRun, Row, Status
+from visionrig.loggers.logger import Conclusion, LoggedRun, Row, Status
 
 
 class TensorBoardLogger:
@@ -46,9 +46,9 @@ class TensorBoardLogger:
         image = Summary.Image(height=height, width=width, encoded_image_string=file.read_bytes())
         self._write(step=step, summary=Summary(value=[Summary.Value(tag=file.stem, image=image)]))
 
-    def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        results = {f"result/{name.replace('/', '_')}": value for name, value in metrics.items()}
-        self._write_scalars(results, step)
+    def finish(self, conclusion: Conclusion) -> None:
+        results = {f"result/{name.replace('/', '_')}": value for name, value in conclusion.metrics.items()}
+        self._write_scalars(results, conclusion.step)
         self._write(summary=self._finished)
 
     def close(self, status: Status) -> None:

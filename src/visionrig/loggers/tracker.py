@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
@@ -19,7 +19,7 @@ from textwrap import shorten
 from typing import Any
 
 from visionrig.errors import shell_word
-from visionrig.loggers.logger import LoggedRun, Logger, Row, Status
+from visionrig.loggers.logger import Conclusion, LoggedRun, Logger, Row, Status
 from visionrig.system.console import log
 from visionrig.system.processes import exit_at_once, kill_children
 from visionrig.system.storage import write_text
@@ -68,8 +68,8 @@ class Tracker:
     def picture(self, file: Path, step: int) -> None:
         self._send(("picture", file, step))
 
-    def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        self._send(("finish", metrics, step))
+    def finish(self, conclusion: Conclusion) -> None:
+        self._send(("finish", conclusion))
 
     def close(self, status: Status) -> None:
         self._send(("close", status))
@@ -110,9 +110,22 @@ class Tracker:
         return "its process ended"
 
 
-def name_final_scores(metrics: Mapping[str, float]) -> dict[str, float]:
+def name_final_scores(conclusion: Conclusion) -> dict[str, float]:
     """`val/…` is a curve, which the best weights' scores must not be added to."""
-    return {f"best_{name}" if name.startswith("val/") else name: value for name, value in metrics.items()}
+    scores = {re.sub("^val/", "best_val/", name): value for name, value in conclusion.metrics.items()}
+    return scores | {"best_step": conclusion.best_step}
+
+
+def find_undecided(run: LoggedRun) -> list[str]:
+    """The keys whose `auto` is left to validation, so that their values are known only at the end."""
+    return [key for key, value in run.settings.items() if key.startswith("task.") and value == "auto"]
+
+
+def name_final_settings(run: LoggedRun, conclusion: Conclusion) -> dict[str, Any]:
+    """What validation has chosen, under `chosen.…`, and in the place of any `auto` that it has decided."""
+    chosen = conclusion.chosen
+    decided = {key: chosen.get(key.removeprefix("task."), "auto") for key in find_undecided(run)}
+    return decided | {f"chosen.{name}": value for name, value in chosen.items()}
 
 
 def without_credentials(text: str) -> str:

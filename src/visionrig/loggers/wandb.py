@@ -2,15 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import PositiveFloat
 
-from visionrig.loggers.logger import LoggedRun, Row, Status
-from visionrig.loggers.tracker import Tracker, name_final_scores
+from visionrig.loggers.logger import Conclusion, LoggedRun, Row, Status
+from visionrig.loggers.tracker import Tracker, name_final_scores, name_final_settings
 
 _LONGEST_ID = 30
 
@@ -37,6 +37,7 @@ class _Client:
     def start(self, run: LoggedRun) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         earlier = list(run.folder.glob(f"wandb/offline-run-*-{run.id}"))
+        self._logged = run
         self._run = self._open(run, run.id)
         # Offline, W&B cannot go on with a run. It is written again under the same id, in place of the last.
         if self._run.offline:
@@ -79,8 +80,9 @@ class _Client:
 
         self._run.summary[file.stem] = wandb.Image(str(file))
 
-    def finish(self, metrics: Mapping[str, float], step: int) -> None:
-        self._run.summary.update(name_final_scores(metrics))
+    def finish(self, conclusion: Conclusion) -> None:
+        self._run.summary.update(name_final_scores(conclusion))
+        self._run.config.update(name_final_settings(self._logged, conclusion), allow_val_change=True)
 
     def close(self, status: Status) -> None:
         self._run.finish(exit_code=int(status != "completed"))

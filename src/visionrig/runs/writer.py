@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from visionrig.loggers.logger import Logger, Row
+from visionrig.loggers.logger import Conclusion, Logger, Row
 from visionrig.pictures import save_picture
 from visionrig.runs import checkpoints
 from visionrig.runs.folder import RunFolder
@@ -49,8 +49,9 @@ class RunWriter:
             logger.picture(file, step)
 
     def finish(self, metrics: Mapping[str, float], step: int, **facts: Any) -> None:
+        """`facts` are the further fields of result.json."""
         for logger in self._loggers:
-            logger.finish(metrics, step)
+            logger.finish(Conclusion(step, facts["best_step"], metrics, facts["chosen"]))
         self.folder.update_result(status="completed", metrics=metrics, steps=step, **facts)
         checkpoints.drop_previous(self.folder)
 
