@@ -1,5 +1,6 @@
 import csv
 import os
+import shlex
 import signal
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ from running import (
 )
 
 import visionrig
+from visionrig.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +66,14 @@ def test_adding_a_value_runs_only_the_new_jobs(jobs_here):
     assert list(jobs()) == ["job", "seed-1"]
     assert snapshot(jobs()["job"]) == before
     assert "holds" in refusal("train", *TINY, "name=s")
+
+
+def test_a_job_records_the_command_as_it_was_typed_also_in_a_launchers_worker(monkeypatch):
+    launcher = ["launcher=parallel", "launcher.jobs=2"]
+    command = ["visionrig", "train", "-m", *TINY, "trainer.max_steps=1", *launcher, "seed=0,1", "name=s"]
+    monkeypatch.setattr("sys.argv", command)
+    cli(*command[1:])
+    assert [shlex.split(RunFolder(job).provenance().command) for job in jobs().values()] == [command] * 2
 
 
 def test_a_signal_too_late_for_one_job_still_stops_the_sweep(monkeypatch):

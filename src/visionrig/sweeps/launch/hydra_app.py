@@ -25,6 +25,7 @@ from omegaconf import DictConfig
 from visionrig.config.composition import explaining_errors, own_hydra, searching
 from visionrig.config.hydra_versions import VERSION_BASE
 from visionrig.config.options import CONF
+from visionrig.config.passwords import hide
 from visionrig.config.request import request_from
 from visionrig.errors import JobFailed, UserError, require_extra
 from visionrig.lifecycle.failure import record_job_failure
@@ -76,11 +77,17 @@ def run_sweep(flags: Sequence[str], grid: Grid, config: DictConfig) -> "Outcome"
 def run_hydra(flags: Sequence[str], overrides: Sequence[str], config_dirs: Sequence[str], *more: str) -> None:
     """Hand Hydra a command line. `more` are overrides that the user has not written."""
     own_argv = sys.argv
+    command = hide(own_argv)  # A launcher may pickle this into a file.
+
+    def run_task(config: DictConfig) -> float | None:
+        sys.argv = command  # A run records the user's command, and not Hydra's or that of a worker.
+        return _run_task(config)
+
     sys.argv = [sys.argv[0], *flags, *searching(config_dirs), *overrides, *more]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, instead of printing them.
     try:
         with explaining_errors(overrides, config_dirs), own_hydra():
-            hydra.main(str(CONF), "config", **VERSION_BASE)(_run_task)()
+            hydra.main(str(CONF), "config", **VERSION_BASE)(run_task)()
     finally:
         sys.argv = own_argv
 
