@@ -28,6 +28,7 @@ def test_the_ending_of_out_names_the_format(reference):
     for command in (["predict", run, photo], ["preview"], ["eval", run]):
         assert "--out must end in" in refusal(*command, "--out", "x.xlsx")
     assert not Path("x.xlsx").exists()
+    assert "but --out ends in .onnx" in refusal("export", run, "--format", "pt2", "--out", "x.onnx")
 
 
 def test_a_runs_charts_are_never_taken_for_images(reference):

@@ -1,12 +1,21 @@
 """Arguments that several commands take."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from visionrig.config.overrides import has_data
 from visionrig.errors import UserError, indented, some
 from visionrig.system.processes import long_imports
+
+
+def parse_and_import_torch(parser: ArgumentParser, argv: Sequence[str]) -> Namespace:
+    """In this order, so that `--help` and a misspelt flag are answered at once."""
+    args = parser.parse_intermixed_args(argv)
+    with long_imports():
+        import_module("torchvision")
+    return args
 
 
 def add_repeatable(parser: ArgumentParser, *flags: str, metavar: str, help: str) -> None:
@@ -52,10 +61,10 @@ def add_images(parser: ArgumentParser, what: str = "image files, folders or tabl
 
 
 def check_out(file: Path, *suffixes: str) -> None:
-    """Call this before any slow work is done."""
+    """Call this before any slow work is done. Without `suffixes`, the file may have any."""
     if not file.parent.is_dir():
         raise UserError(f"--out: there is no folder {file.parent}.")
-    if file.suffix.lower() not in suffixes:
+    if suffixes and file.suffix.lower() not in suffixes:
         raise UserError(f"--out must end in {' or '.join(suffixes)}, and {file} does not.")
 
 

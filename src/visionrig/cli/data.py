@@ -6,12 +6,18 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from visionrig.cli.arguments import add_config_dir, add_out, add_overrides, check_out, with_data_read
+from visionrig.cli.arguments import (
+    add_config_dir,
+    add_out,
+    add_overrides,
+    check_out,
+    parse_and_import_torch,
+    with_data_read,
+)
 from visionrig.config.overrides import override_values, with_fitting_task
 from visionrig.config.request import compose
 from visionrig.errors import UserError, shell_word, some
 from visionrig.system.console import log, say
-from visionrig.system.processes import long_imports
 
 _UNUSED_BY_AUDIT = ("split", "optimizer", "schedule", "loss", "metrics", "callbacks", "logger", "sets")
 
@@ -20,17 +26,14 @@ def preview(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_overrides(parser, "dataset=cifar100 aug=pad_crop")
     add_config_dir(parser)
     add_out(parser, "FILE.png", default="preview.png")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_and_import_torch(parser, argv)
 
+    from visionrig.build.setup import resolve
     from visionrig.pictures import FORMATS, save_picture
+    from visionrig.viz.preview import preview
 
     check_out(args.out, *FORMATS)
     overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
-
-    with long_imports():
-        from visionrig.build.setup import resolve
-        from visionrig.viz.preview import preview
-
     setup = with_fitting_task(lambda fitting: resolve(compose(fitting, args.config_dir)[0]), overrides)
     save_picture(preview(setup.feed), args.out)
     print(f"Preview: {args.out.absolute()}")
@@ -41,14 +44,20 @@ def audit(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_config_dir(parser)
     naming = "the page gets the same name, with .html; default: audit.csv, or audit_2.csv if that is taken"
     add_out(parser, "FILE.csv", naming)
-    args = parser.parse_intermixed_args(argv)
+    args = parse_and_import_torch(parser, argv)
+
+    from visionrig.audit import findings, writing
+    from visionrig.first_recipe import allows_vit
+
     out = args.out or _find_unused_name()
     check_out(out, ".csv")
     page = out.with_suffix(".html")
-    overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
-    with long_imports():
-        from visionrig.first_recipe import allows_vit
+    if out.exists() and not out.read_bytes().startswith(",".join(writing.HEADER).encode()):
+        raise UserError(f"--out: {out} exists, and is not as an audit wrote it. Choose another name.")
+    if page.exists() and not out.exists():
+        raise UserError(f"--out: the audit's page would replace {page}. Choose another name.")
 
+    overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
     given = override_values(args.overrides)
     model = "vit_classifier" if allows_vit("vit_classifier", given) else "timm"
     defaults = [] if {"model", "experiment", "init_from"} & given.keys() else [f"model={model}"]
@@ -56,12 +65,6 @@ def audit(parser: ArgumentParser, argv: Sequence[str]) -> None:
     if idle := [key for key in given if key.partition(".")[0] in _UNUSED_BY_AUDIT]:
         log.warning(f"An audit takes the set as it is and trains nothing, so it has no use for {some(idle)}.")
 
-    from visionrig.audit import findings, writing
-
-    if out.exists() and not out.read_bytes().startswith(",".join(writing.HEADER).encode()):
-        raise UserError(f"--out: {out} exists, and is not as an audit wrote it. Choose another name.")
-    if page.exists() and not out.exists():
-        raise UserError(f"--out: the audit's page would replace {page}. Choose another name.")
     found = findings.audit(request)
     writing.write_table(found, out)
     writing.write_pictures(found, page, shlex.join(args.overrides))

@@ -1,3 +1,5 @@
+"""`visionrig predict`: a model's answers as a table, or as labels to train on."""
+
 import io
 import json
 import re
@@ -9,9 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from visionrig.cli.arguments import add_images, add_out, add_runs, add_uncalibrated, check_answered, check_out
+from visionrig.cli.arguments import (
+    add_images,
+    add_out,
+    add_runs,
+    add_uncalibrated,
+    check_answered,
+    check_out,
+    parse_and_import_torch,
+)
 from visionrig.errors import UserError
-from visionrig.system.processes import long_imports
 from visionrig.system.spreadsheet import csv_text
 from visionrig.system.storage import write_text
 
@@ -58,14 +67,13 @@ def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument(
         "--video", type=Path, metavar="FILE", help="an .mp4 file, for one video with its answers"
     )
-    args = parser.parse_intermixed_args(argv)
+    args = parse_and_import_torch(parser, argv)
     args.format = _settle_format(args)
     overrides = [word for word in args.paths if re.match(r"[\w.]+=", word) and not Path(word).exists()]
     paths = [word for word in args.paths if word not in overrides]
 
-    with long_imports():
-        from visionrig.inference.inputs import Sheet, is_table, is_video
-        from visionrig.inference.opening import open_model
+    from visionrig.inference.inputs import Sheet, is_table, is_video
+    from visionrig.inference.opening import open_model
 
     if args.video:
         if len(paths) > 1 or not is_video(paths[0]) or args.format in _LABELS:
@@ -101,7 +109,7 @@ def _settle_format(args: Namespace) -> str:
         return out.suffix.lower()[1:] if out else chosen or "csv"
     if not out:
         raise UserError(f"--format {chosen} needs --out {_LABELS[chosen]}.")
-    check_out(out, ".json" if chosen == "coco" else out.suffix.lower())
+    check_out(out, *([".json"] if chosen == "coco" else []))
     if out.is_file() or (out.exists() and (chosen == "coco" or any(out.iterdir()))):
         raise UserError(
             f"{out} is there already, and may hold labels that were corrected. Choose another --out."

@@ -1,3 +1,5 @@
+"""`visionrig stats`: what is in a set, in numbers."""
+
 from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Sequence
@@ -6,13 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from visionrig.cli.arguments import add_config_dir, add_overrides, with_data_read
+from visionrig.cli.arguments import add_config_dir, add_overrides, parse_and_import_torch, with_data_read
 from visionrig.config.overrides import with_fitting_task
 from visionrig.config.paths import with_absolute_paths
 from visionrig.config.request import compose
 from visionrig.config.schema import Config
 from visionrig.errors import indented, some
-from visionrig.system.processes import long_imports
 
 if TYPE_CHECKING:
     from visionrig.data.imageset import ImageSet
@@ -21,18 +22,17 @@ if TYPE_CHECKING:
 def main(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_overrides(parser, "data=photos")
     add_config_dir(parser)
-    args = parser.parse_intermixed_args(argv)
-    overrides = with_data_read(args.overrides, args.config_dir, "visionrig stats")
+    args = parse_and_import_torch(parser, argv)
+    overrides = with_data_read(args.overrides, args.config_dir, parser.prog)
     with_fitting_task(
         lambda fitting: _print_statistics(compose(fitting, args.config_dir)[0].config), overrides
     )
 
 
 def _print_statistics(config: Config) -> None:
-    with long_imports():
-        from visionrig.build.dataset import read_split
-        from visionrig.checks.settings import validate
-        from visionrig.data.statistics import measure
+    from visionrig.build.dataset import read_split
+    from visionrig.checks.settings import validate
+    from visionrig.data.statistics import measure
 
     validate(config)
     config = with_absolute_paths(config)

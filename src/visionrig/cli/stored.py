@@ -2,9 +2,8 @@
 
 import json
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from visionrig.cli.arguments import (
     add_images,
@@ -15,41 +14,40 @@ from visionrig.cli.arguments import (
     add_uncalibrated,
     check_answered,
     check_out,
+    parse_and_import_torch,
 )
 from visionrig.errors import UserError, indented
+from visionrig.runs.folder import RunFolder
 from visionrig.runs.scores import figure, worth_showing
 from visionrig.system.console import progress_bar
-from visionrig.system.processes import long_imports
 from visionrig.system.spreadsheet import write_csv
 from visionrig.system.storage import replacing, write_text
 
-if TYPE_CHECKING:
-    from visionrig.lifecycle.stored_run import StoredRun
+_EXPORT_FORMATS = {".onnx": "onnx", ".pt2": "pt2"}
 
 
 def resume(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
     add_overrides(parser, "data_dir=/data, for a run that has moved")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_and_import_torch(parser, argv)
 
-    with long_imports():
-        from visionrig.inference import repeat
-        from visionrig.runs.folder import RunFolder
+    from visionrig.inference import repeat
+    from visionrig.lifecycle.stored_run import StoredRun
 
     RunFolder(args.run.expanduser()).restore_result()
-    repeat.resume(_open_run(args), args.overrides)
+    repeat.resume(StoredRun.open(args.run, args.trust_code), args.overrides)
 
 
 def rerun(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
     add_overrides(parser, "data_dir=/data, for a run that has moved")
     add_out(parser, "DIR", "by default, a new folder in outputs")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_and_import_torch(parser, argv)
 
-    with long_imports():
-        from visionrig.inference import repeat
+    from visionrig.inference import repeat
+    from visionrig.lifecycle.stored_run import StoredRun
 
-    comparison = repeat.rerun(_open_run(args), args.overrides, args.out)
+    comparison = repeat.rerun(StoredRun.open(args.run, args.trust_code), args.overrides, args.out)
     changes = indented(comparison.differences) if comparison.differences else ""
     if comparison.matches:
         print("The weights match, bit for bit." + (f" They do so despite:{changes}" if changes else ""))
@@ -66,14 +64,13 @@ def evaluate(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_runs(parser)
     add_overrides(parser, "task.tta=flip, or dataset=folder dataset.root=photos")
     add_out(parser, "FILE", "a .json file for the metrics, or a .csv file for each image's probabilities")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_and_import_torch(parser, argv)
     if args.out:
         check_out(args.out, ".json", ".csv")
     table = args.out if args.out and args.out.suffix.lower() == ".csv" else None
 
-    with long_imports():
-        from visionrig.inference import joint_scoring, scoring
-        from visionrig.inference.ensemble import check_alike, open_runs
+    from visionrig.inference import joint_scoring, scoring
+    from visionrig.inference.ensemble import check_alike, open_runs
 
     runs = open_runs([args.run, *args.others], args.trust_code)
     if table or len(runs) > 1:
@@ -92,7 +89,7 @@ def export(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_runs(parser)
     add_overrides(parser, "task.tta=flip, task.confidence=0.5, or dataset.root=PATH if the data has moved")
     parser.add_argument(
-        "--format", choices=("onnx", "pt2"), help="by default, onnx unless --out ends in .pt2"
+        "--format", choices=_EXPORT_FORMATS.values(), help="by default, onnx unless --out ends in .pt2"
     )
     parser.add_argument(
         "--with-preprocessing", action="store_true", help="take bytes of any size, and give final answers"
@@ -100,19 +97,21 @@ def export(parser: ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument("--int8", action="store_true", help="quantise it, and compare it with fp32")
     add_uncalibrated(parser)
     add_out(parser, "FILE", "by default, model.onnx, model.int8.onnx or model.pt2 in RUN")
-    args = parser.parse_intermixed_args(argv)
-    kind = args.format or ("pt2" if args.out and args.out.suffix == ".pt2" else "onnx")
+    args = parse_and_import_torch(parser, argv)
+    named = _EXPORT_FORMATS.get(args.out.suffix.lower()) if args.out else None
+    kind = args.format or named or "onnx"
+    if named and named != kind:
+        raise UserError(f"--format is {kind}, but --out ends in .{named}. Leave out --format, or rename it.")
     if args.int8 and kind != "onnx":
         raise UserError("--int8 is for --format onnx.")
     out = (args.out or args.run / f"model{'.int8' if args.int8 else ''}.{kind}").expanduser().absolute()
     if args.out:
-        check_out(out, out.suffix.lower())
+        check_out(out)
     if out.parent.is_dir() and not os.access(out.parent, os.W_OK):
         raise UserError(f"Cannot write to {out.parent}. Name another place with --out.")
 
-    with long_imports():
-        from visionrig.inference.ensemble import open_runs
-        from visionrig.inference.exporting.writing import Form, export
+    from visionrig.inference.ensemble import open_runs
+    from visionrig.inference.exporting.writing import Form, export
 
     runs = open_runs([args.run, *args.others], args.trust_code, not args.uncalibrated)
     notes = export(runs, Form(kind, args.with_preprocessing, args.int8), out, args.overrides)
@@ -125,12 +124,11 @@ def explain(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_out(parser, "DIR", default="explanations")
     parser.add_argument("--label", metavar="CLASS", help="by default, the model's answer for each image")
     parser.add_argument("--layer", metavar="NAME", help="by default, the last that has places")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_and_import_torch(parser, argv)
 
-    with long_imports():
-        from visionrig.inference.explaining import Explainer
-        from visionrig.inference.predictor import Predictor, list_images
-        from visionrig.inference.table import AnswerTable
+    from visionrig.inference.explaining import Explainer
+    from visionrig.inference.predictor import Predictor, list_images
+    from visionrig.inference.table import AnswerTable
 
     explainer = Explainer(Predictor.of(args.run, args.device, args.trust_code), args.label, args.layer)
     files = list(list_images(args.paths))
@@ -154,13 +152,12 @@ def embed(parser: ArgumentParser, argv: Sequence[str]) -> None:
     add_run(parser)
     add_images(parser)
     add_out(parser, "FILE.npz", default="embeddings.npz")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_and_import_torch(parser, argv)
     check_out(args.out, ".npz")
 
-    with long_imports():
-        import numpy as np
+    import numpy as np
 
-        from visionrig.inference.predictor import Predictor, list_images
+    from visionrig.inference.predictor import Predictor, list_images
 
     predictor = Predictor.of(args.run, args.device, args.trust_code)
     files = list(list_images(args.paths))
@@ -178,9 +175,3 @@ def embed(parser: ArgumentParser, argv: Sequence[str]) -> None:
             np.savez(file, paths=np.array(paths), embeddings=np.stack(vectors))
         print(f"Embeddings of {len(paths):,} images, {len(vectors[0]):,} numbers each: {args.out.absolute()}")
     check_answered(len(paths), faults, args.paths, "embedded")
-
-
-def _open_run(args: Namespace) -> "StoredRun":
-    from visionrig.lifecycle.stored_run import StoredRun
-
-    return StoredRun.open(args.run, args.trust_code)
