@@ -33,14 +33,9 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EROFS):
             raise
-        way_on = (
-            "Choose another place with hydra.run.dir=… or hydra.sweep.dir=…"
-            if created
-            else "Go on with a copy of it"
-        )
-        raise UserError(
-            f"Cannot write to {folder}: {error.strerror}. {way_on}, in a folder of your own."
-        ) from None
+        elsewhere = "Choose another place with hydra.run.dir=… or hydra.sweep.dir=…"
+        way_on = f"{elsewhere if created else 'Go on with a copy of it'}, in a folder of your own."
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. {way_on}") from None
     try:
         yield
     finally:
@@ -125,7 +120,7 @@ class RunFolder:
             names = {path.name for path in self.path.glob("[!.]*")}
             ours = "provenance.json" in names or "config.yaml" not in names
             others = names - _HARMLESS if ours else names
-            if others and not self.exists:
+            if others and not self.exists:  # Another process may have begun a run in the meantime.
                 raise UserError(
                     f"{self.path} holds {some(sorted(others), 3)}, and no run. Choose another name."
                 )

@@ -56,8 +56,8 @@ class SweepFolder:
     def read_code(self) -> Snapshot:
         return Snapshot.read(self.path / ".code")
 
-    def list_jobs(self) -> list[RunFolder]:
-        return [RunFolder(file.parent) for file in sorted(self.path.glob("*/result.json"))]
+    def list_completed(self) -> list[RunFolder]:
+        return [job for job in map(RunFolder, sorted(self.path.glob("*/"))) if job.is_completed]
 
     def find_job(self, request: Request) -> RunFolder:
         """The folder that holds this experiment, whichever machine or version began it, or else a new one."""

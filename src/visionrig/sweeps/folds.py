@@ -26,4 +26,5 @@ def write_out_of_fold(sweep: SweepFolder) -> None:
         log.info(f"There is no out-of-fold score: {error}")
         return
     key = runs[0].result.monitor.key
-    say(f"Out of fold, the best row has {key} {figure(metrics[key])}." + f" Its answers: {table}" * has_table)
+    answers = f" Its answers: {table}" if has_table else ""
+    say(f"Out of fold, the best row has {key} {figure(metrics[key])}.{answers}")

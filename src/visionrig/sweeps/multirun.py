@@ -61,29 +61,23 @@ class Multirun:
     def run(self, jobs: Sequence[Sequence[str]], launch: Callable[..., None]) -> Outcome:
         """`jobs` are those to check. `launch` runs Hydra's multirun with further overrides."""
         preflight.check_command(self.grid, self.launching)
-        race = Race(self.sweep, self.grid, self.config.hydra) if self.launching.sweeper == "race" else None
-        search = self._make_search() if self.launching.sweeper == "optuna" else None
-        auto = (
-            AutoSearch(self.sweep, self.grid, self.config, self.began)
-            if self.launching.sweeper == "auto"
-            else None
-        )
-        is_grid = self.launching.sweeper == "grid"
+        sweeper = self.launching.sweeper
+        race = Race(self.sweep, self.grid, self.config.hydra) if sweeper == "race" else None
+        search = self._make_search() if sweeper == "optuna" else None
+        auto = AutoSearch(self.sweep, self.grid, self.config, self.began) if sweeper == "auto" else None
+        is_grid = sweeper == "grid"
         requests = preflight.compose_jobs(self.grid, jobs)
         code = Snapshot({file: source for request in requests for file, source in request.code.files.items()})
         with self.sweep.claimed(), Importer(code).active():
-            # The folder is named here once, as each job would otherwise read the clock for itself.
-            decided = [f"hydra.sweep.dir={quote(str(self.sweep.path))}", *self._share_machine(requests)]
-            decided += hiding_overrides(
-                plain(self.config) | {"hydra": {"sweeper": plain(self.config.hydra.sweeper)}}
-            )
+            decided = [*self._pin_settings(), *self._share_machine(requests)]
             plan = preflight.check_jobs(requests, code, self.sweep, self.launching)
-            studies = search.choose_study(plan) if search else self.sweep.read().studies
-            planned = len(jobs) if is_grid else None
-            record = SweepRecord(swept=requests[0].swept, studies=studies, planned=planned)
             if auto:  # Its earlier choice holds until it has made another.
                 record = self.sweep.read().updated(swept=auto.swept, planned=None)
                 self._equip(auto, code)
+            else:
+                studies = search.choose_study(plan) if search else self.sweep.read().studies
+                planned = len(jobs) if is_grid else None
+                record = SweepRecord(swept=requests[0].swept, studies=studies, planned=planned)
             self.sweep.begin(record, code)
             size = f"A {'race of at most' if race else 'sweep of'} {len(jobs):,} jobs"
             log.info(f"{'A search' if self.launching.searching else size} in {self.sweep.path}")
@@ -93,15 +87,20 @@ class Multirun:
                 if is_grid and self.launching.remote:
                     _record_lost_jobs(requests, plan.folders)
             except KeyboardInterrupt:
-                where = f" with hydra.sweep.dir={shell_word(self.sweep.path)}"
                 is_named = self.config.name is not None
-                log.info(f"To go on with the whole sweep, repeat the command{'' if is_named else where}")
+                where = "" if is_named else f" with hydra.sweep.dir={shell_word(self.sweep.path)}"
+                log.info(f"To go on with the whole sweep, repeat the command{where}")
                 raise
             finally:
                 write_report(collect([self.sweep.path]), self.sweep.path)
             if "split.fold" in self.grid.swept and is_grid:
                 write_out_of_fold(self.sweep)
         return self._conclude(plan.folders if is_grid else self._folders)
+
+    def _pin_settings(self) -> list[str]:
+        """Overrides that hide passwords, and name the folder once. Each job would read the clock anew."""
+        tree = plain(self.config) | {"hydra": {"sweeper": plain(self.config.hydra.sweeper)}}
+        return [f"hydra.sweep.dir={quote(str(self.sweep.path))}", *hiding_overrides(tree)]
 
     def _equip(self, auto: AutoSearch, code: Snapshot) -> None:
         """A cluster's nodes may have no network, so each candidate's weights are fetched here."""
@@ -187,18 +186,18 @@ class Multirun:
         return folders
 
     def _conclude(self, launched: Sequence[RunFolder]) -> Outcome:
-        searching = self.launching.searching
-        folders = self.sweep.list_jobs() if searching else list(dict.fromkeys(launched))
-        completed = [folder for folder in folders if folder.is_completed]
-        failure = None
-        if searching and not completed:
+        if self.launching.searching:
+            completed = self.sweep.list_completed()
             failure = "No trial of the search has a result. Each one's train.log says why."
-        elif not searching and len(completed) < len(folders):
-            failure = (
-                f"{len(folders) - len(completed):,} of {len(folders):,} jobs have no result. Each one's "
-                "train.log says why. (A job whose YAML file was edited while it waited ran as another job.)"
-            )
-        return Outcome(self.sweep.path, completed, failure)
+            return Outcome(self.sweep.path, completed, None if completed else failure)
+        folders = list(dict.fromkeys(launched))
+        completed = [folder for folder in folders if folder.is_completed]
+        missing = len(folders) - len(completed)
+        failure = (
+            f"{missing:,} of {len(folders):,} jobs have no result. Each one's train.log says why. "
+            "(A job whose YAML file was edited while it waited ran as another job.)"
+        )
+        return Outcome(self.sweep.path, completed, failure if missing else None)
 
 
 def _record_lost_jobs(requests: Sequence[Request], folders: Sequence[RunFolder]) -> None:

@@ -122,9 +122,8 @@ def precision_recall(title: str, names: Sequence[str], curves: Sequence[tuple[An
         axes.set(title=f"{title}, with a dot at the threshold", xlim=(0, 1.02), ylim=(0, 1.02))
         lines = []
         for recalls, precisions, *dot in curves:
-            lines += axes.step(
-                np.append(0, recalls), np.append(precisions[:1] if len(precisions) else 0, precisions)
-            )
+            first = precisions[0] if len(precisions) else 0
+            lines += axes.step(np.append(0, recalls), np.append(first, precisions))
             axes.plot(*dot, "o", color=lines[-1].get_color())
         axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         axes.grid(alpha=0.3)

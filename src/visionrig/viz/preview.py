@@ -14,11 +14,11 @@ _SAMPLES, _ORIGINALS = 32, 8
 def samples(feed: Feed) -> Image.Image:
     """Some training images of each set."""
     sheets = []
-    for name, own in _feeds_by_name(feed).items():
-        cell = _cell(own)
-        loader = own.training()
+    for name, set_feed in _feeds_by_name(feed).items():
+        cell = _cell(set_feed)
+        loader = set_feed.training()
         rows = loader.some_rows(_SAMPLES // (4 if name or cell == LARGE_CELL else 1))
-        captions = list(map(own.data.caption, rows))
+        captions = list(map(set_feed.data.caption, rows))
         title = f"Training images{name}, as the model sees them"
         sheets.append(contact_sheet(_pictures(loader.only(rows)), captions, SHEET_WIDTH // cell, title, cell))
     return stack_sheets(sheets)
@@ -28,7 +28,7 @@ def preview(feed: Feed) -> Image.Image:
     """A row for each of a few images: the original, several epochs' draws of each view, and the eval view."""
     feeds = _feeds_by_name(feed)
     count = max(2, _ORIGINALS // len(feeds))
-    return stack_sheets([_preview(own, name, count) for name, own in feeds.items()])
+    return stack_sheets([_preview(set_feed, name, count) for name, set_feed in feeds.items()])
 
 
 def _preview(feed: Feed, name: str, count: int) -> Image.Image:
@@ -52,7 +52,7 @@ def _preview(feed: Feed, name: str, count: int) -> Image.Image:
 
 
 def _feeds_by_name(feed: Feed) -> dict[str, Feed]:
-    return {"": feed.as_learnt} | {f" of sets.{name}": own for name, own in feed.sets.items()}
+    return {"": feed.as_learnt} | {f" of sets.{name}": other for name, other in feed.sets.items()}
 
 
 def _pictures(loader: Loader, epoch: int = 0) -> list[Image.Image]:

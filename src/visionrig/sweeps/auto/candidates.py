@@ -16,6 +16,7 @@ from visionrig.errors import UserError
 from visionrig.models.vit import PATCH
 from visionrig.runs.records import Record
 
+_SCORING_KEYS = "dataset", "split", "task.monitor"
 _LENGTH_KEYS = "trainer.epochs", "trainer.max_steps", "trainer.min_epochs", "trainer.min_steps"
 
 
@@ -84,7 +85,7 @@ class Candidate:
         """At its greatest length."""
         base = Job() if self.builds_on == "default" else best
         settings = {override_key(override): override for override in (*base.settings, *self.overrides)}
-        keeps_model = "model.name" not in self.keys
+        inherited_start = None if "model.name" in self.keys else base.starts_from
         return Job(
             candidate=name,
             settings=list(settings.values()),
@@ -92,11 +93,7 @@ class Candidate:
             length=base.length if self.length == 1 else float(np.max(self.length)),
             cost=self.cost or base.cost,
             seed=1 + max(job.seed for job in earlier) if self.seeds else 0,
-            starts_from=base.folder
-            if self.builds_on == "weights"
-            else base.starts_from
-            if keeps_model
-            else None,
+            starts_from=base.folder if self.builds_on == "weights" else inherited_start,
         )
 
 
@@ -114,8 +111,6 @@ def read_settings(tree: Mapping[str, Any]) -> tuple[float, dict[str, Candidate]]
         if settings is not None:
             check_arguments(Candidate, settings, f"search.candidates.{name}")
             candidates[name] = Candidate(**settings)
-            if shared := [
-                key for key in candidates[name].keys if within(key, ("dataset", "split", "task.monitor"))
-            ]:
+            if shared := [key for key in candidates[name].keys if within(key, _SCORING_KEYS)]:
                 raise UserError(f"search.candidates.{name} sets {shared[0]}, but all must be scored alike.")
     return 60 * tree["minutes"], candidates

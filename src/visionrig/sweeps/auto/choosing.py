@@ -39,11 +39,8 @@ class Merit:
             return cls(folder, values.mean(), values)
         sign = 1 if result.monitor.higher_is_better else -1
         shares = read_per_image(folder, result.monitor.key)
-        return cls(
-            folder,
-            sign * result.metrics[result.monitor.key],
-            None if shares is None else sign * shares.astype(float),
-        )
+        per_image = None if shares is None else sign * shares.astype(float)
+        return cls(folder, sign * result.metrics[result.monitor.key], per_image)
 
 
 def rank(folders: Sequence[RunFolder]) -> list[Merit]:
@@ -54,7 +51,7 @@ def rank(folders: Sequence[RunFolder]) -> list[Merit]:
 def find_members(ranked: Sequence[Merit]) -> list[Merit]:
     """Those that might help the best."""
     best = ranked[0]
-    near = (own for own in ranked[1:] if _lead(best.per_image, own.per_image) < _BEHIND)
+    near = (other for other in ranked[1:] if _lead(best.per_image, other.per_image) < _BEHIND)
     return [best, *near][:MOST_MEMBERS]
 
 
@@ -68,11 +65,11 @@ def _lead(values: np.ndarray | None, others: np.ndarray | None) -> float:
 
 def try_ensemble(members: Sequence[Merit], default: Merit) -> tuple[float, bool]:
     """Its validation score, and whether it is clearly ahead of the default and near the best."""
-    prepared = [prepare_scoring(StoredRun.open(own.folder.path, trust_code=True), ()) for own in members]
+    prepared = [prepare_scoring(StoredRun.open(merit.folder.path, trust_code=True), ()) for merit in members]
     best, read_feed = prepared[0]
     monitor = best.run.result.monitor
     task = join([member for member, _ in prepared], scoring=True)
-    sources = [find_sources(*own, uses_kept=True)["val"] for own in prepared]
+    sources = [find_sources(*scoring, uses_kept=True)["val"] for scoring in prepared]
     with best.run.importer.active(), settings_of(best), evaluating():
         _, records = assess_jointly(task, sources, "val")
         records.pop(JOINT, None)

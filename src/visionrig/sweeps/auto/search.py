@@ -76,9 +76,12 @@ class AutoSearch:
         model = choices_of(config.hydra)["model"]
         given = list(map(override_key, grid.overrides))
         self._candidates = {
-            name: own for name, own in candidates.items() if own.suits(model) and not own.contradicts(given)
+            name: candidate
+            for name, candidate in candidates.items()
+            if candidate.suits(model) and not candidate.contradicts(given)
         }
-        self.swept = sorted({key for own in self._candidates.values() for key in own.keys} - {"init_from"})
+        keys = {key for candidate in self._candidates.values() for key in candidate.keys}
+        self.swept = sorted(keys - {"init_from"})
         self._progress = _read_progress(sweep)
         self._began = began - self._progress.spent
 
@@ -133,10 +136,8 @@ class AutoSearch:
                 log.info("The first job is another than before, so the search starts anew.")
                 self._began = start
                 self._write_choice([], "")
-            overhead = max(
-                1.0, time.monotonic() - start - result.seconds["train"] - result.seconds["conclude"]
-            )
-            self._save(jobs=[Job(folder=folder.path.name)], overhead=overhead, pace=1)
+            overhead = time.monotonic() - start - result.seconds["train"] - result.seconds["conclude"]
+            self._save(jobs=[Job(folder=folder.path.name)], overhead=max(1.0, overhead), pace=1)
         timing = Timing.read(folder.path / TIMING_FILE)
         self._clock = Clock(result, read_config(folder), timing, self._progress.overhead)
         self._predicts_again = not read_outputs(folder)
@@ -145,39 +146,36 @@ class AutoSearch:
         best_folder = rank(list(map(self._folder, self._finished)))[0].folder
         best = next(job for job in self._finished if self._folder(job) == best_folder)
         jobs: list[Job] = []
-        for name, candidate in self._candidates.items():
+        for name, candidate in list(self._candidates.items()):
             earlier = [*self._progress.jobs, *jobs]
-            if len(jobs) < self.at_once and sum(job.candidate == name for job in earlier) < max(
-                1, candidate.seeds
-            ):
-                job = self._fit_to_time(candidate, candidate.make_job(name, best, earlier))
-                if (
-                    job
-                    and job.experiment not in [other.experiment for other in earlier]
-                    and self._composes(job)
-                ):
-                    jobs.append(job)
+            has_run = sum(job.candidate == name for job in earlier) >= max(1, candidate.seeds)
+            if has_run or len(jobs) == self.at_once:
+                continue
+            job = self._fit_to_time(candidate, candidate.make_job(name, best, earlier))
+            if job and all(job.experiment != other.experiment for other in earlier) and self._composes(job):
+                jobs.append(job)
         return jobs
 
     def _fit_to_time(self, candidate: Candidate, job: Job) -> Job | None:
         """At the greatest of its lengths that fits, if any does."""
-        lengths = np.linspace(
-            job.length, np.min(candidate.length) if candidate.length != 1 else job.length, 26
-        )
-        jobs = (job.updated(length=round(float(length), 2)) for length in lengths)
-        return next((own for own in jobs if self._estimate(own) + self._reserve([own]) <= self._left), None)
+        shortest = job.length if candidate.length == 1 else np.min(candidate.length)
+        lengths = (round(length, 2) for length in np.linspace(job.length, shortest, 26).tolist())
+        for length in dict.fromkeys(lengths):
+            job = job.updated(length=length)
+            if self._estimate(job) + self._reserve([job]) <= self._left:
+                return job
+        return None
 
     def _estimate(self, job: Job) -> float:
-        has_features = any((own.settings, own.size) == (job.settings, job.size) for own in self._finished)
+        has_features = any((done.settings, done.size) == (job.settings, job.size) for done in self._finished)
         return self._progress.pace * self._clock.estimate(job, has_features)
 
     def _reserve(self, more: Sequence[Job]) -> float:
         """The time that trying an ensemble will take."""
         images = self._clock.first.counts["val"] * self._predicts_again
         times = [job.cost + self._clock.answering(job, images) for job in (*self._finished, *more)]
-        return (
-            sum(sorted(times)[-MOST_MEMBERS:]) if self._clock.first.monitor.metric != "top1" else max(times)
-        )
+        members = 1 if self._clock.first.monitor.metric == "top1" else MOST_MEMBERS
+        return sum(sorted(times)[-members:])
 
     def _list_overrides(self, job: Job) -> list[str]:
         own = job.list_overrides(self._clock.config, self._sweep.path)
@@ -189,7 +187,7 @@ class AutoSearch:
             self.check(compose(self._list_overrides(job), self._grid.config_dirs)[0])
         except UserError as error:
             log.warning(f"The candidate {job.candidate} is left out: {error}")
-            self._candidates = {name: own for name, own in self._candidates.items() if name != job.candidate}
+            del self._candidates[job.candidate]
             return False
         return True
 
@@ -249,6 +247,5 @@ class AutoSearch:
         """Once the choice is made, and only if that takes no time."""
         if self._predicts_again or not self._clock.first.counts.get("test"):
             return {}
-        return evaluate_jointly(
-            [StoredRun.open(own.path, trust_code=True) for own in chosen], (), parts=["test"]
-        )
+        runs = [StoredRun.open(folder.path, trust_code=True) for folder in chosen]
+        return evaluate_jointly(runs, (), parts=["test"])

@@ -35,10 +35,12 @@ def time_model(folder: RunFolder) -> Timing:
     result = folder.result()
     if "features" in result.seconds:
         return _time_network(folder)
-    seconds = result.seconds["conclude"] / (
-        result.counts["val"] + result.counts.get("test", 0) + _PAGE_IMAGES
-    )
+    seconds = _time_per_scored_image(result)
     return Timing(scoring=seconds, training=seconds)
+
+
+def _time_per_scored_image(result: RunResult) -> float:
+    return result.seconds["conclude"] / (result.counts["val"] + result.counts.get("test", 0) + _PAGE_IMAGES)
 
 
 def _time_network(folder: RunFolder) -> Timing:
@@ -101,5 +103,4 @@ class Clock:
         """About how many an image has."""
         if not self.config.tile_scale:
             return 1
-        scored = self.first.counts["val"] + self.first.counts.get("test", 0) + _PAGE_IMAGES
-        return max(1, self.first.seconds["conclude"] / (self.timing.scoring * scored))
+        return max(1, _time_per_scored_image(self.first) / self.timing.scoring)

@@ -69,11 +69,7 @@ class Search:
         name = str(self._settings.study_name or "visionrig")
         version = digest({"code": plan.code.digests, "data": sorted(plan.data), "name": name})
         studies = dict(self._sweep.read().studies)
-        own = [
-            study
-            for study in studies.values()
-            if re.fullmatch(rf"{re.escape(name)}(_[0-9a-f]{{10}})?", study)
-        ]
+        own = [study for study in studies.values() if name in (study, re.sub(r"_[0-9a-f]{10}$", "", study))]
         _check_earlier_trials(self._sweep, plan)
         if version in studies:
             self._name = studies.pop(version)
@@ -194,7 +190,7 @@ def _choose_kind(*numbers: float) -> type[IntDistribution | FloatDistribution]:
 
 def _check_earlier_trials(sweep: SweepFolder, plan: Plan) -> None:
     """Trials of the same data guide each other, so they must have been scored on the same part of it."""
-    for job in filter(lambda job: job.is_completed, sweep.list_jobs()):
+    for job in sweep.list_completed():
         scored = job.result().scored.get("val")
         if scored and plan.validation - {scored.digest} and job.provenance().unsplit_data in plan.data:
             copies = read_config(job).split.copies
@@ -206,7 +202,7 @@ def _check_earlier_trials(sweep: SweepFolder, plan: Plan) -> None:
 
 def _accept_trials(sweep: SweepFolder, plan: Plan) -> bool:
     """Whether the finished trials count for this code and data, as they are or by `on_change=keep`."""
-    for job in filter(lambda job: job.is_completed, sweep.list_jobs()):
+    for job in sweep.list_completed():
         stored = stored_version(job)
         # A trial has used only the modules that its own choices name.
         code = Snapshot({file: source for file, source in plan.code.files.items() if file in stored.code})
