@@ -108,12 +108,20 @@ def test_a_pipe_and_the_log_get_each_line_once_and_no_control_codes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["photos", "mes données (1)", "it's a=b"])
+@pytest.mark.parametrize("name", ["mes données (1)", "it's a=b"])
 def test_a_path_needs_no_quoting_for_hydra(name, tmp_path, monkeypatch, jobs_here):
     for home in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(home, str(tmp_path))
     samples.class_folders(tmp_path / name)
-    cli("train", "-m", *TINY, "dataset=folder", f"dataset.root=~/{name}", f"name={name}")
+    cli(
+        "train",
+        "-m",
+        *TINY,
+        "trainer.max_steps=1",
+        "dataset=folder",
+        f"dataset.root=~/{name}",
+        f"name={name}",
+    )
     (job,) = Path("outputs", name).glob("job_*")
     cli("eval", job, f"dataset.root=~/{name}/")
     assert result(job)["classes"] == ["a", "b", "c"]

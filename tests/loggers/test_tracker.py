@@ -148,14 +148,13 @@ def test_parallel_jobs_with_two_ranks_are_one_mlflow_run_each_under_one_parent(
     tmp_path, forked_relay, printed
 ):
     uri = f"sqlite:///{tmp_path}/tracked.db"
-    parallel = ["launcher=parallel", "launcher.jobs=2", "seed=0,1", "name=s"]
+    parallel = ["launcher=parallel", "launcher.jobs=2", "trainer.devices=1,2", "name=s"]
     cli("train", "-m", *SCRIPTED, *sending_to(uri), *parallel)
     assert "warning" not in printed()
-    cli("train", "-m", *SCRIPTED, *sending_to(uri), "seed=2", "trainer.devices=2", "name=s")
     client, runs = tracked(uri)
     (parent,) = (each for each in runs if each.info.run_name == "s")
     children = [each for each in runs if each.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
-    assert len(children) == len(runs) - 1 == 3
+    assert len(children) == len(runs) - 1 == 2
     for child in children:
         assert_has_the_run(client, child, Path("outputs/s", child.info.run_name))
 

@@ -27,6 +27,7 @@ from visionrig.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
+BRIEF = [*TINY, "trainer.max_steps=1"]
 SCRIPTED = [*TINY, "task._target_=plugins.Scripted", "model.dropout=0.2"]
 
 
@@ -56,13 +57,13 @@ def test_a_killed_sweep_ends_in_the_unbroken_sweeps_report(jobs_here):
     assert Path("outputs/s/report.csv").read_text() == Path("outputs/unbroken/report.csv").read_text()
     assert snapshot(jobs()["seed-0"]) == finished
     assert "resuming after step 6" in (jobs()["seed-1"] / "train.log").read_text()
-    assert outcome(jobs()["seed-2"]) == outcome(visionrig.run([*SCRIPTED, "seed=2"]).dir)
+    assert list(map(outcome, jobs().values())) == list(map(outcome, jobs("unbroken").values()))
 
 
 def test_adding_a_value_runs_only_the_new_jobs(jobs_here):
-    cli("train", *TINY, "-m", "name=s", "seed=0")
+    cli("train", *BRIEF, "-m", "name=s", "seed=0")
     before = snapshot(jobs()["job"])
-    cli("train", "-m", "seed=range(2)", "name=s", *TINY)
+    cli("train", "-m", "seed=range(2)", "name=s", *BRIEF)
     assert list(jobs()) == ["job", "seed-1"]
     assert snapshot(jobs()["job"]) == before
     assert "holds" in refusal("train", *TINY, "name=s")
@@ -70,7 +71,7 @@ def test_adding_a_value_runs_only_the_new_jobs(jobs_here):
 
 def test_a_job_records_the_command_as_it_was_typed_also_in_a_launchers_worker(monkeypatch):
     launcher = ["launcher=parallel", "launcher.jobs=2"]
-    command = ["visionrig", "train", "-m", *TINY, "trainer.max_steps=1", *launcher, "seed=0,1", "name=s"]
+    command = ["visionrig", "train", "-m", *BRIEF, *launcher, "seed=0,1", "name=s"]
     monkeypatch.setattr("sys.argv", command)
     cli(*command[1:])
     assert [shlex.split(RunFolder(job).provenance().command) for job in jobs().values()] == [command] * 2
@@ -140,7 +141,7 @@ def test_an_edited_file_makes_a_new_job_and_the_report_shows_it(tmp_path, jobs_h
         sweeping = "hydra: {mode: MULTIRUN, sweeper: {params: {seed: '0,1'}}}"
         text = f"# @package _global_\noptimizer: {{weight_decay: {decay}}}\n{sweeping}"
         (tmp_path / "mine/experiment/own.yaml").write_text(text)
-        cli("train", "--config-dir", "mine", "experiment=own", *TINY, "trainer.epochs=1", "name=s")
+        cli("train", "--config-dir", "mine", "experiment=own", *BRIEF, "name=s")
     rows = csv.DictReader(Path("outputs/s/report.csv").read_text().splitlines())
     assert {(row["optimizer.weight_decay"], row["n"]) for row in rows} == {("0.1", "2"), ("0.2", "2")}
 
@@ -150,7 +151,7 @@ def test_a_file_edited_while_jobs_are_queued_shows_in_the_report(tmp_path, monke
     flip = "train: {{flip: {{_target_: torchvision.transforms.v2.RandomHorizontalFlip, p: {}}}}}"
     (file := tmp_path / "mine/aug/own.yaml").write_text(flip.format(0.1))
     monkeypatch.setattr("visionrig.sweeps.job.release_memory", lambda: file.write_text(flip.format(0.9)))
-    assert "edited" in refusal("train", "-m", "--config-dir", "mine", *TINY, "aug=own", "seed=0,1", "name=s")
+    assert "edited" in refusal("train", "-m", "--config-dir", "mine", *BRIEF, "aug=own", "seed=0,1", "name=s")
     rows = csv.DictReader(Path("outputs/s/report.csv").read_text().splitlines())
     assert {(row["aug.train.flip.p"], row["n"]) for row in rows} == {("0.1", "1"), ("0.9", "1")}
 

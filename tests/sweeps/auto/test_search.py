@@ -12,7 +12,13 @@ from visionrig.sweeps.auto import choosing
 from visionrig.sweeps.auto.choosing import Merit, find_members
 
 pytestmark = pytest.mark.slow
-SEARCH = ["train", *(word for word in TINY if "epochs" not in word), "search=auto", "name=s", "logger=none"]
+# The length stays open, for the candidates to change. It comes to 10 epochs of 2 steps.
+DEFAULT = [
+    *(word for word in TINY if "epochs" not in word),
+    "loader.batch_size=45",
+    "trainer.validate_every=5",
+]
+SEARCH = ["train", *DEFAULT, "search=auto", "name=s", "logger=none"]
 WITHOUT = ["search.candidates.much_longer=null", "search.candidates.last_seed=null"]
 BRIEF = ["search.candidates.longer.length=0.2", "search.candidates.another_seed.seeds=1", *WITHOUT]
 
@@ -30,7 +36,7 @@ def read(name):
 def test_it_starts_with_the_default_and_goes_on_with_more_minutes(jobs_here, capsys):
     cli(*SEARCH, *BRIEF, "search.minutes=0.001")
     assert list(jobs()) == ["default"] and read("sweep")["chosen"] == [jobs()["default"].name]
-    assert outcome(jobs()["default"]) == outcome(visionrig.run(SEARCH[1:-3]).dir)
+    assert outcome(jobs()["default"]) == outcome(visionrig.run(DEFAULT).dir)
     first = snapshot(jobs()["default"] / "checkpoints")
 
     cli(*SEARCH, *BRIEF, "search.minutes=60")
@@ -43,7 +49,7 @@ def test_it_starts_with_the_default_and_goes_on_with_more_minutes(jobs_here, cap
 
 def test_a_killed_search_trains_no_finished_job_again():
     command = [*SEARCH, *BRIEF, "task._target_=plugins.Scripted", "trainer.checkpoint_every=2"]
-    killed_at("step:65:kill all", *command)
+    killed_at("step:23:kill all", *command)
     states = {file.parent: result(file.parent)["status"] for file in Path("outputs/s").glob("*/result.json")}
     assert sorted(states.values()) == ["completed", "running"]
     first = snapshot(min(states, key=states.get) / "checkpoints")
