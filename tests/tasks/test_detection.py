@@ -31,6 +31,18 @@ FCOS = [
 ]
 
 
+@pytest.fixture
+def shallow_mobilenet(monkeypatch):
+    """Faster R-CNN keeps only the blocks that change the width, as exporting takes time for every layer."""
+
+    def build(**options):
+        net = torchvision.models.mobilenet_v3_large(**options)
+        net.features = torch.nn.Sequential(*(net.features[number] for number in (0, 2, 4, 7, 11, 13, 16)))
+        return net
+
+    monkeypatch.setattr("torchvision.models.detection.faster_rcnn.mobilenet_v3_large", build)
+
+
 def through_the_letterbox_and_back(*overrides):
     feed = setup_of(*FCOS, "loader.workers=0", *overrides).feed
     scored, truths, guesses = feed.evaluation(feed.data.rows("train")), [], []
@@ -168,10 +180,11 @@ def test_torchvisions_detectors_give_for_a_whole_batch_what_their_own_code_gives
 
 
 @pytest.mark.slow
-def test_a_two_stage_detector_is_exported_for_any_batch():
+def test_a_two_stage_detector_is_exported_for_any_batch(shallow_mobilenet):
     settings = ["dataset=coco", "model=torchvision_detector", "model.pretrained=false", "image_size=64"]
+    few = "+model.options={rpn_post_nms_top_n_train:20,rpn_post_nms_top_n_test:20}"
     run = visionrig.run(
-        [*settings, *BRIEF.split(), "trainer.max_steps=1", "split=none", "dataset.test=false"]
+        [*settings, *BRIEF.split(), "trainer.max_steps=1", "split=none", "dataset.test=false", few]
     )
     cli("export", run.dir, "task.confidence=0")
     session = onnxruntime.InferenceSession(run.dir / "model.onnx")
@@ -234,7 +247,7 @@ def test_the_limit_on_an_images_boxes_follows_the_data(model, tmp_path):
         "image_size=160",
         *BRIEF.split(),
     ]
-    run = visionrig.run([*settings, "trainer.max_steps=1", "split=none"])
+    run = visionrig.run([*settings, "trainer.max_steps=1", "loader.batch_size=1", "split=none"])
     cli("predict", run.dir, "set/images/0.jpg", "task.confidence=0", "task.nms=1", "--out", "found.csv")
     assert len(table("found.csv")) >= 300
 

@@ -55,7 +55,7 @@ def losses(run):
 @pytest.mark.device(part="tasks")
 @pytest.mark.filterwarnings("error:.*deterministic")
 @pytest.mark.parametrize("task", ON_VIT)
-def test_it_resumes_to_the_bit_without_its_cache_and_eval_and_export_agree(task, device, monkeypatch):
+def test_it_resumes_to_the_bit_without_its_cache_and_eval_agrees(task, device, monkeypatch):
     on_device = [] if device == "cpu" else [f"trainer.device={device}", "trainer.precision=auto"]
     straight = train_on_vit(task, *on_device).dir
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
@@ -71,8 +71,9 @@ def test_it_resumes_to_the_bit_without_its_cache_and_eval_and_export_agree(task,
     cli("embed", straight, photo)
 
 
-@pytest.mark.parametrize("task", ["classification", "segmentation", "detection"])
+@pytest.mark.parametrize("task", ["classification", "segmentation"])
 def test_an_exported_model_answers_as_the_run_does(task):
+    """test_objects.py exports the detector."""
     folder = train_on_vit(task).dir
     cli("export", folder)
     predictor = visionrig.load(folder)
@@ -82,8 +83,6 @@ def test_an_exported_model_answers_as_the_run_does(task):
     with torch.no_grad():
         expected = predictor.task.exported()[0](Normalizing(run.preprocessing("").normalize)(pixels))
     assert len(found) == len(expected) > 0
-    if task == "detection":  # Rounding decides the order of boxes that are about equally sure.
-        found = found[torch.cdist(expected, torch.tensor(found)).argmin(1)]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
@@ -92,8 +91,8 @@ def test_cached_features_teach_what_the_backbone_does_in_every_step(task, seen, 
     longer = "trainer.max_steps=12"
     cached = train_on_vit(task, longer)
     once = sum(seen)
-    live = train_on_vit(task, longer, "+callbacks.own._target_=plugins.CountingScalars")
-    assert "the backbone runs in every step, because callbacks.own may change it" in printed()
+    live = train_on_vit(task, longer, "callbacks=unfreeze", "callbacks.unfreeze.epoch=99")
+    assert "the backbone runs in every step, because callbacks.unfreeze may change it" in printed()
     assert sum(seen) - once > once + 30
     assert losses(cached) == pytest.approx(losses(live), rel=0.02)
 
@@ -109,10 +108,11 @@ def test_a_sweeps_jobs_and_folds_share_their_features(jobs_here, capsys):
     [
         ("aug=flip", "aug.train.flip draws at random"),
         ("task._target_=plugins.Scripted", "Scripted needs the images"),
+        ("+callbacks.own._target_=plugins.CountingScalars", "callbacks.own may change it"),
     ],
 )
 def test_what_may_change_an_image_makes_the_backbone_run_in_every_step(settings, reason, printed):
-    train_on_vit("classification", settings)
+    train_on_vit("classification", settings, "trainer.max_steps=1")
     assert reason in printed()
 
 

@@ -67,11 +67,12 @@ def test_it_learns_and_pycocotools_and_the_exported_model_agree_with_it(task, ki
         else:
             np.testing.assert_allclose(details[is_own, :, :2].clip(0, (64, 48)), objects.points, atol=0.01)
     assert len(rows) >= 3
+    rows, details = session.run(None, {"images": np.full((1, 3, 48, 64), 110 / 255, np.float32)})
+    assert (rows.shape, len(details)) == ((0, 7), 0)
 
 
-@pytest.mark.parametrize("task", ["instances", "keypoints"])
-def test_an_exported_model_may_find_nothing(task, reference):
-    cli("export", reference(task), "task.confidence=1", "--format", "pt2", "--out", "model.pt2")
+def test_a_model_that_is_exported_as_a_program_may_find_nothing_too(reference):
+    cli("export", reference("instances"), "task.confidence=1", "--format", "pt2", "--out", "model.pt2")
     rows, details = torch.export.load("model.pt2").module()(torch.rand(1, 3, 28, 42))
     assert (rows.shape, len(details)) == ((0, 7), 0)
 
@@ -130,6 +131,7 @@ def test_a_mosaic_stops_near_the_end_of_a_run(task):
         *task_settings(task),
         "image_size=40",
         "trainer.max_steps=20",
+        "loader.batch_size=2",
         "aug=mosaic",
         "~aug.train.jitter",
     ]
@@ -171,9 +173,10 @@ def test_data_chooses_keypoints_and_names_instances(data_dir, printed):
 
 
 def test_a_run_of_boxes_is_a_start_for_masks_and_those_for_keypoints():
-    earlier = visionrig.run([*task_settings("instances")[1:], "experiment=vit_boxes"]).dir
+    unscored = ["trainer.max_steps=1", "split=none", "dataset.val=false", "dataset.test=false"]
+    earlier = visionrig.run([*task_settings("instances")[1:], "experiment=vit_boxes", *unscored]).dir
     for task in ("instances", "keypoints"):
-        run = visionrig.run([*task_settings(task), f"init_from={earlier}", "optimizer.lr=1e-9"])
+        run = visionrig.run([*task_settings(task), f"init_from={earlier}", "optimizer.lr=1e-9", *unscored])
         before, after = (weights(own, "best.pt")["model.head.output.weight"] for own in (earlier, run.dir))
         torch.testing.assert_close(before, after)
         earlier = run.dir

@@ -24,9 +24,16 @@ from visionrig.data_override import for_training
 from visionrig.errors import Interrupted
 from visionrig.inference.scoring import evaluate
 from visionrig.lifecycle.stored_run import StoredRun
+from visionrig.tasks import Detection
 from visionrig.tasks.tiles import join_objects
 
 sides = st.tuples(st.integers(5, 300), st.integers(5, 300))
+
+
+@pytest.fixture
+def few_guesses(monkeypatch):
+    """An untrained detector would give a hundred objects for each tile, each with its mask or its points."""
+    monkeypatch.setattr(Detection, "study", staticmethod(lambda feed: {"most_boxes": 8}))
 
 
 @given(sides, st.tuples(st.integers(20, 90), st.integers(20, 90)))
@@ -83,7 +90,7 @@ def test_tiled_and_whole_maps_agree(task):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["segmentation", "detection", "instances", "keypoints", "counting"])
-def test_a_run_in_tiles_resumes_and_is_used(task, monkeypatch, printed):
+def test_a_run_in_tiles_resumes_and_is_used(task, few_guesses, monkeypatch, printed):
     own = ["aug=whole", "image_size=[28,42]", "tile_scale=0.8", "trainer.max_steps=3", "dataset.max_images=8"]
     overrides = [*task_settings(task), *own]
     straight = visionrig.run(overrides).dir
@@ -102,15 +109,16 @@ def test_a_run_in_tiles_resumes_and_is_used(task, monkeypatch, printed):
         assert list(row.values())[-1].size == Image.open(photo).size
     assert len(model.embed(photos)) == 2
     cli("preview", *overrides)
+    if task == "counting":  # Its small model is the quickest to export.
+        cli("export", straight, "--format", "pt2", "--out", "model.pt2")
+        assert json.loads(Path("model.pt2.json").read_text())["tile_scale"] == 0.8
 
 
 @pytest.mark.slow
-def test_two_ranks_share_the_images_that_are_scored_in_tiles():
+def test_two_ranks_share_the_images_that_are_scored_in_tiles(few_guesses):
     own = ["tile_scale=0.8", "trainer.max_steps=2", "trainer.devices=2"]
     folder = visionrig.run([*task_settings("instances"), *own]).dir
     assert evaluate(StoredRun.open(folder, False), []) == pytest.approx(result(folder)["metrics"], abs=1e-3)
-    cli("export", folder, "--format", "pt2", "--out", "model.pt2")
-    assert json.loads(Path("model.pt2.json").read_text())["tile_scale"] == 0.8
 
 
 @pytest.mark.parametrize("suffix", ["png", "npy"])
