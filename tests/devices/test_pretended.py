@@ -84,7 +84,9 @@ def test_other_models_and_kinds_of_data(variant, kind):
     settings = variant_settings(variant)
     with pretended(kind) as accelerator:
         visionrig.run([*settings, *SHORT, "trainer.max_steps=2", f"trainer.device={kind}"])
-    assert faults(accelerator) == []
+    # Batches of floats are pinned by torch's DataLoader, which cannot do so for a pretended device.
+    has_floats = variant in ("bands", "script")
+    assert [fault for fault in faults(accelerator) if not (has_floats and "not pinned" in fault)] == []
 
 
 @pytest.mark.slow

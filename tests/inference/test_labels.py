@@ -19,6 +19,7 @@ import visionrig
 from visionrig.data import readers
 from visionrig.data.discovery.candidates import Constraints
 from visionrig.data.discovery.search import find_candidates
+from visionrig.data.targets.boxes import Boxes
 from visionrig.data.targets.poses import Poses, Skeleton
 from visionrig.data_override import for_training
 from visionrig.inference.labels import WRITERS, Labelled
@@ -101,6 +102,27 @@ def test_labels_of_an_archive_read_back_and_a_lost_image_is_the_only_one_missed(
     Path("photos/0.png").unlink()
     found = [readers.coco("labels", f"{name}.json", skip_unreadable=True) for name in ("zip", "folder")]
     assert [data.counts["train"] for data in found] == [5, 4]
+
+
+def test_labels_join_the_checked_ones_by_their_class_names_and_their_guesses_are_not_trusted(
+    data_dir, printed
+):
+    checked = readers.coco(str(data_dir / "arrows"))
+    photo = samples.save_image(Path("rest/x.png"), 40, 56)
+    guess = Boxes(np.float32([[2, 2, 20, 20]]), np.array([0]), scores=np.array([0.9]))
+    guesses = Path("pre.json").absolute()
+    WRITERS["coco"](guesses, [Labelled(str(photo), (40, 56), guess)], checked.classes[::-1])
+    (found,) = find_candidates(data_dir / "arrows", Constraints(None))
+    files = found.settings | {"train": [found.settings["train"], str(guesses)]}
+    both = readers.coco(str(found.root), **files)
+    assert (both.classes, both.counts) == (
+        checked.classes,
+        checked.counts | {"train": checked.counts["train"] + 1},
+    )
+    assert both.targets[both.rows("train")[-1]].labels.tolist() == [len(checked.classes) - 1]
+    assert "guesses" not in printed()
+    readers.coco(str(found.root), files["train"])
+    assert "judged by that model's guesses" in printed()
 
 
 def test_only_objects_are_labels(reference):

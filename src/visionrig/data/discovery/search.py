@@ -27,7 +27,10 @@ def existing_path(text: str) -> Path:
     if path.exists() or through_archives(path).exists():
         return path
     if "," in text:
-        raise UserError("data takes one path. To compare sets, run a command for each with the same name=.")
+        raise UserError(
+            "data takes one path. To compare sets, run a command for each with the same name=. "
+            "To join COCO files, add dataset.train=[FILE,FILE]."
+        )
     parent = through_archives(path.parent)
     hint = suggest(path.name, natsorted(os.listdir(parent)) if parent.is_dir() else ())  # noqa: PTH208
     # What an archive holds is listed, because the user cannot see it.

@@ -152,11 +152,15 @@ def _escape_markdown(text: str) -> str:
 
 def format_latex(comparison: Comparison) -> str:
     """A table for a paper, for each set of rows that can be compared."""
-    tables = (_format_latex_table(ranking, comparison.question) for ranking in comparison.rankings)
+    rankings = enumerate(comparison.rankings, start=1)
+    tables = (
+        _format_latex_table(ranking, comparison.question, f"tab:results{number}")
+        for number, ranking in rankings
+    )
     return "\n".join(["% Needs the booktabs package.", *chain(*tables)]) + "\n"
 
 
-def _format_latex_table(ranking: Ranking, question: Question) -> Iterator[str]:
+def _format_latex_table(ranking: Ranking, question: Question, label: str) -> Iterator[str]:
     """To fit a paper's column, it leaves tuned settings to comments, and a common `n` to the caption."""
     columns = _list_columns(ranking, question)
     settings = [key for key in ranking.rows[0].varying if key not in question.best_of]
@@ -167,6 +171,7 @@ def _format_latex_table(ranking: Ranking, question: Question) -> Iterator[str]:
     header += [rf"$\Delta$ {part}" for part in gap_parts]
     yield from (r"\begin{table}", r"\centering\small")
     yield rf"\caption{{{' '.join(_write_caption(ranking, question, columns))}}}"
+    yield rf"\label{{{label}}}"
     yield rf"\begin{{tabular}}{{{('l' * len(settings)).ljust(len(header), 'r')}}}"
     yield from (r"\toprule", " & ".join(header) + r" \\", r"\midrule")
     for number, row in sorted(enumerate(ranking.rows), key=lambda pair: pair[1].verdict != "baseline"):

@@ -32,6 +32,7 @@ from visionrig.data.targets.masks import IGNORED
 from visionrig.data.targets.poses import KEYPOINTS
 from visionrig.errors import UserError, some
 from visionrig.ranges import BoxFormat, ValueRange
+from visionrig.system.console import log
 from visionrig.system.storage import read_json
 
 NOTED_PATH = "relative_path"
@@ -46,7 +47,7 @@ _MOST_TRIED = 20  # A folder with more JSON files than this has one for each ima
 
 def coco(
     root: str,
-    train: str | None = None,
+    train: str | list[str] | None = None,
     val: str | Literal[False] | None = None,
     test: str | Literal[False] | None = None,
     skip_unreadable: bool = False,
@@ -80,7 +81,7 @@ def coco(
 
 def coco_masks(
     root: str,
-    train: str | None = None,
+    train: str | list[str] | None = None,
     val: str | Literal[False] | None = None,
     test: str | Literal[False] | None = None,
     skip_unreadable: bool = False,
@@ -154,35 +155,49 @@ def _mentions(file: Path, *patterns: bytes) -> bool:
 
 
 def _read_files(
-    root: str, keypoints: bool, **given: str | Literal[False] | None
+    root: str, keypoints: bool, **given: str | list[str] | Literal[False] | None
 ) -> tuple[Pairs, dict[str, Entry], list[str]]:
     """The images, their entries, and the classes. A supercategory that no object has is no class."""
     top = existing_folder(root)
     finder = Finder(top)
-    files = {part: top / Path(name).expanduser() for part, name in given.items() if name}
-    if "train" not in files:
+    files = [
+        (part, top / Path(name).expanduser())
+        for part, names in given.items()
+        for name in ([names] if isinstance(names, str) else names or ())
+        if name
+    ]
+    if not given["train"]:
         usual = _usual_files(top, [part for part in PARTS if given[part] is None], keypoints)
-        named = {file.resolve() for file in files.values()}
-        files |= {
-            part: file for part, file in usual.items() if part == "train" or file.resolve() not in named
-        }
-        files = {part: files[part] for part in PARTS if part in files}
-    parts = {}
+        named = {file.resolve() for _, file in files}
+        files += [
+            (part, file) for part, file in usual.items() if part == "train" or file.resolve() not in named
+        ]
+    parts: dict[str, list[str]] = {}
     entries: dict[str, Entry] = {}
+    sources: dict[str, Path] = {}
     classes: list[str] = []
     parents: set[str] = set()
-    for part, file in files.items():
+    for part, file in sorted(files, key=lambda pair: PARTS.index(pair[0])):
         own, own_parents = _read_file(file, finder, part)
         if twice := [image for image in own if image in entries]:
-            raise UserError(f"{file} lists images that another part has too: {some(twice, 3)}.")
-        parts[part] = list(own)
+            raise UserError(f"{file} lists images that {sources[twice[0]]} has too: {some(twice, 3)}.")
+        parts.setdefault(part, []).extend(own)
         entries |= own
+        sources |= dict.fromkeys(own, file)
         parents |= own_parents
         classes += [kind["name"] for kind in next(iter(own.values())).categories.values()]
     if parents:
         parents.difference_update(*(entry.names for entry in entries.values()))
-    pairs = Pairs(top, parts, {image: files[part] for part in parts for image in parts[part]})
-    return pairs, entries, [name for name in dict.fromkeys(classes) if name not in parents]
+    if "val" not in parts and any("score" in thing for entry in entries.values() for thing in entry.objects):
+        log.warning(
+            "Some objects have a model's 'score', so validation may be judged by that model's guesses. "
+            "Correct them, or give checked images as dataset.val=FILE."
+        )
+    return (
+        Pairs(top, parts, sources),
+        entries,
+        [name for name in dict.fromkeys(classes) if name not in parents],
+    )
 
 
 def _usual_files(top: Path, parts: Sequence[str], keypoints: bool) -> dict[str, Path]:
