@@ -8,7 +8,7 @@ import torch
 import torchvision
 from PIL import Image
 from reading import table
-from running import TINY, cli, refusal, train_task
+from running import TINY, cli, refusal
 
 import visionrig
 from visionrig.models.activation_maps import activation_map
@@ -107,16 +107,17 @@ def test_a_named_layer_is_explained_as_it_was_before_an_in_place_step():
     torch.testing.assert_close(evidence, (before * (before.abs() < 0.3)).sum(0))
 
 
-def test_what_has_no_map_is_refused():
+def test_what_has_no_map_is_refused(reference):
     photo = samples.save_image(Path("x.png"))
     run = visionrig.run([*TINY[:1], *TINY[2:], "model=mlp"]).dir
     assert "No layer of this model" in refusal("explain", run, photo)
     assert "Did you mean" in refusal("explain", run, photo, "--label", "thing 77")
-    assert "predict draws" in refusal("explain", train_task("counting").dir, photo)
+    assert "predict draws" in refusal("explain", reference("counting"), photo)
 
 
-def test_embeddings_are_what_the_head_takes_and_a_bad_file_is_named():
-    run, files = visionrig.run(TINY).dir, sorted(samples.class_folders(Path("new"), "a").rglob("*.png"))
+def test_embeddings_are_what_the_head_takes_and_a_bad_file_is_named(reference):
+    run = reference("classification")
+    files = sorted(samples.class_folders(Path("new"), "a").rglob("*.png"))
     Path("new/a/broken.png").write_text("no picture")
     assert "1 of 5 files were not embedded" in refusal("embed", run, "new")
     stored, model = np.load("embeddings.npz"), visionrig.load(run, device="cpu")

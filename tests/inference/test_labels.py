@@ -83,10 +83,10 @@ def test_what_is_written_is_found_and_read_back(form, kind, seed):
 @pytest.mark.parametrize(("form", "out"), [("coco", "labels.json"), ("yolo", "labels")])
 @pytest.mark.parametrize("task", ["instances", "keypoints"])
 def test_a_runs_labels_train_another_and_are_never_overwritten(task, form, out, reference, data_dir):
-    command = ["predict", reference(task), data_dir / "arrows/train", "task.confidence=0", "--format", form]
+    command = ["predict", reference(task), data_dir / "arrows/val", "task.confidence=0", "--format", form]
     cli(*command, "--out", out)
     data = setup_of(*for_training([f"data={out}", f"task={task}", "split=none"], (), "")).feed.data
-    rows = visionrig.load(reference(task), ["task.confidence=0"]).predict(data_dir / "arrows/train")
+    rows = visionrig.load(reference(task), ["task.confidence=0"]).predict(data_dir / "arrows/val")
     assert sorted(len(own.boxes) for own in data.targets) == sorted(len(row["boxes"]) for row in rows)
     assert data.kind.name == task and len(rows[0]["boxes"])
     assert "is there already" in refusal(*command, "--out", out)

@@ -45,8 +45,8 @@ def test_predict_sees_the_very_test_images_and_reproduces_the_score(photos, sett
     )
 
 
-def test_any_kind_of_input_is_taken_and_a_bad_file_stops_no_other(tmp_path, capsys):
-    folder = visionrig.run(TINY).dir
+def test_any_kind_of_input_is_taken_and_a_bad_file_stops_no_other(reference, tmp_path, capsys):
+    folder = reference("classification")
     model, pixels = visionrig.load(folder), samples.pixels(1, 50, 70)[0]
     good = samples.save_image(tmp_path / "good.png", 50, 70)
     (tmp_path / "bad.png").write_text("x")
@@ -62,8 +62,8 @@ def test_any_kind_of_input_is_taken_and_a_bad_file_stops_no_other(tmp_path, caps
     assert capsys.readouterr().out.splitlines()[1].startswith(f"good.png,{rows[0]['label']},")
 
 
-def test_a_tensor_may_lie_on_a_device_need_gradients_or_have_half_precision():
-    model = visionrig.load(visionrig.run(TINY).dir, device="cpu")
+def test_a_tensor_may_lie_on_a_device_need_gradients_or_have_half_precision(reference):
+    model = visionrig.load(reference("classification"), device="cpu")
     image = torch.from_numpy(samples.pixels(1)[0]).permute(2, 0, 1) / 255
     expected = model.predict(image)
     assert model.predict(image.clone().requires_grad_()) == model.predict(image.half()) == expected

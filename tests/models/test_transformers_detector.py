@@ -1,5 +1,6 @@
 """The DETR family, as tiny networks with random weights, beside transformers' own code."""
 
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -63,6 +64,9 @@ def test_without_training_it_gives_the_boxes_of_transformers_and_then_needs_no_h
 @pytest.mark.parametrize("family", ["detr", "d_fine"])
 def test_it_learns_new_classes_and_resumes_and_is_used(family, data_dir, monkeypatch):
     write_detr(Path("weights"), family, ["Left_Arrow", "cat", "dog"])
+    if family == "d_fine":  # A third of its encoder's blocks are traced in far less time.
+        config = Path("weights/config.json")
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"depth_mult": 0.34}))
     settings = [f"data={data_dir}/arrows", "model=transformers", "model.name=weights", *BRIEF.split()]
     settings += ["trainer.max_steps=3", "image_size=[64,96]"]
     straight = visionrig.run(settings).dir

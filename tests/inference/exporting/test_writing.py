@@ -13,6 +13,8 @@ from running import TINY, cli, refusal, result, train_on_vit, train_task
 
 import visionrig
 from visionrig.inference.exporting import writing
+from visionrig.models.object_head import ObjectHead
+from visionrig.models.regions import cell_middles
 from visionrig.tasks import Classification
 
 
@@ -43,9 +45,10 @@ def test_both_formats_give_the_models_logits_for_any_batch(settings):
     assert (notes["classes"], notes["resize"][0]["size"]) == (model.classes, [32, 32])
 
 
-def test_a_missing_extra_is_named(monkeypatch):
+def test_a_missing_extra_is_named(reference, monkeypatch):
+    run = reference("classification")
     monkeypatch.setattr("visionrig.errors.find_spec", lambda _: None)
-    assert 'pip install "visionrig[onnx]"' in refusal("export", visionrig.run(TINY).dir)
+    assert 'pip install "visionrig[onnx]"' in refusal("export", run)
 
 
 def pictures():
@@ -114,23 +117,23 @@ def test_masks_come_at_the_inputs_size():
     assert_same_answers("net.onnx", run)
 
 
+def discs(head, images, maps, owners, places, points):
+    """A synthetic `ObjectHead.forward`, whose every map is a disc at a place of its own."""
+    middles = torch.linspace(-0.2, 0.3, head.output.out_channels)[:, None, None, None]
+    logits = 15 - 12 * (cell_middles(points) - middles).square().sum(3)
+    return logits.expand(points.shape[0], -1, -1, -1)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["instances", "keypoints"])
-def test_objects_come_in_the_inputs_pixels(task, reference):
-    runs = [
-        reference(task),
-        *[train_task(task, "aug=letterbox", "image_size=42").dir] * (task == "keypoints"),
-    ]
-    cli(
-        "export",
-        runs[0],
-        "--with",
-        runs[-1],
-        "task.confidence=0",
-        "--with-preprocessing",
-        "--out",
-        "net.onnx",
-    )
+def test_objects_come_in_the_inputs_pixels(task, reference, monkeypatch):
+    runs = [reference(task)]
+    if task == "keypoints":
+        runs.append(train_task(task, "aug=letterbox", "image_size=42").dir)
+    # The real head takes most of the tracing, and the tasks' own tests export it.
+    monkeypatch.setattr(ObjectHead, "forward", discs)
+    options = "task.confidence=0", "--with-preprocessing", "--out", "net.onnx"
+    cli("export", runs[0], "--with", runs[-1], *options)
     assert_same_answers("net.onnx", runs, ["task.confidence=0"])
 
 
