@@ -206,8 +206,11 @@ def build_timm_net(
     else:
         known, stored = _timm_config(name, pretrained), {}
     sized: dict[str, Any] = {"img_size": image_size} if known and known.fixed_input_size else {}
-    timm.models.set_pretrained_download_progress()  # This is for weights that are not on the Hub.
-    with building(name, fetches, (known.hf_hub_id or known.url) if fetches and not known.file else None):
+    source = None
+    if fetches and not (known.file or "pretrained_cfg_overlay" in arguments):  # Either may name a local file.
+        source = known.hf_hub_id or str(known.url)
+        timm.models.set_pretrained_download_progress()  # This is for weights that are not on the Hub.
+    with building(name, fetches, source):
         return timm.create_model(name, pretrained=fetches, **stored | sized | arguments)
 
 
