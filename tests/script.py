@@ -142,6 +142,16 @@ class Net(nn.Module):
         }[self.form]()
 
 
+class Viewing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Conv2d(3, 4, 8, 8)
+        self.head = nn.Linear(4 * (SIDE // 8) ** 2, 2)
+
+    def forward(self, images):
+        return self.head(self.body(images).view(len(images), -1))
+
+
 class Segmenter(nn.Conv2d):
     def __init__(self, outputs=3):
         super().__init__(3, outputs, 1)

@@ -10,6 +10,7 @@ from visionrig.build.observers import build_callbacks, build_loggers
 from visionrig.build.optimizers import build_optimizers, build_rates
 from visionrig.build.setup import Setup, resolve
 from visionrig.checks.settings import require_extras
+from visionrig.checks.task import takes_channels_last
 from visionrig.config.request import Request
 from visionrig.data.loading.streams import NoBatches
 from visionrig.distributed.coordinator import Checkpoint, Coordinator
@@ -96,7 +97,7 @@ def train_rank(
         stack.enter_context(torch_settings(device, int(trainer.threads), trainer.deterministic))
         stack.enter_context(forked_rng())
         feed = setup.feed_for(ranks, device)
-        move_to_device(task, device, trainer.channels_last)
+        move_to_device(task, device, takes_channels_last(task, config, feed.shape))
         began = time.monotonic()
         features = build_feature_cache(config, task, feed)
         if checkpoint is None and trainer.trains and ranks.is_main:

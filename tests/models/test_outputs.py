@@ -29,6 +29,14 @@ def test_one_logit_is_learnt_by_binary_cross_entropy():
     torch.testing.assert_close(task(batch, 0)["loss"], expected)
 
 
+@pytest.mark.slow
+def test_a_model_that_flattens_with_view_trains_and_predicts(printed):
+    run = visionrig.run([*OWN, "model._target_=script.Viewing"])
+    assert "Validation has only 4 images" in printed()
+    (answer,) = visionrig.load(run.dir, device="cpu", trust_code=True).predict(script.scene(0)[0])
+    assert answer["label"] in script.Scenes.classes
+
+
 def test_two_tensors_that_fit_are_refused():
     assert "2 tensors that could each be its answer" in refusal("train", *OWN, "+model.form=twice")
 

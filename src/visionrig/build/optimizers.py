@@ -49,8 +49,14 @@ def build_rates(config: Config, task: Task, optimizer: Optimizer, batches_per_ep
         return FactorRates(schedule.build(), optimizer, total_steps, steps_per_epoch)
     if not total_steps:
         return Rates()
-    if schedule.takes("num_warmup_steps") and schedule.interval != "step":
+    is_cyclic = schedule.takes("max_lr")  # as OneCycleLR and CyclicLR do
+    counts_steps = schedule.takes("num_warmup_steps") or (is_cyclic and "interval" not in schedule.tree)
+    if counts_steps and schedule.interval != "step":
         raise UserError("This schedule counts in steps, so add +schedule.interval=step.")
+    if is_cyclic:
+        log.warning(
+            "optimizer.lr has no effect, as this schedule sets the rates. Its peak is schedule.max_lr."
+        )
     period = 1 if schedule.interval == "step" else steps_per_epoch
     length = math.ceil(total_steps / period)
     lengths = dict.fromkeys(("T_max", "num_training_steps"), length)

@@ -28,6 +28,7 @@ from visionrig.runs.folder import RunFolder
 from visionrig.system.console import console_log, log
 from visionrig.tasks import Task
 from visionrig.tasks.task import monitored_score, watched_score
+from visionrig.training.devices import move_to_device
 from visionrig.training.evaluation import observe, score
 from visionrig.training.progressive import scale_sides
 
@@ -69,6 +70,19 @@ def _try_model(task: Task, config: Config, feed: Feed, shape: tuple[int, int, in
         if re.search("channels, but got|shapes cannot be multiplied", str(error)):
             advice = "Let it take in_channels and image_size, or set channels= and image_size=."
             raise UserError(f"{message}\n{advice}") from None
+
+
+def takes_channels_last(task: Task, config: Config, shape: tuple[int, int, int]) -> bool:
+    """A script's model often flattens its maps with `view`, which fails if their channels come last."""
+    if not config.trainer.channels_last or config.model.is_stock:
+        return config.trainer.channels_last
+    try:
+        with torch.no_grad(), forked_rng():
+            trial = move_to_device(copy.deepcopy(task.model), torch.device("cpu"), channels_last=True)
+            trial.eval()(torch.zeros(2, *shape).contiguous(memory_format=torch.channels_last))
+    except Exception as error:  # Any other fault is left to the run.
+        return "view size is not compatible" not in str(error)
+    return True
 
 
 def _blank_batch(feed: Feed, shape: tuple[int, int, int]) -> Batch:

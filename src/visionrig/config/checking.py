@@ -20,7 +20,10 @@ def check_arguments(
     for name, value in given.items():
         if name not in accepted and not takes_any_keyword(target):
             known = [argument for argument in accepted if argument not in supplied]
-            raise UserError(f"There is no setting '{key}.{name}'. {suggest(name, known)}".strip())
+            hint = suggest(name, known)
+            if key == "dataset" and isinstance(value, dict):
+                hint = "For several parts, make dataset._target_ a function that returns a dict of them."
+            raise UserError(f"There is no setting '{key}.{name}'. {hint}".strip())
         if typed and name in accepted and not (isinstance(value, dict) and "_target_" in value):
             check_value(target, name, value, f"{key}.{name}")
 

@@ -9,6 +9,7 @@ import torch
 from visionrig.build.preprocessing import Preprocessing
 from visionrig.build.task import build_task
 from visionrig.checks.settings import validate
+from visionrig.checks.task import takes_channels_last
 from visionrig.config.identity import own_key
 from visionrig.config.options import use_config_dirs
 from visionrig.config.overrides import override_key
@@ -100,4 +101,4 @@ class StoredRun:
         task = build_task(config, self.result.classes, shape, self.result.facts, fresh=False)
         load_weights(task, load_best(self.folder), self.folder.path)
         task.confidence_temperature = chosen.get(TEMPERATURE, 1.0)
-        return move_to_device(task, device, config.trainer.channels_last).eval()
+        return move_to_device(task, device, takes_channels_last(task, config, shape)).eval()
