@@ -5,11 +5,11 @@ import json
 import re
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from visionrig.cli.arguments import (
     add_images,
@@ -21,6 +21,7 @@ from visionrig.cli.arguments import (
     parse_and_import_torch,
 )
 from visionrig.errors import UserError
+from visionrig.system.console import progress_bar
 from visionrig.system.spreadsheet import csv_text
 from visionrig.system.storage import write_text
 
@@ -125,10 +126,22 @@ def _holds_labels(file: Path) -> bool:
     return is_coco(file) or (file.stat().st_size > 0 and notes_paths(file))
 
 
+def _with_bar(answer: Callable[[Any], Iterator[Any]], paths: Sequence[str]) -> Iterator[Any]:
+    """A video's frames are not counted beforehand, as that would mean decoding them."""
+    from visionrig.inference.inputs import is_video, list_files
+
+    has_video = any(map(is_video, paths))
+    files = paths if has_video else list_files(paths)
+    with progress_bar("Predicting", None if has_video else len(files)) as advance:
+        for result in answer(files):
+            yield result
+            advance(1)
+
+
 def _write_labels(args: Namespace, predictor: "Answering", paths: Sequence[str]) -> tuple[int, list[str]]:
     from visionrig.inference.labels import WRITERS
 
-    results = list(predictor.labels(paths))
+    results = list(_with_bar(predictor.labels, paths))
     if images := [result for result in results if not isinstance(result, str)]:
         WRITERS[args.format](args.out, images, predictor.classes)
         objects = sum(len(image.objects.boxes) for image in images)
@@ -153,7 +166,8 @@ def _write_table(
     faults = []
     records = []
     with redirect_stdout(sys.stderr), writing_video(args.video) if args.video else nullcontext() as video:
-        for number, row in enumerate(predictor.rows(sheet.paths if sheet else paths, top_k, draws, video)):
+        answer = partial(predictor.rows, top_k=top_k, draws=draws, video=video)
+        for number, row in enumerate(_with_bar(answer, sheet.paths if sheet else paths)):
             path = row.pop("path")
             error = row.pop("error", None)
             faults += [f"{path}: {error}"] if error else []

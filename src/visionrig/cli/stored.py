@@ -127,11 +127,12 @@ def explain(parser: ArgumentParser, argv: Sequence[str]) -> None:
     args = parse_and_import_torch(parser, argv)
 
     from visionrig.inference.explaining import Explainer
-    from visionrig.inference.predictor import Predictor, list_images
+    from visionrig.inference.inputs import list_files
+    from visionrig.inference.predictor import Predictor
     from visionrig.inference.table import AnswerTable
 
     explainer = Explainer(Predictor.of(args.run, args.device, args.trust_code), args.label, args.layer)
-    files = list(list_images(args.paths))
+    files = list_files(args.paths)
     table = AnswerTable(args.out)
     faults = []
     with progress_bar("Explaining", len(files)) as advance:
@@ -157,10 +158,11 @@ def embed(parser: ArgumentParser, argv: Sequence[str]) -> None:
 
     import numpy as np
 
-    from visionrig.inference.predictor import Predictor, list_images
+    from visionrig.inference.inputs import list_files
+    from visionrig.inference.predictor import Predictor
 
     predictor = Predictor.of(args.run, args.device, args.trust_code)
-    files = list(list_images(args.paths))
+    files = list_files(args.paths)
     paths, vectors, faults = [], [], []
     with progress_bar("Embedding", len(files)) as advance:
         for path, image, result in predictor.map_images(files, predictor.features):

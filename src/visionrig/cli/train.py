@@ -9,7 +9,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from visionrig.cli.arguments import with_data_read
-from visionrig.config.composition import choices_of, compose_with_hydra
+from visionrig.config.composition import choices_of, compose_with_hydra, explaining_errors
 from visionrig.config.hydra_versions import allowing
 from visionrig.config.options import use_config_dirs
 from visionrig.config.overrides import quote_for_hydra, with_fitting_task
@@ -77,4 +77,6 @@ def _launch(args: Namespace, flags: list[str], grid: Grid, config: DictConfig) -
     elif config.hydra.callbacks or job.env_set or job.chdir:
         launch()
     else:  # Nothing is left for Hydra to do, and it would compose the config twice more.
-        hydra_app.run_alone(config, config.hydra, Path(config.hydra.run.dir))
+        with explaining_errors(grid.first, config_dirs):
+            folder = Path(config.hydra.run.dir)
+        hydra_app.run_alone(config, config.hydra, folder)

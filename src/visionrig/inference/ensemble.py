@@ -26,6 +26,12 @@ def open_runs(paths: Sequence[str | Path], trust_code: bool, calibrated: bool = 
     members = (folder for path in paths for folder in _list_members(Path(path).expanduser()))
     folders = {folder.resolve(): folder for folder in members}
     runs = [StoredRun.open(folder, trust_code) for folder in folders.values()]
+    for run in runs:
+        if not run.folder.is_completed:
+            log.warning(
+                f"The run in {run.folder.path} is not finished, so its best weights so far answer, "
+                "and no threshold or calibration has been chosen for them."
+            )
     if len(runs) > 1:
         check_alike(runs)
     return runs if calibrated else [run.uncalibrated() for run in runs]

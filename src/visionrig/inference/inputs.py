@@ -162,3 +162,10 @@ def _files_at(path: Path) -> list[str]:
         return _files_outside_runs(path) if path.is_dir() else [str(path)]
     files = image_files(place) if place.is_dir() else [str(place)]
     return [str(path / Path(file).relative_to(place)) for file in files]
+
+
+def list_files(paths: Sequence[str]) -> list[str]:
+    """For a command that takes no video, whose frames would otherwise fill the memory first."""
+    if videos := list(filter(is_video, paths)):
+        raise UserError(f"{videos[0]} is a video, whose frames only predict's tables and --video take.")
+    return list(list_images(paths))

@@ -7,6 +7,8 @@ from visionrig.runs.folder import RunFolder
 from visionrig.runs.scores import figure, worth_showing
 from visionrig.system.console import log
 
+_FEW_IMAGES = 20
+
 
 @dataclass(frozen=True)
 class Result:
@@ -25,6 +27,8 @@ def summarize(folder: RunFolder) -> Result:
             log.info(f"  {part:<5}" + "  ".join(f"{name} {figure(value)}" for name, value in scores.items()))
     for note in result.notes:
         log.info(f"       {note}")
+    if 0 < (count := result.counts.get("val", 0)) < _FEW_IMAGES:
+        log.info(f"       Validation has only {count} images, so its scores are rough, and may flatter.")
     if folder.predictions.exists():
         log.info(f"Page: {folder.page}")
     log.info(f"Results: {folder.path}")

@@ -30,6 +30,8 @@ from visionrig.training.progressive import resize_batch
 from visionrig.training.state import TrainState, parameters_of
 from visionrig.training.waiting import DataWaits
 
+_MOST_EPOCH_LINES = 40  # beside those of the epochs that validate
+
 
 @dataclass
 class TrainingLoop:
@@ -276,7 +278,9 @@ class TrainingLoop:
         shown |= {name: scores[name] for name in scores if name in wanted}
         epoch, epochs = step / self.steps_per_epoch, self.total_steps / self.steps_per_epoch
         figures = "  ".join(f"{name} {figure(value)}" for name, value in shown.items())
-        log.info(f"epoch {epoch:.4g}/{epochs:.4g}  step {step:,}  {figures}  {self._clock():.0f} s")
+        is_due = math.ceil(epoch) % math.ceil(epochs / _MOST_EPOCH_LINES) == 0
+        if scores or is_due or step == self.total_steps:
+            log.info(f"epoch {epoch:.4g}/{epochs:.4g}  step {step:,}  {figures}  {self._clock():.0f} s")
 
     def _save(self, best: bool = False) -> None:
         self._read_values()

@@ -13,6 +13,7 @@ from visionrig.data.imageset import ImageSet
 from visionrig.data.loading.batch import Batch
 from visionrig.data.loading.loader import Loader
 from visionrig.data.targets.spatial import Annotation
+from visionrig.errors import some
 from visionrig.runs.scores import figure
 from visionrig.system.spreadsheet import write_csv
 from visionrig.system.threads import map_in_threads
@@ -114,8 +115,8 @@ def write_score_table(
     notes = []
     shown = _MOST_UNSORTED
     present = [row for row in rows if counted_by is None or row[counted_by]]
-    if len(present) < len(rows):
-        notes.append(f"The images show none of {len(rows) - len(present):,} further classes.")
+    if absent := [next(iter(row.values())) for row in rows if counted_by and not row[counted_by]]:
+        notes.append(f"No scored image shows {some(absent, 5)}.")
     if ranked_by and len(present) > _MOST_UNSORTED:
         present.sort(key=lambda row: row[ranked_by] or 0)
         notes.append(f"The lowest {ranked_by} comes first.")

@@ -24,7 +24,7 @@ from visionrig.inference.scoring import prepare_scoring
 from visionrig.lifecycle.stored_run import StoredRun
 from visionrig.models.layers import Computed
 from visionrig.private_apis import drop_size_assertions
-from visionrig.system.console import console_log, log
+from visionrig.system.console import console_log, log, progress_bar
 from visionrig.system.storage import rename, write_text
 
 _OPSET = 20
@@ -58,10 +58,12 @@ def export(runs: Sequence[StoredRun], form: Form, out: Path, overrides: Sequence
             stack.enter_context(run.importer.active())
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".export", dir=out.parent)))
         file = scratch / out.name
-        written, notes = _write(graph, members[0], form, file)
+        with progress_bar("Tracing the model", None):
+            written, notes = _write(graph, members[0], form, file)
         rows = data.scored_rows[:_CHECKED].tolist() if data and not members[0].config.tile_scale else []
         pictures = [data.thumbnail(row) for row in rows] if data and len(rows) > 1 else []
-        check_file(written, graph, members, pictures or synthetic_pictures())
+        with progress_bar("Checking the file", None):
+            check_file(written, graph, members, pictures or synthetic_pictures())
         checked = "some of its images" if pictures else "synthetic images"
         log.info(f"It answers as the run does, on {checked}.")
         del written  # Windows cannot move a file that is in use.

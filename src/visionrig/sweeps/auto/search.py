@@ -233,10 +233,11 @@ class AutoSearch:
         names = {job.folder: job.candidate for job in self._finished}
         listed = ", ".join(f"{names[folder.path.name]} ({folder.path.name})" for folder in chosen)
         keys = (key for key in (first.monitor.key, f"test/{first.monitor.metric}") if key in scores)
-        figures = (
-            f"Its {key} is {figure(scores[key])}, and the default's {figure(first.metrics[key])}."
-            for key in keys
-        )
+        is_default = [folder.path.name for folder in chosen] == [self._finished[0].folder]
+        figures = []
+        for key in keys:
+            rival = "" if is_default else f", and the default's {figure(first.metrics[key])}"
+            figures.append(f"Its {key} is {figure(scores[key])}{rival}.")
         choice = f"The search has chosen {'the ensemble of ' if chosen[1:] else ''}{listed}."
         self._write_choice([folder.path.name for folder in chosen], " ".join([choice, *figures]))
 
