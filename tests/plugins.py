@@ -355,3 +355,7 @@ class Neighbours(torch.nn.Conv2d):
 
     def forward(self, images):
         return super().forward(images).abs()
+
+
+def nested_flip():
+    return v2.Compose([v2.Compose([v2.RandomHorizontalFlip(), v2.Identity()])])

@@ -7,6 +7,7 @@ from running import setup_of
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
+import visionrig
 from visionrig.augment import Cutout, Letterbox, PadToMultiple
 from visionrig.config.options import options
 
@@ -185,3 +186,9 @@ def test_a_flip_on_digits_or_letters_warns(data, capsys):
     assert "flips" not in capsys.readouterr().out
     setup_of(f"dataset={data}", "aug=pad_crop")
     assert "warning: aug.train.flip flips digits or letters" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("step", ["visionrig.augment.AlternatingFlip", "plugins.nested_flip"])
+def test_no_random_step_passes_for_evaluation(step):
+    with pytest.raises(visionrig.UserError, match="is random"):
+        setup_of("dataset=cifar10", f"+aug.eval.own._target_={step}")

@@ -5,9 +5,10 @@ from itertools import pairwise
 from typing import Any, get_args
 
 import numpy as np
+from torchvision import transforms
 from torchvision.transforms import InterpolationMode, v2
 
-from visionrig.augment import Cutout, Mosaic, Normalize
+from visionrig.augment import AlternatingFlip, Cutout, Mosaic, Normalize
 from visionrig.augment.albumentations import Albumentations
 from visionrig.augment.moving import MovingMask
 from visionrig.augment.pipeline import Steps
@@ -24,7 +25,16 @@ _NAMED = {
     },
     "policy": {policy.value: policy for policy in v2.AutoAugmentPolicy},
 }
-_RANDOM = (v2.AugMix, v2.AutoAugment, v2.ColorJitter, v2.RandAugment, v2.TrivialAugmentWide, Cutout, Mosaic)
+_RANDOM = (
+    v2.AugMix,
+    v2.AutoAugment,
+    v2.ColorJitter,
+    v2.RandAugment,
+    v2.TrivialAugmentWide,
+    AlternatingFlip,
+    Cutout,
+    Mosaic,
+)
 
 
 def build_steps(aug: AugConfig, section: Section, view: str = MAIN_VIEW, spatial: bool = False) -> Steps:
@@ -58,6 +68,8 @@ def build_stages(
 
 
 def _is_random(step: Any) -> bool:
+    if isinstance(step, v2.Compose | transforms.Compose):
+        return any(map(_is_random, step.transforms))
     kind = type(step)
     stock_random = kind.__module__.startswith("torchvision.") and kind.__name__.startswith("Random")
     return stock_random or isinstance(step, _RANDOM) or (isinstance(step, Albumentations) and step.is_random)

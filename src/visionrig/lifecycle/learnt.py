@@ -62,7 +62,7 @@ def refuse_learnt_images(setup: Setup) -> None:
 
 def _earlier_runs(config: Config) -> Iterator[tuple[str, RunFolder]]:
     teacher = config.task.component.arguments.get("teacher")
-    is_run = config.task.component.is_stock and is_folder_name(teacher)
+    is_run = is_folder_name(teacher)
     for key, path in (("init_from", config.init_from), ("task.teacher", teacher if is_run else None)):
         if path is not None and (folder := RunFolder.holding(Path(path))) and folder.has_started:
             yield key, folder
