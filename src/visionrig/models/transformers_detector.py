@@ -10,6 +10,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 from torchvision import ops
 
 from visionrig.augment.tensors import on_device
@@ -81,7 +82,8 @@ class TransformersDetector(LibraryModel):
             corners = on_device(target.boxes / np.tile(np.array(place.shape[::-1], np.float32), 2), images)
             classes = on_device(np.take(self.outputs, target.labels), images)
             labels.append({"boxes": ops.box_convert(corners, "xyxy", "cxcywh"), "class_labels": classes})
-        return {"matching": self(images, pixel_mask=on_device(is_real, images), labels=labels).loss}
+        with patch.object(nn.functional, "cross_entropy", _flat_cross_entropy):
+            return {"matching": self(images, pixel_mask=on_device(is_real, images), labels=labels).loss}
 
     def _candidates(self, images: Tensor) -> Tensor:
         """With an output for "no object", a query names one class. Otherwise each class has its own score."""
@@ -116,6 +118,11 @@ class TransformersDetector(LibraryModel):
     def for_export(self, confidence: float, overlap: float) -> nn.Module:
         detect = partial(TransformersDetector._detect_all, confidence=confidence, overlap=overlap)
         return Computed(self, detect)
+
+
+def _flat_cross_entropy(logits: Tensor, labels: Tensor, *more: Any, **options: Any) -> Tensor:
+    """DETR gives [N, classes, queries], for which CUDA's kernel does not repeat. That for rows does."""
+    return cross_entropy(logits.movedim(1, -1).flatten(0, -2), labels.flatten(), *more, **options)
 
 
 def _length(value: Any) -> int:
