@@ -1,6 +1,6 @@
 """Synthetic scenes in the layouts of COCO, ShanghaiTech and CLEVR.
 
-The tests write a few. `python tests/scenes.py DIR` writes those that the docs' figures were measured on,
+The tests write a few. `python tests/scenes.py DIR` writes those that the docs' commands read,
 and needs MNIST.
 """
 

@@ -197,6 +197,8 @@ def shrink_dinov2(patch):
 
 def take_all(patch):
     shrink_dinov2(patch)
+    # An untrained detector would give a hundred objects for each image, each with its mask or its points.
+    patch.setattr("visionrig.models.vit_detector.MOST_GUESSES", 12)
     remember_composed_options(patch)
     remember_parsing(patch)
     skip_syncing(patch)

@@ -102,7 +102,7 @@ def test_the_folder_is_complete(monkeypatch):
         "checkpoints",
     }
     found = result(run.dir)
-    assert (found["format"], found["status"], found["steps"]) == (2, "completed", 12)
+    assert (found["format"], found["status"], found["steps"]) == (3, "completed", 12)
     assert (found["counts"], found["metrics"]) == ({"train": 90, "val": 10, "test": 20}, run.metrics)
     saved = {file.name: torch.load(file, weights_only=True) for file in (run.dir / "checkpoints").iterdir()}
     assert set(saved) == {"best.pt", "last.pt"}

@@ -117,6 +117,7 @@ def test_a_stored_run_of_format_1_opens_and_resumes(capsys):
     shutil.copytree(FIXTURES / "run_format_1", "stored")
     (answer,) = visionrig.load("stored").predict(samples.pixels(1, 28, 28, 1))
     assert answer["label"] in result("stored")["classes"]
+    assert "is not finished" in capsys.readouterr().out
     cli("resume", "stored")
     assert "resuming after step 5" in capsys.readouterr().out
     assert (result("stored")["status"], result("stored")["steps"]) == ("completed", 8)
@@ -199,3 +200,25 @@ def test_a_stored_search_of_format_2_goes_on_with_its_study_and_its_rungs():
     assert len(optuna.load_study(study_name="visionrig", storage=f"sqlite:///{sweep}/study.db").trials) == 3
     (rung,) = json.loads((sweep / "rungs.json").read_text())["studies"]["visionrig"].values()
     assert len(rung) == 3
+
+
+def test_a_stored_run_of_format_3_resumes_with_its_moving_average():
+    """It was stopped after 4 of its 8 steps. The loss is that of the same run without a break."""
+    shutil.copytree(FIXTURES / "run_format_3", "stored")
+    cli("resume", "stored")
+    assert (result("stored")["status"], result("stored")["steps"]) == ("completed", 8)
+    assert result("stored")["metrics"]["test/loss"] == pytest.approx(0.7158, abs=1e-3)
+
+
+def test_a_stored_search_of_format_3_keeps_its_jobs_and_answers_with_what_it_chose():
+    sweep = shutil.copytree(FIXTURES / "search_format_3", Path("outputs/stored"))
+    jobs = {job: snapshot(job) for job in sweep.iterdir() if job.is_dir()}
+    search = "search=auto search.minutes=1 split.size=40 dataset.classes=[1,9] logger=none"
+    candidates = "longer.length=2", "much_longer=null", "another_seed=null", "last_seed=null"
+    cli("train", *SMALL_2.split(), *search.split(), *(f"search.candidates.{own}" for own in candidates))
+    assert {job: snapshot(job) for job in sweep.iterdir() if (job / "result.json").exists()} == jobs
+    assert "has chosen longer" in (sweep / "report.md").read_text("utf-8")
+    cli("eval", sweep, "--out", "scores.json")
+    assert json.loads(Path("scores.json").read_text())["test/top1"] == pytest.approx(0.995)
+    (answer,) = visionrig.load(sweep).predict(samples.pixels(1, 28, 28, 1) * 0 + 255)
+    assert answer["unfamiliar"]

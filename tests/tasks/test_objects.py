@@ -189,7 +189,8 @@ def test_a_batch_without_objects_has_a_gradient_for_every_weight():
     assert all(own.grad.isfinite().all() for own in task.parameters() if own.requires_grad)
 
 
-def test_a_class_gets_only_its_own_points_which_may_lie_beyond_its_box():
+def test_a_class_gets_only_its_own_points_which_may_lie_beyond_its_box(monkeypatch):
+    monkeypatch.setattr("visionrig.models.vit_detector.MOST_GUESSES", 100)  # Some must have a sure point.
     write_arrows(Path("set"), "train", 8)
 
     def change(content):
