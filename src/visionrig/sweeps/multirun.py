@@ -193,10 +193,9 @@ class Multirun:
         folders = list(dict.fromkeys(launched))
         completed = [folder for folder in folders if folder.is_completed]
         missing = len(folders) - len(completed)
-        failure = (
-            f"{missing:,} of {len(folders):,} jobs have no result. Each one's train.log says why. "
-            "(A job whose YAML file was edited while it waited ran as another job.)"
-        )
+        failure = f"{missing:,} of {len(folders):,} jobs have no result. Each one's train.log says why."
+        if not all(folder.exists for folder in folders):
+            failure += " (A job whose YAML file was edited while it waited ran as another job.)"
         return Outcome(self.sweep.path, completed, failure if missing else None)
 
 

@@ -57,7 +57,7 @@ class Keypoints(Detection):
         np.logical_or.at(has_point, poses.labels, poses.flags > 0)
         starts, ends = poses.boxes[:, None, :2], poses.boxes[:, None, 2:]
         beyond = (np.maximum(starts - poses.points, poses.points - ends) / (ends - starts)).max(2)
-        reach = np.percentile(np.append(beyond[poses.flags > 0], 0), 99).clip(0, _MOST_REACH)
+        reach = np.percentile(np.append(beyond[poses.flags > 0], np.float64(0)), 99).clip(0, _MOST_REACH)
         return Detection.study(feed) | {
             "skeleton": asdict(poses.skeleton),
             "has_point": has_point.tolist(),

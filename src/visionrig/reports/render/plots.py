@@ -150,6 +150,7 @@ def _draw_differences(
     verdicts = axes.secondary_yaxis("right")
     verdicts.set_yticks(range(len(gaps)), [row.verdict for row in gaps])
     verdicts.tick_params(length=0)
+    verdicts.spines["right"].set_visible(False)
     rival = ranking.names.describe(question.baseline) or ranking.rows[0].name
     points = " (points)" if ranking.unit.percent else ""
     title = f"Δ {ranking.unit.name}{points} from {rival if len(rival) < 60 else question.rival_name}"
