@@ -20,7 +20,7 @@ SMALL = "model.widths=[8,16] dataset.max_images=2000 loader.batch_size=32 traine
 RANDOM = "aug=[pad_crop,mixup] model.dropout=0.2 trainer.ema=0.99 trainer.accumulate=2"
 PHOTOS = "dataset=folder dataset.root=../photos image_size=64 trainer.epochs=1"
 PROBE = "experiment=linear_probe model.name=resnet10t model.pretrained=false"
-VIT = "dataset=voc dataset.root=../synthetic image_size=56 model.widths=[8,8] split.size=4 split.copies=keep"
+VIT = "dataset=voc dataset.root=../objects/synthetic image_size=56 model.widths=[8,8] split.copies=keep"
 STEPS = "trainer.max_steps=40 trainer.checkpoint_every=3"
 
 
@@ -125,7 +125,7 @@ def main() -> None:
         synthetic.spread(
             sorted(synthetic.photos(Path(scratch, "few"), 400).iterdir()), Path(scratch, "photos"), 400
         )
-        synthetic.annotated(Path(scratch), 16)
+        synthetic.annotated(Path(scratch, "objects"), 16)
         synthetic.bands(Path(scratch, "bands"), 300)
         for name in [chosen] if chosen else TRIALS:
             hold(name, Path(scratch))

@@ -1,6 +1,5 @@
 """Running a model in the way that its answers are defined by."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,9 +7,6 @@ from typing import Any
 import torch
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}  # by `trainer.precision`
-
-# torch 2.9 objects to the switch that `_without_tf32` needs.
-warnings.filterwarnings("ignore", "Please use the new API settings to control TF32")
 
 
 @contextmanager
